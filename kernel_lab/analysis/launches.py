@@ -1,0 +1,137 @@
+"""Runs the host part of a module: which temporaries a call needs, and which launches it makes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernel_lab.errors import Error
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.evaluate import evaluate, extents
+from kernel_lab.ir.expr import Buffer, Expr
+from kernel_lab.ir.traversal import grids, loads, statements
+from kernel_lab.target import Target
+
+MAX_HOST_STEPS = 100_000
+
+
+@dataclass(frozen=True)
+class Launch:
+    number: int
+    """The position of its grid in the module's text."""
+    grid: k.Grid
+    extents: tuple[int, ...]
+    scalars: Mapping[str, Any]
+    """The value of every host variable."""
+    shared: Mapping[Buffer, int]
+    """The length of each shared allocation."""
+    shared_bytes: int
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.extents)
+
+
+@dataclass
+class Plan:
+    temporaries: list[tuple[k.Alloc, tuple[int, ...]]] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
+    """In order, without those that have no blocks."""
+
+
+def plan(module: k.Module, scalars: Mapping[str, Any], target: Target) -> Plan:
+    """`scalars` has the named extents and the scalar arguments."""
+    made, values, steps = Plan(), dict(scalars), iter(range(MAX_HOST_STEPS))
+    numbers = {id(grid): number for number, grid in enumerate(grids(module))}
+
+    def run(body: k.Body, within: k.Stmt | None = None) -> None:
+        if within and next(steps, None) is None:
+            raise Error(f"A loop on the host went on for {MAX_HOST_STEPS:,} trips.", within.origin)
+        for stmt in body:
+            match stmt:
+                case k.Let(var, value) | k.Assign(var, value):
+                    values[var.name] = evaluate(value, values)
+                case k.Assert(condition) if not evaluate(condition, values):
+                    raise Error(f"The arguments break the assertion {condition}.", stmt.origin)
+                case k.Alloc(buffer):
+                    made.temporaries.append((stmt, _shape(buffer.shape, values, stmt)))
+                case k.If(condition, then, otherwise):
+                    run(then if evaluate(condition, values) else otherwise)
+                case k.While(condition, inner):
+                    while evaluate(condition, values):
+                        run(inner, stmt)
+                case k.For(var, stop, inner, _, start, step):
+                    first, last, stride = extents((start, stop, step), values)
+                    for values[var.name] in range(first, last, stride) if stride else ():
+                        run(inner, stmt)
+                case k.Grid() if min(sides := extents(stmt.extents, values)) > 0:
+                    made.launches.append(_launch(numbers[id(stmt)], stmt, sides, values, target))
+
+    run(module.body)
+    return made
+
+
+def _shape(shape: tuple[Expr, ...], values: Mapping[str, Any], stmt: k.Alloc) -> tuple[int, ...]:
+    sizes = extents(shape, values)
+    if min(sizes, default=0) < 0:
+        raise Error(f"{stmt.buffer.name} would have the shape {sizes}.", stmt.origin)
+    return sizes
+
+
+def _launch(
+    number: int, grid: k.Grid, sides: tuple[int, ...], host: Mapping[str, Any], target: Target
+) -> Launch:
+    shared = _shared_lengths(grid, host)
+    size = sum(length * target.stored_size(b.itemsize) for b, length in shared.items())
+    return Launch(number, grid, sides, dict(host), shared, size)
+
+
+def _shared_lengths(grid: k.Grid, host: Mapping[str, Any]) -> dict[Buffer, int]:
+    allocations = [
+        s for s in statements(grid.body) if isinstance(s, k.Alloc) and s.buffer.space == "shared"
+    ]
+    values = dict(host)
+    if any(extent.variables for alloc in allocations for extent in alloc.buffer.shape):
+        for stmt in grid.body:
+            if isinstance(stmt, k.Let) and stmt.var.is_pure and _is_known(stmt.value, values):
+                values[stmt.var.name] = evaluate(stmt.value, values)
+    lengths = {}
+    for alloc in allocations:
+        if not _is_known(length := alloc.buffer.length, values):
+            raise unknowable_size(alloc)
+        _shape(alloc.buffer.shape, values, alloc)
+        lengths[alloc.buffer] = int(evaluate(length, values))
+    return lengths
+
+
+def _is_known(expr: Expr, values: Mapping[str, Any]) -> bool:
+    return all(var.name in values for var in expr.variables) and (
+        expr.is_pure or not any(loads(expr))
+    )
+
+
+def unknowable_size(alloc: k.Alloc) -> Error:
+    return Error(
+        f"The size of shared buffer {alloc.buffer.name} cannot be known when the kernel is "
+        "launched. It may use the arguments' shapes, and bindings of them that always run, but "
+        "nothing that a block, a thread, a loop, a branch or memory decides. Use an upper bound.",
+        alloc.origin,
+    )
+
+
+def check_limits(launch: Launch, target: Target) -> None:
+    """Refuse a launch that the target could not make."""
+    check_shared(launch.shared_bytes, launch.grid, target)
+    if launch.blocks > min(target.max_grid_side**2, 2**31 - 1):
+        raise Error(f"{launch.blocks:,} blocks are too many for {target}.", launch.grid.origin)
+
+
+def check_shared(size: int, grid: k.Grid, target: Target) -> None:
+    if size > target.max_shared_bytes:
+        raise Error(
+            f"A block needs {size:,} bytes of shared memory, and {target} has "
+            f"{target.max_shared_bytes:,}. Use smaller tiles.",
+            grid.origin,
+        )

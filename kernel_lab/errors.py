@@ -1,0 +1,61 @@
+"""Refusals, and the places in the user's code that they point at."""
+
+from __future__ import annotations
+
+import difflib
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import PurePath
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The line of Python that a piece of IR came from, and the template's line if there is one."""
+
+    file: str
+    line: int
+    text: str
+    template: Origin | None = None
+
+    @property
+    def place(self) -> str:
+        return f"{PurePath(self.file).name}, line {self.line}"
+
+    def quote(self, column: int | None = None) -> str:
+        """The place and its line, with a caret under `column`."""
+        lines = [f"  {self.place}"]
+        if code := self.text.strip():
+            lines.append(f"    {code[:200]}")
+            indent = len(self.text) - len(self.text.lstrip())
+            if column is not None and 0 <= column - indent < 200:
+                lines.append(f"    {' ' * (column - indent)}^")
+        return "\n".join(lines)
+
+
+class Error(Exception):
+    """kernel_lab refuses something. The message gives the cause and a way out."""
+
+    def __init__(self, cause: str, origin: Origin | None = None, column: int | None = None) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.origin = origin
+        self.column = column
+
+    def __str__(self) -> str:
+        if self.origin is None:
+            return self.cause
+        return f"{self.cause}\n{self.origin.quote(self.column)}"
+
+
+def unknown(what: str, given: object, choices: Collection[str]) -> Error:
+    """The refusal of a misspelt name, with the nearest right one."""
+    nearest = difflib.get_close_matches(str(given), choices, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    listing = f" Choose from: {', '.join(choices)}." if len(choices) <= 20 else ""
+    return Error(f"Unknown {what} {given!r}.{hint}{listing}")
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's complaint, short enough to quote."""
+    return str(error).strip().partition("\n")[0]

@@ -1,0 +1,51 @@
+"""What a pass needs: the node classes of both IRs, and `walk`, `rewrite` and `substitute`."""
+
+from kernel_lab.ir.expr import Bitcast, Buffer, Cast, Const, Expr, Load, Op, Select, Var
+from kernel_lab.ir.graph import (
+    Accumulate,
+    Argument,
+    Captured,
+    Full,
+    Graph,
+    Join,
+    Pointwise,
+    Read,
+    Reduction,
+    Tensor,
+    View,
+    Write,
+)
+from kernel_lab.ir.kernel import (
+    Alias,
+    Alloc,
+    Assert,
+    Assign,
+    Atomic,
+    Barrier,
+    Copy,
+    For,
+    Forall,
+    Grid,
+    If,
+    Independent,
+    Let,
+    Module,
+    Move,
+    Reduce,
+    Region,
+    Scan,
+    Shuffle,
+    Span,
+    Stmt,
+    Store,
+    While,
+)
+from kernel_lab.ir.traversal import rewrite, substitute, walk
+
+__all__ = [
+    "Accumulate", "Alias", "Alloc", "Argument", "Assert", "Assign", "Atomic", "Barrier", "Bitcast",
+    "Buffer", "Captured", "Cast", "Const", "Copy", "Expr", "For", "Forall", "Full", "Graph", "Grid",
+    "If", "Independent", "Join", "Let", "Load", "Module", "Move", "Op", "Pointwise", "Read",
+    "Reduce", "Reduction", "Region", "Scan", "Select", "Shuffle", "Span", "Stmt", "Store", "Tensor",
+    "Var", "View", "While", "Write", "rewrite", "substitute", "walk",
+]  # fmt: skip

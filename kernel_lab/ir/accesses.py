@@ -1,0 +1,67 @@
+"""The memory that a statement touches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.expr import Buffer, Expr, Load, Op, Select, apply
+from kernel_lab.ir.traversal import operands, statements
+
+
+class Access(NamedTuple):
+    buffer: Buffer
+    indices: tuple[Expr, ...] | None
+    """None for a tile operation, which touches a whole region."""
+    writes: bool
+    guards: tuple[Expr, ...] = ()
+    """The conditions within the statement under which it happens."""
+    lanes: int = 1
+    atomic: bool = False
+
+
+def accesses(stmt: k.Stmt) -> Iterator[Access]:
+    """What a statement itself reads and then writes, leaving out the blocks that it holds."""
+    for operand in operands(stmt):
+        yield from _reads(operand, ())
+    match stmt:
+        case k.Store(buffer, indices):
+            yield Access(buffer, indices, True)
+        case k.Move(buffer, indices, source, source_indices, lanes, mask):
+            yield Access(source, source_indices, False, (mask,), lanes)
+            yield Access(buffer, indices, True, (), lanes)
+        case k.Atomic(_, op, buffer, indices):
+            yield Access(buffer, indices, op != "load", atomic=True)
+        case k.Copy(source, target):
+            yield Access(source.buffer, None, False)
+            yield Access(target.buffer, None, True)
+        case k.Scan(tile):
+            yield Access(tile.buffer, None, False)
+            yield Access(tile.buffer, None, True)
+        case k.Reduce(_, _, k.Region(buffer)):
+            yield Access(buffer, None, False)
+
+
+def all_accesses(body: k.Body) -> Iterator[Access]:
+    for stmt in statements(body):
+        yield from accesses(stmt)
+
+
+def _reads(expr: Expr, guards: tuple[Expr, ...]) -> Iterator[Access]:
+    if expr.is_pure:
+        return
+    match expr:
+        case Select(condition, then, otherwise):
+            yield from _reads(condition, guards)
+            yield from _reads(then, (*guards, condition))
+            yield from _reads(otherwise, (*guards, apply("logical_not", condition)))
+        case Op("logical_and" | "logical_or" as name, (first, second)):
+            yield from _reads(first, guards)
+            needed = first if name == "logical_and" else apply("logical_not", first)
+            yield from _reads(second, (*guards, needed))
+        case _:
+            for operand in expr.operands:
+                yield from _reads(operand, guards)
+            if isinstance(expr, Load):
+                yield Access(expr.buffer, expr.indices, False, guards)

@@ -1,0 +1,334 @@
+"""Expressions, shared by both IRs.
+
+    Expr = Const | Var | Op | Select | Cast | Bitcast | Load
+
+They are interned: equal expressions are one object, so comparing and hashing never recurse.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from functools import reduce
+from typing import Any, Literal, NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from kernel_lab.ir import dtypes
+from kernel_lab.ir.dtypes import BOOL, INDEX, Number
+from kernel_lab.ir.operations import ON_BOOLS, OPERATIONS
+
+_instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+
+
+class Interned(type):
+    """Makes a dataclass give the same object for the same fields."""
+
+    def __call__(cls, *args: Any, **named: Any) -> Any:
+        key = (cls, *args)
+        if not named and cls is not Const and (known := _instances.get(key)) is not None:
+            return known
+        made = super().__call__(*args, **named)
+        values = [getattr(made, name) for name in made.__match_args__]
+        # By its text, a constant tells 0.0 from -0.0, and NaN equals itself.
+        key = (cls, repr(values[0]), values[1]) if cls is Const else (cls, *values)
+        return _instances.setdefault(key, made)
+
+
+class Shared(metaclass=Interned):
+    def __reduce__(self) -> tuple[Any, ...]:
+        values = (getattr(self, f.name) for f in fields(self) if f.init)  # type: ignore[arg-type]
+        return type(self), tuple(values)
+
+
+class Expr(Shared):
+    """A scalar value. Arithmetic on expressions builds new ones, and folds what is constant."""
+
+    dtype: str
+    operands: tuple[Expr, ...]
+    variables: frozenset[Var]
+    size: int
+    """The number of nodes, were it written out."""
+    depth: int
+    is_pure: bool
+    """Whether it reads neither memory nor a mutable local, and so means the same anywhere."""
+    digest: int
+    """A hash that is the same on every run, by which terms are put in order."""
+
+    def _derive(self, dtype: str, label: object, operands: tuple[Expr, ...] = ()) -> None:
+        variables: frozenset[Var] = frozenset()
+        size, depth, is_pure, digest = 1, 0, True, zlib.crc32(str(label).encode())
+        for operand in operands:
+            variables |= operand.variables
+            size += operand.size
+            depth = max(depth, operand.depth + 1)
+            is_pure &= operand.is_pure
+            digest = hash((digest, operand.digest))
+        vars(self).update(dtype=dtype, operands=operands, variables=variables, size=size)
+        vars(self).update(depth=depth, is_pure=is_pure, digest=digest)
+
+    def __str__(self) -> str:
+        from kernel_lab.ir.expr_printer import show
+
+        return show(self)
+
+    def __add__(self, other: Operand) -> Expr:
+        return apply("add", self, other)
+
+    def __radd__(self, other: Operand) -> Expr:
+        return apply("add", other, self)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return apply("subtract", self, other)
+
+    def __rsub__(self, other: Operand) -> Expr:
+        return apply("subtract", other, self)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return apply("multiply", self, other)
+
+    def __rmul__(self, other: Operand) -> Expr:
+        return apply("multiply", other, self)
+
+    def __floordiv__(self, other: Operand) -> Expr:
+        return apply("floor_divide", self, other)
+
+    def __mod__(self, other: Operand) -> Expr:
+        return apply("remainder", self, other)
+
+    def __neg__(self) -> Expr:
+        return apply("negative", self)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return apply("less", self, other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return apply("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return apply("greater", self, other)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return apply("greater_equal", self, other)
+
+
+Operand = Expr | Number
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    value: Any
+    dtype: str = INDEX
+
+    def __post_init__(self) -> None:
+        if self.dtype != INDEX or type(self.value) is not int:
+            vars(self)["value"] = dtypes.convert(self.value, self.dtype).item()
+        self._derive(dtypes.computed_as(self.dtype), self.value)
+
+
+@dataclass(frozen=True, eq=False)
+class Var(Expr):
+    name: str
+    dtype: str = INDEX
+    mutable: bool = False
+
+    def __post_init__(self) -> None:
+        self._derive(self.dtype, self.name)
+        vars(self).update(variables=frozenset([self]), is_pure=not self.mutable)
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Expr):
+    """A row of the table of operations, applied to operands of one type."""
+
+    name: str
+    args: tuple[Expr, ...]
+
+    def __post_init__(self) -> None:
+        dtype = BOOL if OPERATIONS[self.name].is_test else self.args[0].dtype
+        self._derive(dtype, self.name, self.args)
+
+
+@dataclass(frozen=True, eq=False)
+class Select(Expr):
+    """`then if condition else otherwise`. Only the chosen side is evaluated, so it guards loads."""
+
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+
+    def __post_init__(self) -> None:
+        self._derive(self.then.dtype, "select", (self.condition, self.then, self.otherwise))
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Expr):
+    value: Expr
+    to: str
+
+    def __post_init__(self) -> None:
+        self._derive(dtypes.computed_as(self.to), self.to, (self.value,))
+
+
+@dataclass(frozen=True, eq=False)
+class Bitcast(Expr):
+    value: Expr
+    to: str
+
+    def __post_init__(self) -> None:
+        self._derive(self.to, f"bits {self.to}", (self.value,))
+
+
+class Padding(NamedTuple):
+    """A shared tile leaves `by` elements unused after `every` so many, to spread over the banks."""
+
+    every: int
+    by: int
+
+
+class Layout(NamedTuple):
+    """Who holds a fragment: `warps` of `lanes` threads lie along a row, each with a `vector`."""
+
+    warps: int
+    lanes: int
+    vector: int
+
+
+Space = Literal["global", "shared", "fragment", "local"]
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer(Shared):
+    """A row-major array. One index into a buffer of several axes is an offset: `x.flat[i]`."""
+
+    name: str
+    dtype: str
+    shape: tuple[Expr, ...]
+    space: Space = "global"
+    padding: Padding | None = None
+    layout: Layout | None = None
+    itemsize: int = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        vars(self)["itemsize"] = dtypes.itemsize(self.dtype)
+
+    @property
+    def length(self) -> Expr:
+        """The elements that it takes up, padding included."""
+        return self._padded(product(self.shape))
+
+    def offset(self, indices: tuple[Expr, ...]) -> Expr:
+        if len(indices) == 1:
+            return indices[0]
+        return self._padded(linearize(indices, self.shape))
+
+    def _padded(self, offset: Expr) -> Expr:
+        return offset + offset // self.padding.every * self.padding.by if self.padding else offset
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expr):
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+
+    def __post_init__(self) -> None:
+        self._derive(dtypes.computed_as(self.buffer.dtype), self.buffer.name, self.indices)
+        vars(self)["is_pure"] = False
+
+
+ZERO, ONE = Const(0), Const(1)
+TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
+THREAD = Var("T.thread_id()")
+
+
+def as_expr(value: Operand, dtype: str = INDEX) -> Expr:
+    return value if isinstance(value, Expr) else Const(value, dtypes.computed_as(dtype))
+
+
+def static(expr: Expr) -> int | None:
+    """The value of an extent, if it is known when compiling."""
+    return int(expr.value) if isinstance(expr, Const) else None
+
+
+def apply(name: str, *operands: Operand) -> Expr:
+    """An operation, less whatever folds away without changing a bit of the result."""
+    dtype = next((x.dtype for x in operands if isinstance(x, Expr)), INDEX)
+    args = tuple(as_expr(x, dtype) for x in operands)
+    if dtype == BOOL:
+        name = ON_BOOLS.get(name, name)
+    constants = [x for x in args if isinstance(x, Const)]
+    if len(constants) == len(args):
+        with np.errstate(all="ignore"):
+            values = (dtypes.NUMPY[dtype].type(x.value) for x in constants)
+            row = OPERATIONS[name]
+            return Const(row.evaluate(*values).item(), BOOL if row.is_test else dtype)
+    if constants and (folded := _fold_one(name, args[0], args[1], constants[0])) is not None:
+        return folded
+    return Op(name, args)
+
+
+def _fold_one(name: str, left: Expr, right: Expr, constant: Const) -> Expr | None:
+    """What an operation comes to when one operand is a constant that decides it."""
+    other = right if constant is left else left
+    is_integer = dtypes.is_integer(constant.dtype)
+    match name, constant.value:
+        case "add", 0 if is_integer or np.signbit(constant.value):
+            return other
+        case "subtract", 0 if is_integer and constant is right:
+            return other
+        case ("multiply", 1) | ("logical_and", True) | ("logical_or", False):
+            return other
+        case "multiply", 0 if is_integer:
+            return constant
+        case ("logical_and", False) | ("logical_or", True):
+            return constant
+        case "floor_divide", 1 if is_integer and constant is right:
+            return left
+        case "remainder", 1 if is_integer and constant is right:
+            return Const(0, left.dtype)
+    return None
+
+
+def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    if isinstance(condition, Const):
+        return then if condition.value else otherwise
+    return then if then is otherwise else Select(condition, then, otherwise)
+
+
+def cast(value: Expr, dtype: str) -> Expr:
+    if value.dtype == dtype:
+        return value
+    return Const(value.value, dtype) if isinstance(value, Const) else Cast(value, dtype)
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    return reduce(lambda a, b: apply("logical_and", a, b), conditions, TRUE)
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    """The inverse of `all_of`."""
+    if isinstance(condition, Op) and condition.name == "logical_and":
+        return [part for arg in condition.args for part in conjuncts(arg)]
+    return [] if condition is TRUE else [condition]
+
+
+def product(extents: Iterable[Expr]) -> Expr:
+    return reduce(lambda a, b: a * b, extents, ONE)
+
+
+def ceildiv(a: Operand, b: Operand) -> Expr:
+    return (as_expr(a) + (as_expr(b) - 1)) // b
+
+
+def linearize(indices: Iterable[Expr], extents: Iterable[Expr]) -> Expr:
+    offset: Expr = ZERO
+    for index, extent in zip(indices, extents, strict=True):
+        offset = offset * extent + index
+    return offset
+
+
+def delinearize(offset: Expr, extents: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    quotients = [offset // product(extents[axis + 1 :]) for axis in range(len(extents))]
+    return (*quotients[:1], *(q % n for q, n in zip(quotients[1:], extents[1:], strict=True)))

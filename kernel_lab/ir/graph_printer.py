@@ -1,0 +1,164 @@
+"""Graph IR as text. An axis reads `iS4{128}`: its parallel type, its number and its extent."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import NamedTuple
+
+from kernel_lab.ir import graph as g
+from kernel_lab.ir.domain import (
+    Axes,
+    Axis,
+    Broadcast,
+    Domain,
+    Parallelize,
+    Reorder,
+    Resize,
+    Split,
+    Stride,
+    Transform,
+    axes_of,
+)
+from kernel_lab.ir.expr import Var
+from kernel_lab.ir.listing import Line
+
+_LETTERS = {"serial": "S", "block": "B", "thread": "T", "vector": "V", "unroll": "U", "repeat": "R"}
+
+
+class IterDomain(NamedTuple):
+    """One axis of one tensor, with a number that sets it apart from all others."""
+
+    number: int
+    axis: Axis
+
+    def __str__(self) -> str:
+        return f"i{_LETTERS[self.axis.kind]}{self.number}{{{self.axis.extent}}}"
+
+
+Numbered = tuple[IterDomain, ...]
+
+
+class Numbering:
+    """Numbers axes as they are made."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+
+    def new(self, axes: Axes) -> Numbered:
+        return tuple(IterDomain(next(self._numbers), axis) for axis in axes)
+
+    def apply(self, step: Transform, axes: Numbered) -> tuple[Numbered, Numbered, Numbered]:
+        """The axes that a transform takes, those that it makes, and the whole list after it."""
+        end = step.axis + step.takes
+        taken = axes[step.axis : end]
+        if isinstance(step, Reorder):
+            made = tuple(taken[position] for position in step.order)
+        elif isinstance(step, Parallelize):
+            made = (IterDomain(taken[0].number, step.makes((taken[0].axis,))[0]),)
+        else:
+            made = self.new(step.makes(tuple(domain.axis for domain in taken)))
+        return taken, made, (*axes[: step.axis], *made, *axes[end:])
+
+
+def parameters(step: Transform) -> list[str]:
+    match step:
+        case Split(_, inner):
+            return [str(inner)]
+        case Resize(_, left, right):
+            return [str(left), str(right)]
+        case Stride(_, stride):
+            return [str(stride)]
+        case Broadcast(_, extent):
+            return [str(extent)]
+    return []
+
+
+def graph_lines(graph: g.Graph) -> list[Line]:
+    params = [f"{p.name}: {p.dtype}" if isinstance(p, Var) else p for p in graph.params]
+    index = "" if graph.index == "int32" else f" with {graph.index} indices"
+    lines = [Line(f"graph {graph.name}({', '.join(params)}){index}:")]
+    lines += [Line(f"    assert {fact}") for fact in graph.facts]
+    # Where several tensors share a way to the loops, the last of them spells it out.
+    owners = {tensor.domain: tensor.name for tensor in graph.tensors if tensor.domain}
+    numbering = Numbering()
+    for kernel, tensors in itertools.groupby(graph.tensors, lambda tensor: tensor.kernel):
+        indent = "    " if kernel is None else "        "
+        if kernel is not None:
+            lines.append(Line(f"    kernel {kernel}{_decisions(graph.kernels[kernel])}:"))
+        for tensor in tensors:
+            lines += [Line(indent + text, tensor) for text in _tensor(tensor, numbering, owners)]
+    return [*lines, Line(f"    return {', '.join(graph.results)}")]
+
+
+def _decisions(kernel: g.Kernel) -> str:
+    def settings(record: g.Kernel | g.Tiling) -> Iterator[str]:
+        for field in fields(record):
+            if isinstance(value := getattr(record, field.name), g.Tiling):
+                yield from settings(value)
+            elif value != field.default:
+                yield value if field.name == "strategy" else f"{field.name}={value}"
+
+    return f" ({text})" if (text := ", ".join(settings(kernel))) else ""
+
+
+def _tensor(tensor: g.Tensor, numbering: Numbering, owners: dict[Domain, str]) -> list[str]:
+    below: list[str] = []
+
+    def follow(step: Transform, axes: Numbered) -> Numbered:
+        taken, made, after = numbering.apply(step, axes)
+        if not isinstance(step, Parallelize):
+            call = f"{type(step).__name__.lower()}({_list([*taken, *parameters(step)])})"
+            below.append(f"{_list(made)} = {call}" if made else call)
+        return after
+
+    if isinstance(tensor, g.View):
+        axes = numbering.new(axes_of(tensor.root))
+        below.append(f"root [{_list(axes)}]")
+        for step in tensor.transforms:
+            axes = follow(step, axes)
+    else:
+        axes = numbering.new(axes_of(tensor.shape))
+    head = f"{tensor.name}: {tensor.dtype}[{_list(axes)}] = {describe(tensor)}"
+    for link in tensor.domain.links() if tensor.domain else ():
+        if owners.get(link, tensor.name) != tensor.name:
+            joined = f"loops as {owners[link]}"
+            if link is tensor.domain:
+                head += f", {joined}"
+            else:
+                below.append(f"then {joined}")
+            break
+        if link.transform:
+            axes = follow(link.transform, axes)
+        else:
+            below.append(f"loop [{_list(axes)}]")
+    return [head + (f"  # {tensor.cut}" if tensor.cut else ""), *(f"    {text}" for text in below)]
+
+
+def describe(tensor: g.Tensor) -> str:
+    """The operation that makes a tensor."""
+    name, extra = type(tensor).__name__.lower(), []
+    match tensor:
+        case g.Argument(aligned):
+            extra = [] if aligned else ["unaligned"]
+        case g.Full(value):
+            extra = [str(value)]
+        case g.Pointwise(op):
+            name = op
+        case g.View(_, _, fill) if fill is not None:
+            name, extra = "pad", [f"fill={fill}"]
+        case g.Join(axis, boundary):
+            extra = [f"axis={axis}", f"at={boundary}"]
+        case g.Accumulate(op, axis, exclusive, reverse):
+            name = f"{op}.accumulate"
+            extra = [f"axis={axis}", *["exclusive"] * exclusive, *["reverse"] * reverse]
+        case g.Reduction(op, axes):
+            name, extra = f"{op}.reduce", [f"axes={axes}"]
+        case g.Read(staged):
+            extra = ["staged"] * staged
+    return f"{name}({_list([*tensor.args, *extra])})"
+
+
+def _list(items: Numbered | list[object]) -> str:
+    return ", ".join(map(str, items))

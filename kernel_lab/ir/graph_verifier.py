@@ -1,0 +1,106 @@
+"""Checks that graph IR is well formed: order, shapes, types, kernels and loop domains."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from kernel_lab.errors import Error
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import graph as g
+from kernel_lab.ir.domain import axes_of, transformed
+from kernel_lab.ir.expr import ONE, Expr
+from kernel_lab.ir.operations import COMBINERS, OPERATIONS
+from kernel_lab.ir.polynomial import Polynomial
+
+_IN_MEMORY = (g.Argument, g.Captured, g.Write)
+
+
+def verify_graph(graph: g.Graph) -> None:
+    defined: dict[str, g.Tensor] = {}
+    for tensor in graph.tensors:
+        if not isinstance(tensor, g.Tensor):
+            raise Error(f"{tensor!r} stands where a tensor should.")
+        missing = [name for name in tensor.args if name not in defined]
+        if missing or tensor.name in defined:
+            fault = f"uses {missing[0]} before it is defined" if missing else "is defined twice"
+        else:
+            args = [defined[name] for name in tensor.args]
+            fault = _operation_fault(tensor, args) or _kernel_fault(tensor, args, graph)
+        if fault:
+            raise Error(f"{tensor.name} {fault}.", tensor.origin)
+        defined[tensor.name] = tensor
+    for name in (*graph.results, *(param for param in graph.params if isinstance(param, str))):
+        if name not in defined:
+            raise Error(f"The graph's argument or result {name} is not defined.")
+    for segment in graph.segments:
+        if sum(isinstance(t, g.Accumulate | g.Reduction) for t in segment) > 1:
+            raise Error("A kernel holds more than one scan or reduction.", segment[-1].origin)
+
+
+def _operation_fault(tensor: g.Tensor, args: list[g.Tensor]) -> str:
+    shapes, kinds = [tensor.shape] * len(args), [tensor.dtype]
+    match tensor:
+        case g.Argument() | g.Captured():
+            kinds = []
+        case g.Full(value):
+            kinds = []
+            if value.dtype != dtypes.computed_as(tensor.dtype):
+                return f"is {tensor.dtype}, but its value is {value.dtype}"
+        case g.Pointwise("where"):
+            kinds = [dtypes.BOOL, tensor.dtype, tensor.dtype]
+        case g.Pointwise("astype"):
+            kinds = [arg.dtype for arg in args[:1]] or kinds
+        case g.Pointwise(op):
+            if op not in OPERATIONS:
+                return f"has the unknown operation {op!r}"
+            row = OPERATIONS[op]
+            kinds = [args[0].dtype if row.is_test and args else tensor.dtype] * row.ufunc.nin
+            if not row.takes(kinds[0]):
+                return f"applies {op} to {kinds[0]}"
+        case g.View(root, transforms):
+            shapes = [root]
+            if _differ((a.extent for a in transformed(axes_of(root), transforms)), tensor.shape):
+                return "has a shape that its transforms do not give"
+        case g.Join():
+            kinds = [tensor.dtype] * 2
+        case g.Accumulate(op, axis) if op not in COMBINERS or not 0 <= axis < len(tensor.shape):
+            return f"cannot scan axis {axis} with {op}"
+        case g.Reduction(_, axes, keepdims) if args:
+            shapes = [args[0].shape]
+            if _differ(reduced_shape(args[0].shape, axes, keepdims), tensor.shape):
+                return "has a shape that its reduction does not give"
+    if kinds != [arg.dtype for arg in args]:
+        return f"needs operands of types {kinds}, but has {[arg.dtype for arg in args]}"
+    if any(_differ(arg.shape, shape) for arg, shape in zip(args, shapes, strict=True)):
+        return "has an operand of the wrong shape"
+    return ""
+
+
+def _kernel_fault(tensor: g.Tensor, args: list[g.Tensor], graph: g.Graph) -> str:
+    if tensor.domain and _differ((axis.extent for axis in tensor.domain.axes), tensor.shape):
+        return "has a loop domain that does not start from its logical axes"
+    if not graph.kernels or isinstance(tensor, g.Argument | g.Captured):
+        return ""
+    if tensor.kernel not in range(len(graph.kernels)):
+        return "is in no kernel"
+    for arg in args:
+        if isinstance(tensor, g.Read):
+            if not isinstance(arg, _IN_MEMORY) or arg.kernel == tensor.kernel:
+                return f"reads {arg.name}, which is not in memory when its kernel starts"
+        elif isinstance(arg, _IN_MEMORY) or arg.kernel != tensor.kernel:
+            return f"uses {arg.name} from outside its kernel without reading it"
+    return ""
+
+
+def reduced_shape(shape: tuple[Expr, ...], axes: tuple[int, ...], keep: bool) -> tuple[Expr, ...]:
+    kept = (ONE if axis in axes else n for axis, n in enumerate(shape) if keep or axis not in axes)
+    return tuple(kept)
+
+
+def _differ(first: Iterable[Expr], second: tuple[Expr, ...]) -> bool:
+    """Whether two shapes surely differ. Symbolic extents may be equal only by the graph's facts."""
+    first = tuple(first)
+    if first == second or len(first) != len(second):
+        return first != second
+    gaps = (Polynomial.of(a - b) for a, b in zip(first, second, strict=True))
+    return any(gap.constant and not gap.terms for gap in gaps)

@@ -1,0 +1,273 @@
+"""Kernel IR: what each block does. It prints as the tile language.
+
+A module's body runs on the host, and each `Grid` in it is a launch.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kernel_lab.errors import Origin
+from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Expr, Var
+
+
+@dataclass(frozen=True)
+class Stmt:
+    origin: Origin | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+
+Body = tuple[Stmt, ...]
+
+# Scalars and memory
+
+
+@dataclass(frozen=True)
+class Let(Stmt):
+    """Binds a name for the rest of its block. A mutable variable starts with this value."""
+
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Assign(Stmt):
+    target: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Assert(Stmt):
+    """A fact about the arguments. Each call checks it, so the passes may rely on it."""
+
+    condition: Expr
+
+
+@dataclass(frozen=True)
+class Alloc(Stmt):
+    buffer: Buffer
+    zeroed: bool = False
+
+
+@dataclass(frozen=True)
+class Alias(Stmt):
+    """Places a shared buffer in an arena, `offset` of the arena's elements from its start."""
+
+    buffer: Buffer
+    arena: Buffer
+    offset: Expr
+
+
+@dataclass(frozen=True)
+class Store(Stmt):
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Move(Stmt):
+    """One aligned access to `lanes` neighbours. Where `mask` fails, zeros are moved."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    source: Buffer
+    source_indices: tuple[Expr, ...]
+    lanes: int
+    mask: Expr = TRUE
+
+
+# Control
+
+LoopKind = Literal["serial", "unroll", "vector"]
+
+
+@dataclass(frozen=True)
+class For(Stmt):
+    """A loop in one thread. The iterations of a `vector` loop are independent of each other."""
+
+    var: Var
+    stop: Expr
+    body: Body
+    kind: LoopKind = "serial"
+    start: Expr = ZERO
+    step: Expr = ONE
+
+
+@dataclass(frozen=True)
+class While(Stmt):
+    condition: Expr
+    body: Body
+
+
+@dataclass(frozen=True)
+class If(Stmt):
+    condition: Expr
+    body: Body
+    otherwise: Body = ()
+
+
+Sync = Literal["steps", "shared", "explicit"]
+
+
+@dataclass(frozen=True)
+class Grid(Stmt):
+    """A launch.
+
+    With `sync="steps"` each statement finishes in the whole block before the next begins. With
+    `"shared"` that holds for shared memory only, and with `"explicit"` only barriers order threads.
+    """
+
+    vars: tuple[Var, ...]
+    extents: tuple[Expr, ...]
+    threads: int
+    body: Body
+    sync: Sync = "steps"
+
+
+@dataclass(frozen=True)
+class Forall(Stmt):
+    """Independent iterations, which the threads of a block share out."""
+
+    vars: tuple[Var, ...]
+    extents: tuple[Expr, ...]
+    body: Body
+
+
+@dataclass(frozen=True)
+class Independent(Stmt):
+    """One step, in which no thread touches what another writes. A forall leaves this behind."""
+
+    body: Body
+
+
+# Between threads
+
+
+@dataclass(frozen=True)
+class Barrier(Stmt):
+    pass
+
+
+SHUFFLES = ("shuffle", "shuffle_up", "shuffle_down", "shuffle_xor", "warp_any")
+ATOMICS = ("add", "max", "min", "exchange", "load", "store")
+
+
+@dataclass(frozen=True)
+class Shuffle(Stmt):
+    """Binds `value` as another lane has it, within groups of `width` lanes."""
+
+    var: Var
+    mode: str
+    value: Expr
+    lane: Expr
+    width: int
+
+
+@dataclass(frozen=True)
+class Atomic(Stmt):
+    """Updates an element in one go, and binds what it held before."""
+
+    var: Var | None
+    op: str
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    value: Expr | None
+
+
+# Whole tiles
+
+
+@dataclass(frozen=True)
+class Span:
+    start: Expr
+    stop: Expr
+
+
+@dataclass(frozen=True)
+class Region:
+    """Part of a buffer: each axis has one index, or a span of them."""
+
+    buffer: Buffer
+    axes: tuple[Expr | Span, ...]
+
+    @staticmethod
+    def whole(buffer: Buffer) -> Region:
+        return Region(buffer, tuple(Span(ZERO, extent) for extent in buffer.shape))
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return tuple(axis.stop - axis.start for axis in self.axes if isinstance(axis, Span))
+
+    def at(self, position: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        """The buffer's indices for a position within the region."""
+        rest = iter(position)
+        return tuple(a.start + next(rest) if isinstance(a, Span) else a for a in self.axes)
+
+
+@dataclass(frozen=True)
+class Copy(Stmt):
+    """Reads 0 past the edge of a tensor, and drops writes past it."""
+
+    source: Region
+    target: Region
+
+
+@dataclass(frozen=True)
+class Scan(Stmt):
+    tile: Region
+    axis: int
+    op: str = "add"
+    exclusive: bool = False
+    reverse: bool = False
+
+
+@dataclass(frozen=True)
+class Reduce(Stmt):
+    """Combines a tile, or one value from each thread, and gives every thread the result."""
+
+    var: Var
+    op: str
+    source: Region | Expr
+
+
+Role = Literal["In", "Out", "InOut"]
+
+
+@dataclass(frozen=True)
+class Param:
+    """An array argument. An `Out` starts undefined, and all of it must be written."""
+
+    buffer: Buffer
+    role: Role
+    aligned: bool = True
+    """Whether its address is a multiple of the widest vector."""
+
+    @property
+    def name(self) -> str:
+        return self.buffer.name
+
+
+@dataclass(frozen=True)
+class Module:
+    name: str
+    params: tuple[Param | Var, ...]
+    body: Body
+    target: str = ""
+    index: str = "int32"
+    """The type that a device holds indices in."""
+
+    @property
+    def arrays(self) -> tuple[Param, ...]:
+        return tuple(param for param in self.params if isinstance(param, Param))
+
+    @property
+    def symbols(self) -> tuple[Var, ...]:
+        """The named extents."""
+        found = {var for p in self.arrays for extent in p.buffer.shape for var in extent.variables}
+        return tuple(sorted(found - set(self.params), key=lambda var: var.name))
+
+    def __str__(self) -> str:
+        from kernel_lab.ir.kernel_printer import module_lines
+
+        return "".join(f"{line.text}\n" for line in module_lines(self))

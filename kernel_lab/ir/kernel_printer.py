@@ -1,0 +1,133 @@
+"""Kernel IR as the tile language."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Op, Var
+from kernel_lab.ir.expr_printer import show, show_element, show_tuple, show_typed
+from kernel_lab.ir.listing import Line
+from kernel_lab.ir.traversal import blocks
+from kernel_lab.target import WARP_SIZE
+
+_WIDTH = 100
+_INDENT = "    "
+_LOOPS = {"serial": "range", "unroll": "T.unroll", "vector": "T.vectorized"}
+_ALLOCATORS = {"global": "temporary", "shared": "shared", "fragment": "fragment", "local": "local"}
+REDUCERS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
+
+
+def module_lines(module: k.Module) -> list[Line]:
+    options = [f'target="{module.target}"'] if module.target else []
+    options += [f'index="{module.index}"'] if module.index != "int32" else []
+    params = [_param(param) for param in module.params]
+    head = [f"def {module.name}({', '.join(params)}):"]
+    if len(head[0]) > _WIDTH:
+        head = [f"def {module.name}(", *(f"{_INDENT}{param}," for param in params), "):"]
+    decorator = f"@T.kernel({', '.join(options)})" if options else "@T.kernel"
+    return [*(Line(text) for text in (decorator, *head)), *_block(module.body, _INDENT)]
+
+
+def _param(param: k.Param | Var) -> str:
+    if isinstance(param, Var):
+        return f"{param.name}: T.{param.dtype}"
+    shape = [show(n) if isinstance(n, Const) else f'"{show(n)}"' for n in param.buffer.shape]
+    unaligned = "" if param.aligned else ', "unaligned"'
+    return f'{param.name}: T.{param.role}["{param.buffer.dtype}", {show_tuple(shape)}{unaligned}]'
+
+
+def _block(body: k.Body, indent: str) -> Iterator[Line]:
+    if not body:
+        yield Line(f"{indent}pass")
+    for stmt in body:
+        yield Line(indent + show_statement(stmt), stmt)
+        for position, block in enumerate(blocks(stmt)):
+            if position and block:
+                yield Line(f"{indent}else:", stmt)
+            if block or not position:
+                yield from _block(block, indent + _INDENT)
+
+
+def show_statement(stmt: k.Stmt) -> str:
+    """A statement's first line."""
+    match stmt:
+        case k.Let(var, value) if var.mutable:
+            return f'{var.name} = T.var({show(value)}, "{var.dtype}")'
+        case k.Let(var, value):
+            return f"{var.name} = {show_typed(value)}"
+        case k.Assign(target, value):
+            return f"{target.name} = {show(value)}"
+        case k.Assert(condition):
+            return f"assert {show_typed(condition)}"
+        case k.Alloc(buffer, zeroed):
+            return _allocation(buffer, *(["zeroed=True"] if zeroed else []))
+        case k.Alias(buffer, arena, offset):
+            return _allocation(buffer, f"at={arena.name}[{show(offset)}]")
+        case k.Store(buffer, indices, value):
+            return f"{_element(buffer, indices)} = {show(value)}"
+        case k.Move(buffer, indices, source, source_indices, lanes, mask):
+            masked = "" if mask is TRUE else f" if {show_typed(mask)} else 0"
+            target = _vector(buffer, indices, lanes)
+            return f"{target} = {_vector(source, source_indices, lanes)}{masked}"
+        case k.For(var, stop, _, kind, start, step):
+            bounds = [start, stop, step] if step is not ONE else [start, stop][start is ZERO :]
+            return f"for {var.name} in {_LOOPS[kind]}({_list(bounds)}):"
+        case k.While(condition):
+            return f"while {show_typed(condition)}:"
+        case k.If(condition):
+            return f"if {show_typed(condition)}:"
+        case k.Grid(variables, extents, threads, _, sync):
+            options = f"threads={threads}" + ("" if sync == "steps" else f', sync="{sync}"')
+            return f"for {_list(variables)} in T.grid({_list(extents)}, {options}):"
+        case k.Forall(variables, extents):
+            return f"for {_list(variables)} in T.forall({_list(extents)}):"
+        case k.Independent():
+            return "with T.independent():"
+        case k.Barrier():
+            return "T.barrier()"
+        case k.Shuffle(var, mode, value, lane, width):
+            args = [show_typed(value), *([] if mode == "warp_any" else [show(lane)])]
+            args += [f"width={width}"] if width != WARP_SIZE else []
+            return f"{var.name} = T.{mode}({', '.join(args)})"
+        case k.Atomic(var, op, buffer, indices, value):
+            args = [_element(buffer, indices), *([] if value is None else [show(value)])]
+            return f"{f'{var.name} = ' if var else ''}T.atomic_{op}({', '.join(args)})"
+        case k.Copy(source, target):
+            return f"T.copy({_region(source)}, {_region(target)})"
+        case k.Scan(tile, axis, op, exclusive, reverse):
+            args = [_region(tile), f"axis={axis}", *([] if op == "add" else [f"op=T.{op}"])]
+            args += ["reverse=True"] * reverse + ["exclusive=True"] * exclusive
+            return f"T.{'cumsum' if op == 'add' else 'scan'}({', '.join(args)})"
+        case k.Reduce(var, op, source):
+            operand = _region(source) if isinstance(source, k.Region) else show_typed(source)
+            return f"{var.name} = T.{REDUCERS[op]}({operand})"
+    raise TypeError(f"{stmt!r} is not a statement")
+
+
+def _list(exprs: tuple[Expr, ...] | list[Expr]) -> str:
+    return ", ".join(map(show, exprs))
+
+
+def _allocation(buffer: Buffer, *options: str) -> str:
+    args = [show_tuple([show(extent) for extent in buffer.shape]), f'"{buffer.dtype}"']
+    args += [f"pad={tuple(buffer.padding)}"] if buffer.padding else []
+    args += [f"layout={tuple(buffer.layout)}"] if buffer.layout else []
+    return f"{buffer.name} = T.{_ALLOCATORS[buffer.space]}({', '.join([*args, *options])})"
+
+
+def _element(buffer: Buffer, indices: tuple[Expr, ...]) -> str:
+    return show_element(buffer, [show(index) for index in indices])
+
+
+def _vector(buffer: Buffer, indices: tuple[Expr, ...], lanes: int) -> str:
+    *leading, start = indices
+    stop = start + lanes if isinstance(start, Const) else Op("add", (start, Const(lanes)))
+    return show_element(buffer, [*map(show, leading), f"{show(start)}:{show(stop)}"])
+
+
+def _region(region: k.Region) -> str:
+    if region == k.Region.whole(region.buffer):
+        return region.buffer.name
+    axes = [f"{a.start}:{a.stop}" if isinstance(a, k.Span) else show(a) for a in region.axes]
+    return show_element(region.buffer, axes)

@@ -1,0 +1,220 @@
+"""Checks that kernel IR is well formed: names, types, and what may stand where."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal
+
+from kernel_lab.errors import Error
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.accesses import Access, accesses
+from kernel_lab.ir.dtypes import BOOL, INDEX
+from kernel_lab.ir.expr import THREAD, Bitcast, Buffer, Const, Expr, Load, Op, Select, Var
+from kernel_lab.ir.kernel_printer import show_statement
+from kernel_lab.ir.operations import OPERATIONS
+from kernel_lab.ir.traversal import blocks, bound_by, operands
+from kernel_lab.target import VECTOR_BYTES
+
+Place = Literal["host", "block", "step"]
+"""Outside any grid; in a grid; or within one step of a grid, such as a forall."""
+
+_ANYWHERE = (k.Let, k.Assign, k.For, k.While, k.If, k.Alloc)
+_IN_A_THREAD = (*_ANYWHERE, k.Store, k.Move, k.Atomic, k.Independent)
+_TOGETHER = (k.Forall, k.Barrier, k.Shuffle, k.Alias, k.Copy, k.Scan, k.Reduce)
+_ALLOWED: dict[Place, tuple[type[k.Stmt], ...]] = {
+    "host": (*_ANYWHERE, k.Assert, k.Grid),
+    "block": (*_IN_A_THREAD, *_TOGETHER),
+    "step": _IN_A_THREAD,
+}
+_SPACES = {"host": ("global",), "block": ("shared", "fragment", "local"), "step": ("local",)}
+_MISPLACED = {
+    "host": "outside T.grid, where code runs on the host. Move it into a grid",
+    "block": "inside T.grid. Move it out, above the grid",
+    "step": "inside a forall or a vectorized loop, whose iterations are independent. Move it out; "
+    "for an inner loop, use range",
+}
+
+
+def verify_module(module: k.Module) -> None:
+    _Verifier(module).block(module.body, "host", is_top=True)
+
+
+class _Verifier:
+    def __init__(self, module: k.Module) -> None:
+        self.visible: dict[str, Var | Buffer] = {}
+        self.well_typed: set[Expr] = set()
+        self.read_only = {param.buffer for param in module.arrays if param.role == "In"}
+        self.host_variables: set[Var | Buffer] = set()
+        self.declare(module.symbols)
+        self.declare(p.buffer if isinstance(p, k.Param) else p for p in module.params)
+
+    def declare(self, things: Iterable[Var | Buffer]) -> None:
+        for thing in things:
+            _require(thing.name not in self.visible, f"{thing.name} is bound twice")
+            self.visible[thing.name] = thing
+
+    def forget(self, count: int) -> None:
+        while len(self.visible) > count:
+            self.visible.popitem()
+
+    def block(self, body: k.Body, place: Place, is_top: bool = False) -> None:
+        count = len(self.visible)
+        for stmt in body:
+            _require(isinstance(stmt, k.Stmt), f"{stmt!r} stands where a statement should")
+            try:
+                self.statement(stmt, place, is_top)
+            except _Fault as fault:
+                raise Error(f"{fault}, in: {show_statement(stmt)[:160]}", stmt.origin) from None
+        self.forget(count)
+
+    def statement(self, stmt: k.Stmt, place: Place, is_top: bool) -> None:
+        _require(isinstance(stmt, _ALLOWED[place]), f"This cannot stand {_MISPLACED[place]}")
+        for operand in operands(stmt):
+            self.expression(operand)
+        for access in accesses(stmt):
+            _require(place != "host", "Code outside T.grid runs on the host, and cannot read arrays")
+            self.access(access)
+        _check_types(stmt)
+        if isinstance(stmt, k.Assign) and place != "host":
+            _require(stmt.target not in self.host_variables, "A grid cannot assign a host variable")
+        if isinstance(stmt, k.Alloc | k.Alias):
+            self.allocation(stmt, place, is_top)
+        count = len(self.visible)
+        self.declare(bound_by(stmt))
+        if isinstance(stmt, k.Grid):
+            self.host_variables = set(self.visible.values())
+            self.declare([THREAD])
+        for block in blocks(stmt):
+            self.block(block, _place_within(stmt, place))
+        if blocks(stmt):
+            self.forget(count)
+
+    def allocation(self, stmt: k.Alloc | k.Alias, place: Place, is_top: bool) -> None:
+        buffer = stmt.buffer
+        _require(buffer.space in _SPACES[place], f"This cannot stand {_MISPLACED[place]}")
+        _require(is_top or place != "host", "A temporary cannot be made in a loop or a branch")
+        for extent in buffer.shape:
+            self.expression(extent)
+            _require(extent.dtype == INDEX, "An extent must be an index")
+            _require(extent.is_pure, "A size cannot depend on memory or on a mutable local")
+            if isinstance(extent, Const):
+                _require(extent.value >= 0, "An extent cannot be negative")
+            else:
+                _require(buffer.space != "local", "A local array needs a static shape")
+        if isinstance(stmt, k.Alias):
+            self.use(stmt.arena)
+            _require(buffer.space == stmt.arena.space == "shared", "Only shared memory has arenas")
+        self.declare([buffer])
+
+    def use(self, thing: Var | Buffer) -> None:
+        known = self.visible.get(thing.name)
+        if known is not thing:
+            _require(known is not None, f"{thing.name} is used before it is bound")
+            raise _Fault(f"{thing.name} is used with another type or shape than it was given")
+
+    def access(self, access: Access) -> None:
+        buffer, indices = access.buffer, access.indices
+        self.use(buffer)
+        if access.writes:
+            _require(buffer not in self.read_only, f"{buffer.name} is a T.In, so it is read-only")
+        if indices is not None:
+            rank = len(buffer.shape)
+            _require(len(indices) in (1, rank), f"{buffer.name} takes {rank} indices")
+            _require(all(i.dtype == INDEX for i in indices), "An index must have the type index")
+
+    def expression(self, expr: Expr) -> None:
+        for var in expr.variables:
+            self.use(var)
+        pending = [expr]
+        while pending:
+            if (expr := pending.pop()) not in self.well_typed:
+                _check_expression(expr)
+                self.well_typed.add(expr)
+                pending.extend(expr.operands)
+
+
+def _place_within(stmt: k.Stmt, place: Place) -> Place:
+    if isinstance(stmt, k.Grid):
+        return "block"
+    return "step" if place == "block" and is_one_step(stmt) else place
+
+
+def is_one_step(stmt: k.Stmt) -> bool:
+    """Whether a compound statement counts as a single step of its block."""
+    is_vector_loop = isinstance(stmt, k.For) and stmt.kind == "vector"
+    return is_vector_loop or isinstance(stmt, k.Forall | k.Independent)
+
+
+def _check_expression(expr: Expr) -> None:
+    match expr:
+        case Op(name, args):
+            row, kinds = OPERATIONS[name], [arg.dtype for arg in args]
+            fits = len(args) == row.ufunc.nin and len(set(kinds)) == 1 and row.takes(kinds[0])
+            _require(fits, f"{name} does not take {' and '.join(kinds)}")
+        case Select(condition, then, otherwise):
+            _expect(condition, BOOL)
+            _expect(otherwise, then.dtype)
+        case Bitcast(value, to):
+            sizes = {dtypes.itemsize(value.dtype), dtypes.itemsize(to)}
+            fits = sizes in ({4}, {8}) and INDEX not in (value.dtype, to)
+            _require(fits, "A bitcast is between two 32-bit types or two 64-bit types")
+        case Var(_, dtype):
+            _require(dtype == dtypes.computed_as(dtype), f"No value has the type {dtype}")
+        case Load() | Const():
+            pass
+
+
+def _check_types(stmt: k.Stmt) -> None:
+    match stmt:
+        case k.Let(var, value):
+            _expect(value, var.dtype)
+        case k.Assign(target, value):
+            _require(target.mutable, f"{target.name} is a binding, and cannot be assigned")
+            _expect(value, target.dtype)
+        case k.If(condition) | k.While(condition) | k.Assert(condition):
+            _expect(condition, BOOL)
+        case k.Store(buffer, _, value):
+            _expect(value, dtypes.computed_as(buffer.dtype))
+        case k.Move(buffer, _, source, _, lanes, mask):
+            _expect(mask, BOOL)
+            _require(buffer.dtype == source.dtype, "Both sides of a vector need one dtype")
+            fits = lanes > 1 and VECTOR_BYTES % (lanes * buffer.itemsize) == 0
+            _require(fits, f"A vector has 2, 4, 8 or 16 elements, in at most {VECTOR_BYTES} bytes")
+        case k.For(_, stop, _, kind, start, step):
+            for bound in (start, stop, step):
+                _expect(bound, INDEX)
+            _require(step is not Const(0), "A loop's step cannot be 0")
+            is_static = all(isinstance(bound, Const) for bound in (start, stop, step))
+            _require(kind == "serial" or is_static, "An unrolled or vectorized loop must be static")
+        case k.Grid(variables, extents) | k.Forall(variables, extents):
+            _require(len(variables) == len(extents) > 0, "Each extent needs one index")
+            for extent in extents:
+                _expect(extent, INDEX)
+        case k.Shuffle(var, _, value, lane, width):
+            _expect(value, var.dtype)
+            _expect(lane, INDEX)
+            _require(width in (1, 2, 4, 8, 16, 32), "A shuffle's width is a power of 2, up to 32")
+        case k.Atomic(_, _, buffer, _, value):
+            _require(buffer.space in ("global", "shared"), "Atomics need global or shared memory")
+            _require(buffer.itemsize >= 4, "Atomics need a 32-bit or 64-bit dtype")
+            if value is not None:
+                _expect(value, buffer.dtype)
+        case k.Copy(source, target):
+            _require(len(source.shape) == len(target.shape), "Both sides of a copy need one rank")
+        case k.Scan(tile, axis):
+            _require(0 <= axis < len(tile.shape), f"The tile has no axis {axis}")
+
+
+class _Fault(Error):
+    """A fault that does not know its statement yet."""
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise _Fault(otherwise)
+
+
+def _expect(expr: Expr, dtype: str) -> None:
+    if expr.dtype != dtype:
+        raise _Fault(f"{expr} has the type {expr.dtype}, where {dtype} is needed")

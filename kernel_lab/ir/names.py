@@ -1,0 +1,55 @@
+"""Fresh names."""
+
+from __future__ import annotations
+
+import keyword
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from kernel_lab.ir.dtypes import INDEX
+from kernel_lab.ir.expr import Var
+from kernel_lab.ir.kernel import Alias, Alloc, Module
+from kernel_lab.ir.traversal import bound_by, statements
+
+# What printed IR needs these words for, they cannot name.
+RESERVED = frozenset(["T", "range", *keyword.kwlist])
+
+
+class Names:
+    """Hands out names that nothing has yet, as close to the wanted one as can be."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken) | RESERVED
+        self._last: dict[str, int] = {}
+
+    @staticmethod
+    def of(module: Module) -> Names:
+        taken = [named.name for named in (*module.params, *module.symbols)]
+        for stmt in statements(module.body):
+            taken.extend(var.name for var in bound_by(stmt))
+            if isinstance(stmt, Alloc | Alias):
+                taken.append(stmt.buffer.name)
+        return Names(taken)
+
+    def fresh(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            self._last[wanted] = self._last.get(wanted, 0) + 1
+            name = f"{wanted}_{self._last[wanted]}"
+        self._taken.add(name)
+        return name
+
+    def var(self, wanted: str, dtype: str = INDEX, mutable: bool = False) -> Var:
+        return Var(self.fresh(wanted), dtype, mutable)
+
+    def release(self, names: Iterable[str]) -> None:
+        """Let names be used again, because their scope has ended."""
+        self._taken.difference_update(names)
+        self._last.clear()
+
+
+def identifier(text: str, fallback: str) -> str:
+    """`text` as a name that Python reads back unchanged."""
+    name = re.sub(r"\W", "_", unicodedata.normalize("NFKC", text))
+    return name if name.isidentifier() and not text.startswith("<") else fallback

@@ -1,0 +1,187 @@
+"""The traversals that every pass shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from kernel_lab.errors import Origin
+from kernel_lab.ir.expr import Buffer, Expr, Load, Var
+from kernel_lab.ir.graph import Graph, Tensor
+from kernel_lab.ir.kernel import Body, Grid, If, Module, Param, Region, Span, Stmt
+
+N = TypeVar("N")
+S = TypeVar("S", bound=Stmt)
+_NODES = (Expr, Stmt, Buffer, Region, Span, Param, Tensor, Module, Graph)
+_BLOCKS = ("body", "otherwise")
+_NOT_OPERANDS = ("var", "vars", *_BLOCKS)
+
+
+def walk(node: Any) -> Iterator[Any]:
+    """Every node in either IR, parents before their children."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if type(node) is tuple:
+            pending.extend(reversed(node))
+        elif isinstance(node, _NODES):
+            yield node
+            pending.extend(getattr(node, name) for name in reversed(_fields(node)))
+
+
+def rewrite(node: N, rule: Callable[[Any], Any]) -> N:
+    """Apply `rule` to every node, children first, and put what it returns in the node's place.
+
+    In place of a statement or a tensor it may return a list of any length. To keep a node, return
+    it or `None`. What is new takes the origin of what it replaces.
+    """
+    seen: dict[Any, Any] = {}
+
+    def visit(old: Any) -> Any:
+        if type(old) is tuple:
+            new = tuple(x for item in map(visit, old) for x in _listed(item))
+            return old if _same(old, new) else new
+        if isinstance(old, Expr | Buffer):
+            if old not in seen:
+                rebuilt = _rebuilt(old, _fields(old), visit)
+                seen[old] = rule(rebuilt) or rebuilt
+            return seen[old]
+        if not isinstance(old, _NODES):
+            return old
+        rebuilt = _rebuilt(old, _fields(old), visit)
+        made = rule(rebuilt)
+        if made is None or made is rebuilt:
+            return rebuilt
+        if isinstance(old, Stmt | Tensor):
+            return list(located(made if isinstance(made, Iterable) else [made], old.origin))
+        return made
+
+    result = visit(node)
+    if type(result) is list:
+        result = result[0] if len(result) == 1 else tuple(result)
+    return result  # type: ignore[no-any-return]
+
+
+def substitute(node: N, replacements: Mapping[Any, Any]) -> N:
+    """Replace variables, buffers or any other expressions, all at once."""
+    if isinstance(node, Expr) and not node.operands and not isinstance(node, Load):
+        return replacements.get(node, node)  # type: ignore[no-any-return]
+    return rewrite(node, lambda x: replacements.get(x) if isinstance(x, Expr | Buffer) else None)
+
+
+def located(nodes: Iterable[Any], origin: Origin | None) -> tuple[Any, ...]:
+    """The statements or tensors, with `origin` for any that has none."""
+
+    def locate(node: Any) -> Any:
+        if node.origin is not None or origin is None:
+            return node
+        return replace(map_blocks(node, lambda block: located(block, origin)), origin=origin)
+
+    return tuple(map(locate, nodes))
+
+
+# Kernel passes mostly look at statements, and these do not pay for visiting expressions.
+
+
+def blocks(stmt: Stmt) -> tuple[Body, ...]:
+    if isinstance(stmt, If):
+        return stmt.body, stmt.otherwise
+    return (stmt.body,) if hasattr(stmt, "body") else ()
+
+
+def map_blocks(stmt: S, change: Callable[[Body], Body]) -> S:
+    return _rebuilt(stmt, _BLOCKS[: len(blocks(stmt))], change)
+
+
+def statements(body: Iterable[Stmt]) -> Iterator[Stmt]:
+    """The statements of a block and of all blocks within it, in the order of the text."""
+    for stmt in body:
+        yield stmt
+        for block in blocks(stmt):
+            yield from statements(block)
+
+
+def map_statements(body: Body, rule: Callable[[Stmt], Iterable[Stmt] | None]) -> Body:
+    """Like `rewrite`, for statements alone, and parents first: what `rule` returns is final."""
+    made: list[Stmt] = []
+    for stmt in body:
+        if (new := rule(stmt)) is None:
+            made.append(map_blocks(stmt, lambda block: map_statements(block, rule)))
+        else:
+            made.extend(located(new, stmt.origin))
+    return body if _same(body, made) else tuple(made)
+
+
+def grids(module: Module) -> list[Grid]:
+    return [stmt for stmt in statements(module.body) if isinstance(stmt, Grid)]
+
+
+def operands(stmt: Stmt) -> list[Expr]:
+    """The expressions in a statement itself, and not in the blocks that it holds."""
+    found: list[Expr] = []
+    map_operands(stmt, lambda expr: found.append(expr) or expr)  # type: ignore[func-returns-value]
+    return found
+
+
+def map_operands(stmt: S, change: Callable[[Expr], Expr]) -> S:
+    def visit(value: Any) -> Any:
+        if isinstance(value, Expr):
+            return change(value)
+        if type(value) is tuple:
+            new = tuple(map(visit, value))
+            return value if _same(value, new) else new
+        return _rebuilt(value, _fields(value), visit) if isinstance(value, Region | Span) else value
+
+    return _rebuilt(stmt, [name for name in _fields(stmt) if name not in _NOT_OPERANDS], visit)
+
+
+def with_operands(expr: Expr, new: Iterable[Expr]) -> Expr:
+    """The same kind of expression, over other operands."""
+    rest = iter(new)
+
+    def take(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(next(rest) for _ in value)
+        return next(rest) if isinstance(value, Expr) else value
+
+    return _rebuilt(expr, _fields(expr), take)
+
+
+def loads(expr: Expr) -> Iterator[Load]:
+    if not expr.is_pure:
+        for operand in expr.operands:
+            yield from loads(operand)
+        if isinstance(expr, Load):
+            yield expr
+
+
+def bound_by(stmt: Stmt) -> tuple[Var, ...]:
+    var = getattr(stmt, "var", None)
+    return (var,) if var else getattr(stmt, "vars", ())
+
+
+def _fields(node: Any) -> tuple[str, ...]:
+    names: tuple[str, ...] = node.__match_args__
+    return names
+
+
+def _listed(item: Any) -> list[Any]:
+    return item if type(item) is list else [item]
+
+
+def _same(old: Any, new: Any) -> bool:
+    return len(old) == len(new) and all(a is b for a, b in zip(old, new, strict=True))
+
+
+def _rebuilt(node: N, names: Iterable[str], change: Callable[[Any], Any]) -> N:
+    changed = {}
+    for name in names:
+        old = getattr(node, name)
+        if (new := change(old)) is not old:
+            changed[name] = new
+    if not changed:
+        return node
+    if isinstance(node, Expr):
+        return type(node)(*(changed.get(name, getattr(node, name)) for name in _fields(node)))
+    return replace(node, **changed)  # type: ignore[type-var]

@@ -1,0 +1,81 @@
+"""What the compiler knows about the machine that it compiles for."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from kernel_lab.errors import Error, unknown
+
+WARP_SIZE = 32
+VECTOR_BYTES = 16
+SECTOR_BYTES = 32
+BANKS = 32
+BANK_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Target:
+    """A description of a device. Compiling needs only this, never the device itself."""
+
+    name: str
+    kind: Literal["cuda", "webgpu"]
+    cores: int
+    """Multiprocessors, or whatever else runs one block independently of the others."""
+    max_threads: int
+    max_shared_bytes: int
+    max_buffers: int
+    max_grid_side: int
+    software: bool = False
+    """A CPU that plays GPU: barriers are dear there, and caches hide strided accesses."""
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def arch(self) -> str:
+        return self.name.partition(":")[2]
+
+    def stored_size(self, itemsize: int) -> int:
+        """The bytes that an element takes on the device. WGSL has nothing narrower than a word."""
+        return max(itemsize, 4) if self.kind == "webgpu" else itemsize
+
+    def vector_lanes(self, itemsize: int) -> int:
+        return VECTOR_BYTES // self.stored_size(itemsize)
+
+
+# Compute capability: multiprocessors of a typical card, and KiB of shared memory for one block.
+_CUDA = {
+    75: (40, 64),
+    80: (108, 163),
+    86: (82, 99),
+    87: (16, 163),
+    89: (128, 99),
+    90: (132, 227),
+    100: (148, 227),
+    120: (170, 99),
+}
+
+WEBGPU = Target("webgpu", "webgpu", 32, 256, 16 * 1024, 8, 65_535)
+SOFTWARE_WEBGPU = replace(WEBGPU, name="webgpu:software", cores=4, software=True)
+
+
+def cuda(capability: int = 90) -> Target:
+    if capability < min(_CUDA):
+        raise Error(f"sm_{capability} is too old. CUDA targets start at 'cuda:sm_{min(_CUDA)}'.")
+    # An architecture that is not listed gets limits that every one since sm_80 meets.
+    cores, shared_kib = _CUDA.get(capability, _CUDA[86])
+    return Target(f"cuda:sm_{capability}", "cuda", cores, 1024, shared_kib * 1024, 256, 2**31 - 1)
+
+
+def named(name: object) -> Target:
+    """The description that a name stands for when no device is asked."""
+    described = {"cuda": cuda(), "webgpu": WEBGPU, "webgpu:gpu": WEBGPU}
+    described[SOFTWARE_WEBGPU.name] = SOFTWARE_WEBGPU
+    if isinstance(name, str):
+        if name in described:
+            return described[name]
+        if match := re.fullmatch(r"cuda:sm_(\d{2,3})", name):
+            return cuda(int(match[1]))
+    raise unknown("target", name, [*described, "cuda:sm_75", "cuda:sm_90"])
