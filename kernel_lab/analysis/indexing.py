@@ -1,0 +1,54 @@
+"""Indices and predicates, from a walk backward along a tensor's own transforms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.ir.domain import Domain
+from kernel_lab.ir.expr import TRUE, Expr, all_of, as_expr
+
+# Reshapes of transposes double an index at each turn, so a larger one is given a name.
+MAX_INDEX_SIZE = 48
+
+
+class Position(NamedTuple):
+    indices: tuple[Expr, ...]
+    guard: Expr = TRUE
+    """Whether the indices mean an element: they do not in a pad's border, or past a split's end."""
+
+
+class Indexer:
+    """Finds where each tensor is when the loops are at `loops`.
+
+    It never asks which axes are equivalent. In `x + concatenate([x[h:], x[:h]])` that graph has a
+    cycle, and the short way round drops an offset.
+    """
+
+    def __init__(
+        self,
+        loops: Sequence[Expr],
+        scope: Scope,
+        guard: Expr = TRUE,
+        name: Callable[[Expr], Expr] = lambda index: index,
+    ) -> None:
+        self._start = Position(tuple(loops), guard)
+        self._scope = scope
+        self._name = name
+        self._known: dict[Domain, Position] = {}
+
+    def __call__(self, domain: Domain) -> Position:
+        position: Position = domain.fold(self._known, self._step)
+        return position
+
+    def _step(self, link: Domain, after: Position) -> Position:
+        if link.transform is None:
+            return self._start
+        indices, guards = link.transform.backward(after.indices, link.axes, as_expr)
+        guard = all_of([after.guard, *guards])
+        return Position(tuple(map(self._tidy, indices)), self._tidy(guard))
+
+    def _tidy(self, expr: Expr) -> Expr:
+        expr = self._scope.simplify(expr)
+        return self._name(expr) if expr.size > MAX_INDEX_SIZE else expr

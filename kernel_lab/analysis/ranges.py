@@ -1,0 +1,247 @@
+"""What is known of the variables at one place in a program, and the simplifier that uses it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+
+from kernel_lab.analysis import algebra
+from kernel_lab.analysis.bounds import Bounds
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.dtypes import BOOL, INDEX
+from kernel_lab.ir.expr import (
+    FALSE,
+    THREAD,
+    TRUE,
+    ZERO,
+    Cast,
+    Const,
+    Expr,
+    Op,
+    Select,
+    Var,
+    all_of,
+    apply,
+    cast,
+    conjuncts,
+    select,
+)
+from kernel_lab.ir.graph import Argument, Graph
+from kernel_lab.ir.polynomial import Polynomial
+from kernel_lab.ir.traversal import blocks, substitute, with_operands
+
+# A chain of bindings can double at each link, so past this many nodes a name stays a name.
+MAX_EXPANSION = 160
+
+
+class Scope(Bounds):
+    def __init__(self) -> None:
+        super().__init__()
+        self.definitions: dict[Expr, Expr] = {}
+        self._assumed: set[Expr] = set()
+        self._simplified: dict[Expr, Expr] = {}
+        self._polynomials: dict[Expr, Polynomial] = {}
+        self._expanded: dict[Expr, Expr] = {}
+
+    @staticmethod
+    def of(program: k.Module | Graph) -> Scope:
+        """What holds at the start: extents are not negative, and a graph's facts are true."""
+        if isinstance(program, k.Module):
+            return Scope.given(program.symbols)
+        shapes = (tensor.shape for tensor in program.tensors if isinstance(tensor, Argument))
+        return Scope.given((v for s in shapes for n in s for v in n.variables), program.facts)
+
+    @staticmethod
+    def given(extents: Iterable[Var], facts: Iterable[Expr] = ()) -> Scope:
+        scope = Scope()
+        scope.ranges.update(dict.fromkeys(extents, (0, math.inf)))
+        for fact in facts:
+            scope.assume(fact)
+        return scope
+
+    def copy(self) -> Scope:
+        inner = Scope()
+        for name, known in vars(self).items():
+            setattr(inner, name, known.copy())
+        return inner
+
+    # Learning
+
+    def enter(self, stmt: k.Stmt, branch: int = 0) -> Scope:
+        """The scope within a compound statement."""
+        inner = self.copy()
+        match stmt:
+            case k.If(condition):
+                inner.assume(apply("logical_not", condition) if branch else condition)
+            case k.For(var, stop, _, _, start, step) if self.interval(step)[1] < 0:
+                inner.ranges[var] = self.interval(stop)[0] + 1, self.interval(start)[1]
+            case k.For(var, stop, _, _, start, step) if self.interval(step)[0] >= 0:
+                inner.count(var, stop, start)
+                inner.multiples[var] = math.gcd(self.multiple(start), self.multiple(step))
+            case k.Grid(variables, extents) | k.Forall(variables, extents):
+                for var, extent in zip(variables, extents, strict=True):
+                    inner.count(var, extent)
+                if isinstance(stmt, k.Grid):
+                    inner.count(THREAD, Const(stmt.threads))
+        return inner
+
+    def count(self, var: Var, stop: Expr, start: Expr = ZERO) -> None:
+        """Learn that a new variable counts from `start` up to `stop`."""
+        low = self.interval(start)[0]
+        self.ranges[var] = low, max(low, self.interval(stop)[1] - 1)
+        if stop.variables and stop.is_pure:
+            self.ceilings[var] = Polynomial.of(stop) - 1
+
+    def learn(self, stmt: k.Stmt) -> None:
+        match stmt:
+            case k.Assert(condition):
+                self.assume(condition)
+            case k.Let(var, value) if not var.mutable:
+                if value.is_pure:
+                    self.definitions[var] = value
+                    if var.dtype in (INDEX, BOOL) and value.size <= MAX_EXPANSION:
+                        whole = self.expand(value)
+                        self._expanded[var] = whole if whole.size <= MAX_EXPANSION else var
+                if var.dtype == INDEX:
+                    self.ranges[var] = self.interval(value)
+                    self.multiples[var] = self.multiple(value)
+
+    def assume(self, condition: Expr) -> None:
+        for part in conjuncts(self.simplify(condition)):
+            if not part.is_pure:
+                continue
+            self._assumed.add(part)
+            match part:
+                case Op("equal", (Op("remainder", (Var() as var, Const(step))), Const(0))):
+                    self.multiples[var] = math.lcm(step, self.multiples.get(var, 1))
+                case Op("equal", (a, b)) if a.dtype == INDEX:
+                    self._assume_not_negative(Polynomial.of(a - b))
+                    self._assume_not_negative(Polynomial.of(b - a))
+                case _ if gap := algebra.gap_of(part):
+                    self._assume_not_negative(gap)
+            for cache in (self._intervals, self._simplified, self._polynomials):
+                cache.clear()
+
+    def _assume_not_negative(self, gap: Polynomial) -> None:
+        if atom := Polynomial(gap).only_atom:
+            low, high = self.interval(atom)
+            self.ranges[atom] = max(low, -gap.constant), high
+        elif atom := Polynomial(gap * -1).only_atom:
+            low, high = self.interval(atom)
+            self.ranges[atom] = low, min(high, gap.constant)
+        else:
+            self.truths.append(gap)
+        self._intervals.clear()
+
+    def walk(self, body: k.Body) -> Iterator[tuple[k.Stmt, Scope]]:
+        """Every statement with the scope before it. This scope learns along the way."""
+        for stmt in body:
+            yield stmt, self
+            for branch, block in enumerate(blocks(stmt)):
+                if block:
+                    yield from self.enter(stmt, branch).walk(block)
+            self.learn(stmt)
+
+    # Asking
+
+    def proves(self, condition: Expr) -> bool:
+        return self.simplify(condition) is TRUE
+
+    def equal(self, a: Expr, b: Expr) -> bool:
+        return a is b or self.proves(apply("equal", a, b))
+
+    def expand(self, expr: Expr) -> Expr:
+        """The expression with the meanings of index bindings in the place of their names."""
+        named = {var: self._expanded[var] for var in expr.variables if var in self._expanded}
+        return substitute(expr, named) if named else expr
+
+    def simplify(self, expr: Expr) -> Expr:
+        if isinstance(expr, Const):
+            return expr
+        if (simple := self._simplified.get(expr)) is None:
+            simple = self.polynomial(expr).expr() if expr.dtype == INDEX else self._rebuild(expr)
+            if simple in self._assumed:
+                simple = TRUE
+            self._simplified[expr] = simple
+        return simple
+
+    def polynomial(self, expr: Expr) -> Polynomial:
+        """An index, simplified, in its normal form."""
+        if (poly := self._polynomials.get(expr)) is None:
+            poly = algebra.recombine(self, self._arithmetic(expr), self.definitions)
+            self._polynomials[expr] = poly
+        return poly
+
+    def _arithmetic(self, expr: Expr) -> Polynomial:
+        of = self.polynomial
+        match expr:
+            case Op("add", (a, b)):
+                return of(a) + of(b)
+            case Op("subtract", (a, b)):
+                return of(a) - of(b)
+            case Op("multiply", (a, b)):
+                return of(a) * of(b)
+            case Op("negative", (a,)):
+                return of(a) * -1
+            case Op("floor_divide" | "remainder" as name, (a, b)):
+                return algebra.divide(self, of(a), of(b))[name == "remainder"]
+            case Op("minimum" | "maximum" as name, (a, b)):
+                for small, large in ((a, b), (b, a)):
+                    if self.never_negative(of(large) - of(small)):
+                        return of(small if name == "minimum" else large)
+        atom = self._rebuild(expr)
+        low, high = self.interval(atom)
+        return Polynomial(constant=int(low)) if low == high else Polynomial.of(atom)
+
+    def _rebuild(self, expr: Expr) -> Expr:
+        if isinstance(expr, Var):
+            meaning = self.definitions.get(expr, expr)
+            return meaning if isinstance(meaning, Const | Var) and meaning is not THREAD else expr
+        operands = [self.simplify(operand) for operand in expr.operands]
+        match expr:
+            case Select():
+                return select(*operands)
+            case Cast(_, to):
+                return cast(operands[0], to)
+            case Op("logical_and"):
+                parts = [part for operand in operands for part in conjuncts(operand)]
+                is_pure = all(part.is_pure for part in parts)
+                return algebra.conjoin(parts) if is_pure else all_of(parts)
+            case Op("logical_not"):
+                return self._negate(operands[0])
+            case Op(name):
+                return self._compare(apply(name, *operands))
+        return with_operands(expr, operands)
+
+    def _negate(self, condition: Expr) -> Expr:
+        if isinstance(condition, Op) and condition.name == "logical_not":
+            return condition.args[0]
+        if gap := algebra.gap_of(condition):
+            return algebra.not_negative(self, gap * -1 - 1)
+        return apply("logical_not", condition)
+
+    def _compare(self, expr: Expr) -> Expr:
+        if gap := algebra.gap_of(expr):
+            return algebra.not_negative(self, gap)
+        match expr:
+            case Op("equal" | "not_equal" as name, (a, b)) if a.dtype == INDEX:
+                gap = self._without_exact_quotients(Polynomial.of(a - b))
+                low, high = self.range_of(gap)
+                if low > 0 or high < 0 or low == high:
+                    return TRUE if (low == high == 0) == (name == "equal") else FALSE
+        return expr
+
+    def _without_exact_quotients(self, poly: Polynomial) -> Polynomial:
+        """With `n` for `n // 2 * 2`, where `n` is known to be even."""
+        for monomial, coefficient in poly:
+            for position, atom in enumerate(monomial):
+                match atom:
+                    case Op("floor_divide", (a, Const(step))) if (
+                        step > 0 and coefficient % step == 0 and self.multiple(a) % step == 0
+                    ):
+                        scale = Polynomial(constant=coefficient // step)
+                        for other in monomial[:position] + monomial[position + 1 :]:
+                            scale *= Polynomial.atom(other)
+                        exact = Polynomial.of(a) - Polynomial.atom(atom) * step
+                        return self._without_exact_quotients(poly + exact * scale)
+        return poly

@@ -1,0 +1,82 @@
+"""Inputs, references and skips that all tests share."""
+
+import importlib.util
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import kernel_lab as kl
+from kernel_lab import runtime
+
+bfloat16 = np.dtype(ml_dtypes.bfloat16)
+_TOLERANCE = {"float64": 1e-9, "float32": 2e-4, "float16": 4e-3, "bfloat16": 2e-2}
+_rng = np.random.default_rng(0)
+
+
+def floats(*shape, dtype="float32"):
+    return _rng.uniform(-1, 1, shape).astype(dtype)
+
+
+def counts(*shape, dtype="float32"):
+    """Small whole numbers, whose sums are exact in any order."""
+    return _rng.integers(0, 4, shape).astype(dtype)
+
+
+def needs(condition, reason):
+    """Skips for users. CI installs everything, so there the test runs, and fails."""
+    return pytest.mark.skipif(not condition and os.environ.get("CI") != "true", reason=reason)
+
+
+def _has_nvrtc():
+    return all(importlib.util.find_spec(name) for name in ("cuda", "nvidia"))
+
+
+_kinds = {device.kind for device in runtime.devices()}
+needs_cuda = pytest.mark.skipif("cuda" not in _kinds, reason="needs an NVIDIA GPU and CuPy")
+needs_webgpu = needs("webgpu" in _kinds, "needs a WebGPU adapter, such as mesa-vulkan-drivers")
+needs_nvrtc = needs(_has_nvrtc(), "needs the nvrtc extra")
+
+everywhere = pytest.mark.parametrize(
+    "target, on",
+    [
+        ("cuda", "sim"),
+        pytest.param("cuda", "cuda", marks=needs_cuda),
+        pytest.param("webgpu", "webgpu", marks=needs_webgpu),
+        pytest.param("webgpu:gpu", "webgpu", marks=needs_webgpu),
+    ],
+)
+
+
+def _as_tuple(result):
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def reference(fn, args):
+    """NumPy's answer, computed in float64 and rounded to NumPy's own result dtypes."""
+    wide = [a.astype("float64") if str(getattr(a, "dtype", "")) in _TOLERANCE else a for a in args]
+    with np.errstate(all="ignore"):
+        pairs = zip(_as_tuple(fn(*wide)), _as_tuple(fn(*args)), strict=True)
+        return tuple(np.asarray(w).astype(np.asarray(plain).dtype) for w, plain in pairs)
+
+
+def assert_same(got, want, exact=False):
+    for g, w in zip(_as_tuple(got), _as_tuple(want), strict=True):
+        assert (g.shape, g.dtype) == (w.shape, w.dtype)
+        if w.dtype.name in _TOLERANCE:
+            slack = 0 if exact else _TOLERANCE[w.dtype.name]
+            np.testing.assert_allclose(g.astype("float64"), w.astype("float64"), slack, slack)
+        else:
+            np.testing.assert_array_equal(g, w)
+
+
+def assert_runs(fn, *args, target="cuda", on="sim", exact=False, **options):
+    prog = kl.compile(fn, *args, target=target, **options)
+    assert_same(prog.run(*args, on=on), reference(fn, args), exact)
+    return prog
+
+
+def assert_clean(prog, *args):
+    report = prog.check(*args)
+    assert report.ok, str(report)
