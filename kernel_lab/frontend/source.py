@@ -1,0 +1,113 @@
+"""Finds the Python behind a function or a call, in files and in notebook cells."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import linecache
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernel_lab.errors import Error, Origin
+
+_PACKAGE = Path(__file__).parent.parent
+_NOT_THE_USERS = (f"{_PACKAGE}/", f"{_PACKAGE}\\", str(Path(np.__file__).parent))
+
+
+class Listing(NamedTuple):
+    file: str
+    first_line: int
+    lines: tuple[str, ...]
+
+    def origin(self, line: int) -> Origin:
+        position = line - self.first_line
+        return Origin(self.file, line, self.lines[position] if position < len(self.lines) else "")
+
+
+class Definition(NamedTuple):
+    node: ast.FunctionDef | ast.Lambda
+    listing: Listing
+
+
+def definition(function: Callable[..., Any]) -> Definition:
+    code = function.__code__
+    linecache.checkcache(code.co_filename)
+    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    candidates = [n for n in _functions(text).get(code.co_firstlineno, []) if _matches(n, code)]
+    if not candidates:
+        raise Error(
+            f"The source of {function.__name__} cannot be found, and the tile language is parsed "
+            "from source. Define it in a file or a notebook cell, or give its text to kl.parse."
+        )
+    node = candidates[-1]
+    lines = text.split("\n")[code.co_firstlineno - 1 : node.end_lineno]
+    return Definition(node, Listing(_label(code.co_filename), code.co_firstlineno, tuple(lines)))
+
+
+def listing_of(function: Any) -> Listing | None:
+    while isinstance(function, functools.partial):
+        function = function.func
+    try:
+        return definition(inspect.unwrap(function)).listing
+    except (Error, AttributeError):
+        return None
+
+
+def callers_line() -> Origin | None:
+    """The innermost line of the user's code that is running."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+        frame = frame.f_back
+    return line_at(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def raising_line(error: BaseException) -> Origin | None:
+    """The innermost line of the user's code that an exception passed through."""
+    found, entry = None, error.__traceback__
+    while entry:
+        if not (file := entry.tb_frame.f_code.co_filename).startswith(_NOT_THE_USERS):
+            found = line_at(file, entry.tb_lineno) if Path(file).suffix != ".pyx" else found
+        entry = entry.tb_next
+    return found
+
+
+def line_at(file: str, line: int) -> Origin:
+    return Origin(_label(file), line, linecache.getline(file, line).rstrip())
+
+
+def _label(file: str) -> str:
+    """`In[4]` for a notebook cell, whose file name would mean nothing to its author."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    cell = shell and shell.compile.format_code_name(file)
+    return str(cell[1]) if cell else file
+
+
+@functools.lru_cache(maxsize=64)
+def _functions(text: str) -> dict[int, list[ast.FunctionDef | ast.Lambda]]:
+    """The functions in a file, by their first line."""
+    found: dict[int, list[ast.FunctionDef | ast.Lambda]] = {}
+    try:
+        tree = ast.parse(text)
+    except SyntaxError:
+        return found
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            first = (*getattr(node, "decorator_list", ()), node)[0]
+            found.setdefault(first.lineno, []).append(node)
+    return found
+
+
+def _matches(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
+    if isinstance(node, ast.FunctionDef):
+        return node.name == code.co_name
+    # One line can hold several lambdas, and only columns tell them apart.
+    start = node.body.lineno, node.body.col_offset
+    end = node.body.end_lineno or 0, node.body.end_col_offset or 0
+    places = [(line, column) for line, _, column, _ in code.co_positions() if line and column]
+    return code.co_name == "<lambda>" and all(start <= place <= end for place in places)

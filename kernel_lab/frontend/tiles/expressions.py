@@ -1,0 +1,328 @@
+"""Translates Python expressions. What is known when compiling stays a Python value."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import inspect
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from kernel_lab.errors import Error, first_line, unknown
+from kernel_lab.frontend.source import Listing
+from kernel_lab.frontend.tiles import indexing
+from kernel_lab.frontend.tiles.builder import Builder, Macro
+from kernel_lab.frontend.tiles.intrinsics import NAMES, Intrinsic, OutsideKernel, counted
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.dtypes import BOOL, INDEX
+from kernel_lab.ir.expr import Buffer, Const, Expr, Var
+from kernel_lab.ir.operations import OPERATIONS
+
+_OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
+    ast.Add: ("add", operator.add),
+    ast.Sub: ("subtract", operator.sub),
+    ast.Mult: ("multiply", operator.mul),
+    ast.Div: ("divide", operator.truediv),
+    ast.FloorDiv: ("floor_divide", operator.floordiv),
+    ast.Mod: ("remainder", operator.mod),
+    ast.Pow: ("power", operator.pow),
+    ast.BitAnd: ("bitwise_and", operator.and_),
+    ast.BitOr: ("bitwise_or", operator.or_),
+    ast.BitXor: ("bitwise_xor", operator.xor),
+    ast.LShift: ("left_shift", operator.lshift),
+    ast.RShift: ("right_shift", operator.rshift),
+    ast.USub: ("negative", operator.neg),
+    ast.Invert: ("invert", operator.invert),
+    ast.Not: ("logical_not", operator.not_),
+    ast.Lt: ("less", operator.lt),
+    ast.LtE: ("less_equal", operator.le),
+    ast.Gt: ("greater", operator.gt),
+    ast.GtE: ("greater_equal", operator.ge),
+    ast.Eq: ("equal", operator.eq),
+    ast.NotEq: ("not_equal", operator.ne),
+    ast.Is: ("", operator.is_),
+    ast.IsNot: ("", operator.is_not),
+    ast.In: ("", lambda a, b: a in b),
+    ast.NotIn: ("", lambda a, b: a not in b),
+}
+_MATH = {"fabs": "absolute", "pow": "power", "abs": "absolute", "max": "maximum", "min": "minimum"}
+_RUN_TIME = (Expr, Buffer, k.Region, indexing.Flat, Macro)
+
+# All that printed IR can reach. It is never executed, and it has no way to any other object.
+TEXT_NAMES = {"T": SimpleNamespace(), **{f.__name__: f for f in (range, min, max, abs, len)}}
+
+
+@dataclass
+class Frame:
+    """One function that is being translated."""
+
+    listing: Listing
+    outside: Mapping[str, Any]
+    """Its closure and globals."""
+    scopes: list[dict[str, Any]] = field(default_factory=lambda: [{}])
+    """Its own names: a scope for each block that is decided at run time."""
+
+    def scope_of(self, name: str) -> dict[str, Any] | None:
+        return next((scope for scope in reversed(self.scopes) if name in scope), None)
+
+
+class ExpressionParser:
+    frame: Frame
+
+    def __init__(self, builder: Builder) -> None:
+        self.b = builder
+
+    @property
+    def is_text(self) -> bool:
+        return self.frame.outside is TEXT_NAMES
+
+    def inline(self, function: Any, args: list[Any], named: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def blame(self, error: Error, node: ast.expr | ast.stmt) -> Error:
+        if error.origin is None:
+            error.origin = self.frame.listing.origin(node.lineno)
+            error.column = len(error.origin.text.encode()[: node.col_offset].decode(errors="ignore"))
+        return error
+
+    def value(self, node: ast.expr, wanted: str | None = None) -> Any:
+        """`wanted` is the name that it will be assigned to, for a call that declares something."""
+        try:
+            value = self._call(node, wanted) if isinstance(node, ast.Call) else self._value(node)
+        except Error as error:
+            raise self.blame(error, node) from error.__cause__
+        if isinstance(value, Const) and value.dtype in (INDEX, BOOL) and self.b.folds:
+            return value.value
+        return value
+
+    def _value(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Name(name):
+                return self._lookup(name)
+            case ast.Constant(constant):
+                return constant
+            case ast.Attribute(owner, name):
+                return self._attribute(self.value(owner), name)
+            case ast.BinOp(left, op, right):
+                return self.operate(op, self.value(left), self.value(right))
+            case ast.Subscript(owner, key):
+                return self._subscript(self.value(owner), self.value(key))
+            case ast.Tuple(elements) | ast.List(elements):
+                return tuple(self._values(elements))
+            case ast.Slice(start, stop, step):
+                return slice(*(part and self.value(part) for part in (start, stop, step)))
+            case ast.UnaryOp(op, operand):
+                value = self.value(operand)
+                return value if isinstance(op, ast.UAdd) else self.operate(op, value)
+            case ast.Compare(left, [op], [right]):
+                return self.operate(op, self.value(left), self.value(right))
+            case ast.Compare(left, ops, rights):
+                values = self._values([left, *rights])
+                tests = map(self.operate, ops, values, values[1:])
+                return functools.reduce(lambda a, b: self._logical(True, a, lambda: b), tests)
+            case ast.BoolOp(op, [first, *rest]):
+                value = self.value(first)
+                for operand in rest:
+                    later = functools.partial(self.value, operand)
+                    value = self._logical(isinstance(op, ast.And), value, later)
+                return value
+            case ast.IfExp(test, then, otherwise):
+                sides = (functools.partial(self.value, side) for side in (then, otherwise))
+                return self._choose(self.value(test), *sides)
+        raise unsupported(node)
+
+    def _values(self, nodes: list[ast.expr]) -> list[Any]:
+        values = []
+        for node in nodes:
+            is_starred = isinstance(node, ast.Starred)
+            value = self.value(node.value if isinstance(node, ast.Starred) else node)
+            values.extend(natively(tuple, value) if is_starred else [value])
+        return values
+
+    def _lookup(self, name: str) -> Any:
+        if (scope := self.frame.scope_of(name)) is not None:
+            return scope[name]
+        if name in self.frame.outside:
+            return self.frame.outside[name]
+        if not self.is_text and hasattr(builtins, name):
+            return getattr(builtins, name)
+        raise Error(
+            f"{name} is used before it is bound. A name that is assigned in a loop or in only one "
+            "branch ends there; to keep it, give it a value before."
+        )
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, Buffer | k.Region):
+            return indexing.attribute(owner, name)
+        if isinstance(owner, Expr) and name == "dtype":
+            return NAMES[INDEX] if owner.dtype == INDEX else dtypes.NUMPY[owner.dtype]
+        if owner is TEXT_NAMES["T"] or getattr(owner, "__name__", "") == "kernel_lab.tile":
+            if name not in NAMES:
+                raise unknown("name in the tile language:", name, NAMES)
+            return NAMES[name]
+        if self.is_text or isinstance(owner, Expr):
+            raise Error(f"This value has no attribute {name} in a kernel.")
+        return natively(getattr, owner, name)
+
+    def _subscript(self, owner: Any, key: Any) -> Any:
+        if isinstance(owner, indexing.Indexable):
+            return indexing.subscript(self.b, owner, key)
+        if _is_run_time(key) or isinstance(owner, Expr):
+            raise Error("Only the kernel's arrays can be indexed at run time. Pass it as one.")
+        return natively(operator.getitem, owner, key)
+
+    def operate(self, op: ast.AST, *operands: Any) -> Any:
+        if type(op) not in _OPERATORS:
+            raise unsupported(op)
+        name, function = _OPERATORS[type(op)]
+        if name and any(isinstance(operand, _RUN_TIME) for operand in operands):
+            return self.b.apply(name, *operands)
+        if not isinstance(op, ast.Is | ast.IsNot | ast.Add) and _is_run_time(operands):
+            raise Error("This comparison needs values that are known when compiling.")
+        if self.is_text:
+            _refuse_huge(name, operands)
+        return natively(function, *operands)
+
+    # Only the side that is needed gets evaluated, as in Python.
+
+    def _logical(self, is_and: bool, first: Any, second: Callable[[], Any]) -> Any:
+        if not isinstance(first, Expr):
+            return second() if self.holds(first) == is_and else first
+        condition = self.b.truth(first)
+        body, value = self._apart(second)
+        if not body:
+            return self.b.apply("logical_and" if is_and else "logical_or", condition, value)
+        sides = [(body, self.b.truth(value)), ([], not is_and)]
+        return self._branch(condition, sides if is_and else sides[::-1])
+
+    def _choose(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        if not isinstance(test, Expr):
+            return then() if self.holds(test) else otherwise()
+        sides = [self._apart(then), self._apart(otherwise)]
+        if any(body for body, _ in sides):
+            return self._branch(self.b.truth(test), sides)
+        return self.b.select(self.b.truth(test), sides[0][1], sides[1][1])
+
+    def holds(self, constant: Any) -> bool:
+        if isinstance(constant, _RUN_TIME):
+            self.b.scalar(constant)
+        return bool(natively(bool, constant))
+
+    def _apart(self, evaluate: Callable[[], Any]) -> tuple[list[k.Stmt], Any]:
+        """A value, and the statements that it needs, which are not emitted."""
+        start = len(self.b.statements)
+        value = evaluate()
+        body = self.b.statements[start:]
+        del self.b.statements[start:]
+        return body, value
+
+    def _branch(self, condition: Expr, sides: list[tuple[list[k.Stmt], Any]]) -> Var:
+        dtype = self.b.common_type([value for _, value in sides])
+        chosen = self.b.let("chosen", Const(0, dtype), mutable=True)
+        then, otherwise = (
+            (*body, k.Assign(chosen, self.b.scalar(value, dtype), origin=self.b.origin))
+            for body, value in sides
+        )
+        self.b.emit(k.If(condition, then, otherwise))
+        return chosen
+
+    # Calls
+
+    def _call(self, node: ast.Call, wanted: str | None) -> Any:
+        function, args = self.value(node.func), self._values(node.args)
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise Error("The tile language has no ** in calls.")
+        named = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
+        if isinstance(function, Macro):
+            return function.expand(self.b, *args, **named)
+        if isinstance(function, Intrinsic):
+            return self._build(function, args, named, wanted)
+        if function is range:
+            return counted(self.b, "serial", *args)
+        if self.is_text and function not in (min, max, abs, len):
+            raise Error("This is not a function of the tile language.")
+        is_helper = isinstance(function, FunctionType | MethodType)
+        if not _is_run_time((*args, *named.values())):
+            try:
+                return natively(function, *args, **named)
+            except Error as error:
+                if not (is_helper and isinstance(error, OutsideKernel | _PythonError)):
+                    raise
+        return self.inline(function, args, named) if is_helper else self._library(function, args)
+
+    def _build(self, function: Intrinsic, args: list[Any], named: dict[str, Any], wanted: Any) -> Any:
+        self.b.wanted = wanted
+        try:
+            return function.build(self.b, *args, **named)
+        except (TypeError, ValueError, ArithmeticError) as error:
+            usage = ", ".join(inspect.signature(function).parameters)
+            raise Error(f"Wrong arguments for {function}({usage}): {first_line(error)}") from None
+        finally:
+            self.b.wanted = None
+
+    def _library(self, function: Any, args: list[Any]) -> Any:
+        """A function of Python's, `math`'s or NumPy's, on run-time values."""
+        name = getattr(function, "__name__", repr(function))
+        if function is len and isinstance(args[0], tuple | Buffer | k.Region):
+            sized = args[0]
+            return len(sized) if isinstance(sized, tuple) else indexing.attribute(sized, "shape")[0]
+        if function in (min, max) and len(args) > 1:
+            return functools.reduce(functools.partial(self.b.apply, _MATH[name]), args)
+        if function in (int, float, bool) and len(args) == 1:
+            return self.b.scalar(args[0], {int: INDEX, bool: BOOL}.get(function, self.b.float_type))
+        if isinstance(function, type) and name in dtypes.STORABLE and len(args) == 1:
+            return self.b.scalar(args[0], name)
+        if any(function is getattr(module, name, None) for module in (builtins, math, np)):
+            spellings = [_MATH.get(name, name), f"arc{name[1:]}"]
+            if known := next((s for s in spellings if s in OPERATIONS), None):
+                return self.b.apply(known, *args)
+        raise Error(f"{name} cannot be called on run-time values in a kernel. See the names in T.")
+
+
+class _PythonError(Error):
+    """Evaluating compile-time Python raised."""
+
+
+def natively(function: Any, *args: Any, **named: Any) -> Any:
+    try:
+        return function(*args, **named)
+    except Error:
+        raise
+    except Exception as error:
+        raise _PythonError(f"{type(error).__name__}: {first_line(error)}") from None
+
+
+def _is_run_time(value: Any) -> bool:
+    return any(map(_is_run_time, value)) if type(value) is tuple else isinstance(value, _RUN_TIME)
+
+
+def _refuse_huge(name: str, operands: tuple[Any, ...]) -> None:
+    """Pasted text must not be able to keep the parser busy, as `9 ** 9 ** 9` would."""
+    if not all(isinstance(x, int | float) for x in operands):
+        if name not in ("equal", "not_equal"):
+            raise Error("Arithmetic takes numbers.")
+    elif any(isinstance(x, int) and abs(x) >> 128 for x in operands) or (
+        name in ("power", "left_shift") and abs(operands[1]) > 128
+    ):
+        raise Error("This number is too large.")
+
+
+def unsupported(node: ast.AST) -> Error:
+    words = {
+        "Break": "break. Use a while loop with a flag",
+        "Continue": "continue. Put the rest of the body under an if",
+        "Return": "return here. Put the rest under an if",
+        "FunctionDef": "nested functions. Define the helper outside the kernel",
+        "Lambda": "lambdas. Define the helper outside the kernel",
+        "MatMult": "@",
+    }
+    kind = type(node).__name__
+    return Error(f"The tile language has no {words.get(kind, f'{kind} syntax')}.")

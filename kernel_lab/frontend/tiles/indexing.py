@@ -1,0 +1,127 @@
+"""What square brackets mean on an array: an element, or a region."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from kernel_lab.errors import Error
+from kernel_lab.frontend.tiles.builder import Builder
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Load, static
+from kernel_lab.ir.polynomial import normalize
+
+
+@dataclass(frozen=True)
+class Flat:
+    """`x.flat`, which takes an offset."""
+
+    buffer: Buffer
+
+
+Indexable = Buffer | k.Region | Flat
+
+
+def region_of(value: Any) -> k.Region:
+    if isinstance(value, Buffer):
+        return k.Region.whole(value)
+    if isinstance(value, k.Region) and len(value.axes) == len(value.buffer.shape):
+        return value
+    raise Error("An array or a slice of one is needed here.")
+
+
+def attribute(array: Buffer | k.Region, name: str) -> Any:
+    region = region_of(array)
+    shape = tuple(n.value if isinstance(n, Const) else n for n in map(normalize, region.shape))
+    known = {"shape": shape, "ndim": len(shape), "dtype": dtypes.NUMPY[region.buffer.dtype]}
+    if name == "flat" and isinstance(array, Buffer):
+        return Flat(array)
+    if name not in known:
+        raise Error(f"In a kernel an array has shape, ndim, dtype and flat, but no {name}.")
+    return known[name]
+
+
+def subscript(b: Builder, array: Indexable, key: Any) -> Load | k.Region:
+    if isinstance(array, Flat):
+        whole = k.Region(array.buffer, (k.Span(ZERO, array.buffer.length),))
+    else:
+        whole = region_of(array)
+    keys = list(key) if isinstance(key, tuple) else [key]
+    rank = sum(isinstance(axis, k.Span) for axis in whole.axes)
+    if len(keys) > rank:
+        raise Error(f"{whole.buffer.name} has {rank} axes, but {len(keys)} indices are given.")
+    remaining = iter([*keys, *[slice(None)] * (rank - len(keys))])
+    axes = tuple(_pick(b, a, next(remaining)) if isinstance(a, k.Span) else a for a in whole.axes)
+    indices = tuple(axis for axis in axes if isinstance(axis, Expr))
+    return Load(whole.buffer, indices) if len(indices) == len(axes) else k.Region(whole.buffer, axes)
+
+
+def _pick(b: Builder, axis: k.Span, key: Any) -> Expr | k.Span:
+    def position(value: Any) -> Expr:
+        # In printed IR an index is what it says: a negative one stands under a guard.
+        from_end = b.folds and isinstance(value, int) and value < 0
+        return (axis.stop if from_end else axis.start) + b.index(value)
+
+    if not isinstance(key, slice):
+        return position(key)
+    if key.step not in (None, 1):
+        raise Error("A slice in a kernel cannot have a step. Use a T.forall.")
+    start = axis.start if key.start is None else position(key.start)
+    return k.Span(start, axis.stop if key.stop is None else position(key.stop))
+
+
+def copy(b: Builder, source: k.Region, target: k.Region) -> k.Copy:
+    """A copy whose sides have one shape. A whole axis of a tensor takes on the tile's extent."""
+    if "local" in (source.buffer.space, target.buffer.space):
+        raise Error("T.copy is the whole block's work, and a T.local belongs to one thread.")
+    if len(source.shape) != len(target.shape):
+        raise _shapes_differ(source, target)
+    for axis, (m, n) in enumerate(zip(source.shape, target.shape, strict=True)):
+        if (gap := normalize(m - n)) is ZERO:
+            continue
+        known = b.known()
+        if (gap := known.simplify(known.expand(gap))) is ZERO:
+            continue
+        if gap.variables and (fitted := _fit(source, axis, n)):
+            source = fitted
+        elif gap.variables and (fitted := _fit(target, axis, m)):
+            target = fitted
+        else:
+            raise _shapes_differ(source, target)
+    return k.Copy(source, target)
+
+
+def _fit(region: k.Region, axis: int, extent: Expr) -> k.Region | None:
+    position = [p for p, a in enumerate(region.axes) if isinstance(a, k.Span)][axis]
+    span, buffer = region.axes[position], region.buffer
+    if buffer.space != "global" or span != k.Span(ZERO, buffer.shape[position]):
+        return None
+    axes = (*region.axes[:position], k.Span(ZERO, extent), *region.axes[position + 1 :])
+    return k.Region(buffer, axes)
+
+
+def _shapes_differ(source: k.Region, target: k.Region) -> Error:
+    a, b = (", ".join(str(normalize(n)) for n in side.shape) for side in (source, target))
+    return Error(
+        f"Cannot copy the shape ({a}) to the shape ({b}). Slice the tensor to the tile's shape: "
+        "a slice may reach past a tensor's edge."
+    )
+
+
+def move(target: k.Region, source: Any, mask: Expr = TRUE) -> k.Move:
+    """`v[0:4] = x[i:i + 4]`: one vector, between a local and memory."""
+    sides = []
+    for side in (target, source):
+        *leading, last = side.axes if isinstance(side, k.Region) else [None]
+        if not isinstance(last, k.Span) or len(side.shape) > 1:
+            raise Error("Each side of a vector move is a slice of an array's last axis.")
+        sides.append(((*leading, last.start), static(normalize(side.shape[0]))))
+    (indices, lanes), (source_indices, source_lanes) = sides
+    if lanes is None or lanes != source_lanes:
+        raise Error("Both sides of a vector move need the same static length.")
+    if (target.buffer.space == "local") == (source.buffer.space == "local"):
+        raise Error("A vector moves between a T.local and memory. For tiles, use T.copy.")
+    if mask is not TRUE and target.buffer.space != "local":
+        raise Error("Only a vector load can have a mask. Put a store under an `if`.")
+    return k.Move(target.buffer, indices, source.buffer, source_indices, lanes, mask)

@@ -1,0 +1,363 @@
+"""The names of the tile language, each with the IR that a call to it builds."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernel_lab.errors import Error, unknown
+from kernel_lab.frontend.tiles import indexing
+from kernel_lab.frontend.tiles.builder import Builder
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.dtypes import BOOL, INDEX
+from kernel_lab.ir.expr import (
+    ONE,
+    THREAD,
+    ZERO,
+    Bitcast,
+    Buffer,
+    Expr,
+    Layout,
+    Load,
+    Padding,
+    Space,
+    Var,
+)
+from kernel_lab.ir.kernel_printer import REDUCERS
+from kernel_lab.ir.operations import COMBINERS, OPERATIONS
+from kernel_lab.target import WARP_SIZE
+
+NAMES: dict[str, Any] = {"warp_size": WARP_SIZE, "inf": math.inf, "nan": math.nan}
+
+
+class OutsideKernel(Error):
+    """A name of the tile language was called as ordinary Python."""
+
+
+class Intrinsic:
+    def __init__(self, name: str, build: Callable[..., Any], doc: str | None = None) -> None:
+        self.__name__, self.__doc__, self.build = name, doc or build.__doc__, build
+        _, *parameters = inspect.signature(build).parameters.values()
+        self.__signature__ = inspect.Signature(parameters)
+        NAMES[name] = self
+
+    def __repr__(self) -> str:
+        return f"T.{self.__name__}"
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        if self is ceildiv:
+            return self.build(None, *args, **named)
+        raise OutsideKernel(f"{self} works only inside a function that is marked @T.kernel.")
+
+
+def intrinsic(build: Callable[..., Any]) -> Intrinsic:
+    return Intrinsic(build.__name__, build)
+
+
+@dataclass(frozen=True)
+class Loop:
+    """What a `for` runs over: the indices that it gives, and the statement around its body."""
+
+    rank: int
+    around: Callable[[tuple[Var, ...], k.Body], k.Stmt]
+
+
+# Loops
+
+
+@intrinsic
+def grid(b: Builder, *extents: Any, threads: int = 128, sync: k.Sync = "steps") -> Loop:
+    """Launch a block of `threads` threads for each index."""
+    if _constant(threads, "threads") < 1:
+        raise Error("A block needs at least one thread.")
+    if sync not in ("steps", "shared", "explicit"):
+        raise unknown("sync", sync, ["steps", "shared", "explicit"])
+    sides = tuple(map(b.index, extents))
+    return Loop(len(sides), lambda indices, body: k.Grid(indices, sides, int(threads), body, sync))
+
+
+@intrinsic
+def forall(b: Builder, *extents: Any) -> Loop:
+    """Independent iterations, shared out among the threads of the block."""
+    sides = tuple(map(b.index, extents))
+    return Loop(len(sides), lambda indices, body: k.Forall(indices, sides, body))
+
+
+def counted(b: Builder, kind: k.LoopKind, *bounds: Any) -> Loop:
+    if not 1 <= len(bounds) <= 3:
+        raise Error("A range has a stop, or a start, a stop and perhaps a step.")
+    given = [b.index(bound) for bound in bounds]
+    # Python evaluates a range once, and a device would do so on every trip.
+    given = [x if x.is_pure or not b.folds else b.let("bound", x) for x in given]
+    start, stop, step = ([ZERO] * (len(given) == 1) + given + [ONE])[:3]
+    return Loop(1, lambda indices, body: k.For(indices[0], stop, body, kind, start, step))
+
+
+@intrinsic
+def unroll(b: Builder, *bounds: Any) -> Loop:
+    """A static `range` that the device compiler unrolls, so that locals stay in registers."""
+    return counted(b, "unroll", *bounds)
+
+
+@intrinsic
+def vectorized(b: Builder, extent: int) -> Loop:
+    """A thread's loop of independent iterations, whose accesses may be widened to vectors."""
+    return counted(b, "vector", extent)
+
+
+@intrinsic
+def independent(b: Builder) -> Loop:
+    """`with T.independent():` is one step, in which no thread touches what another writes."""
+    return Loop(0, lambda _, body: k.Independent(body))
+
+
+# Memory
+
+
+def _allocate(b: Builder, space: Space, shape: Any, dtype: Any, **placement: Any) -> Buffer:
+    extents = tuple(map(b.index, shape if isinstance(shape, tuple | list) else [shape]))
+    return Buffer(b.name(space), dtypes.name_of(dtype_of(dtype)), extents, space, **placement)
+
+
+def _declare(b: Builder, buffer: Buffer, zeroed: bool = False) -> Buffer:
+    b.emit(k.Alloc(buffer, zeroed))
+    return buffer
+
+
+@intrinsic
+def shared(b: Builder, shape: Any, dtype: Any, *, pad: Any = None, at: Any = None) -> Buffer:
+    """A tile in the block's shared memory. The passes fill in `pad` and `at`."""
+    buffer = _allocate(b, "shared", shape, dtype, padding=pad and Padding(*_counts(pad, 2, "pad")))
+    if at is None:
+        return _declare(b, buffer)
+    if not isinstance(at, Load) or len(at.indices) != 1:
+        raise Error("at= takes an element of an arena, as in at=arena[64].")
+    b.emit(k.Alias(buffer, at.buffer, at.indices[0]))
+    return buffer
+
+
+@intrinsic
+def fragment(b: Builder, shape: Any, dtype: Any, *, layout: Any = None) -> Buffer:
+    """A tile that is spread over the registers of the block's threads."""
+    chosen = layout and Layout(*_counts(layout, 3, "layout"))
+    return _declare(b, _allocate(b, "fragment", shape, dtype, layout=chosen))
+
+
+@intrinsic
+def local(b: Builder, shape: Any, dtype: Any) -> Buffer:
+    """An array that each thread has for itself."""
+    return _declare(b, _allocate(b, "local", shape, dtype))
+
+
+@intrinsic
+def temporary(b: Builder, shape: Any, dtype: Any, *, zeroed: bool = False) -> Buffer:
+    """An array in device memory, for one launch to hand to the next. Make it outside the grids."""
+    return _declare(b, _allocate(b, "global", shape, dtype), bool(zeroed))
+
+
+@intrinsic
+def var(b: Builder, value: Any, dtype: Any = None) -> Var:
+    """A mutable local of a stated type."""
+    held = dtype and dtypes.computed_as(dtype_of(dtype))
+    return b.let(b.wanted or "local", b.scalar(value, held), mutable=True)
+
+
+@intrinsic
+def load(b: Builder, element: Any, mask: Any = True, other: Any = 0) -> Expr:
+    """The element where `mask` holds, and `other` elsewhere. What is masked is not read."""
+    return b.select(b.truth(mask), element, other)
+
+
+# Whole tiles
+
+
+@intrinsic
+def copy(b: Builder, source: Any, target: Any) -> None:
+    """Copy a tile or a slice. Past a tensor's edge it reads 0, and drops writes."""
+    b.emit(indexing.copy(b, indexing.region_of(source), indexing.region_of(target)))
+
+
+@intrinsic
+def scan(
+    b: Builder,
+    tile: Any,
+    axis: int = 0,
+    op: Any = np.add,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> None:
+    """Scan a tile, or a slice of one, in place. `op` is add, multiply, maximum or minimum."""
+    region = indexing.region_of(tile)
+    if region.buffer.space not in ("shared", "fragment"):
+        raise Error("A scan works on a T.shared or a T.fragment. T.copy the data into one first.")
+    if not -(rank := len(region.shape)) <= _constant(axis, "axis") < rank:
+        raise Error(f"axis {axis} is out of bounds for a tile of {rank} axes.")
+    name = getattr(op, "__name__", op)
+    name = {"max": "maximum", "min": "minimum", "sum": "add"}.get(name, name)
+    if name not in COMBINERS:
+        raise unknown("scan operator", name, COMBINERS)
+    flags = (bool(_constant(flag, "exclusive and reverse")) for flag in (exclusive, reverse))
+    b.emit(k.Scan(region, int(axis) % rank, name, *flags))
+
+
+@intrinsic
+def cumsum(
+    b: Builder, tile: Any, axis: int = 0, reverse: bool = False, exclusive: bool = False
+) -> None:
+    """Replace a tile, or a slice of one, by its running sums along `axis`."""
+    scan.build(b, tile, axis, np.add, exclusive, reverse)
+
+
+def _reducer(op: str) -> Intrinsic:
+    def build(b: Builder, values: Any) -> Var:
+        if isinstance(values, Buffer | k.Region):
+            source: k.Region | Expr = indexing.region_of(values)
+            dtype = dtypes.computed_as(indexing.region_of(values).buffer.dtype)
+        else:
+            source = b.scalar(values)
+            dtype = source.dtype
+        if dtype == BOOL and op == "add":
+            raise Error("To count, sum integers: convert each bool with T.int32.")
+        result = Var(b.name(REDUCERS[op]), dtype)
+        b.emit(k.Reduce(result, op, source))
+        return result
+
+    doc = f"The {REDUCERS[op]} of a tile, of a slice, or of one value from each thread."
+    return Intrinsic(REDUCERS[op], build, doc)
+
+
+# Threads
+
+
+@intrinsic
+def thread_id(b: Builder) -> Expr:
+    """This thread's number within its block."""
+    return THREAD
+
+
+@intrinsic
+def barrier(b: Builder) -> None:
+    """Wait for all threads of the block, and see what they wrote."""
+    b.emit(k.Barrier())
+
+
+def _exchange(b: Builder, mode: str, value: Expr, lane: Expr, width: int) -> Var:
+    result = Var(b.name("other"), value.dtype)
+    b.emit(k.Shuffle(result, mode, value, lane, _constant(width, "width")))
+    return result
+
+
+def _shuffle(mode: str, which: str) -> Intrinsic:
+    def build(b: Builder, value: Any, lane: Any, width: int = WARP_SIZE) -> Var:
+        return _exchange(b, mode, b.scalar(value), b.index(lane), width)
+
+    return Intrinsic(mode, build, f"`value` as {which} has it, in groups of `width` lanes.")
+
+
+@intrinsic
+def warp_any(b: Builder, condition: Any) -> Var:
+    """Whether the condition holds in any lane of this warp."""
+    return _exchange(b, "warp_any", b.truth(condition), ZERO, WARP_SIZE)
+
+
+def _atomic(op: str) -> Intrinsic:
+    def build(b: Builder, element: Any, value: Any = None) -> Var | None:
+        if not isinstance(element, Load) or (value is None) != (op == "load"):
+            example = "counts[i]" if op == "load" else "counts[i], 1"
+            raise Error(f"T.atomic_{op} works on an element, as in T.atomic_{op}({example}).")
+        is_dropped = b.wanted == "" or op == "store"
+        old = None if is_dropped else Var(b.name("old"), element.dtype)
+        given = None if value is None else b.scalar(value, element.dtype)
+        b.emit(k.Atomic(old, op, element.buffer, element.indices, given))
+        return old
+
+    return Intrinsic(f"atomic_{op}", build, f"An atomic {op}. It gives the element's old value.")
+
+
+# Scalars
+
+
+@intrinsic
+def ceildiv(b: Builder, a: Any, divisor: Any) -> Any:
+    """`a / divisor`, rounded up."""
+    if isinstance(a, Expr) or isinstance(divisor, Expr):
+        return (b.index(a) + (b.index(divisor) - 1)) // b.index(divisor)
+    return -(-a // divisor)
+
+
+@intrinsic
+def where(b: Builder, condition: Any, then: Any, otherwise: Any) -> Expr:
+    """`then if condition else otherwise`."""
+    return b.select(b.truth(condition), then, otherwise)
+
+
+@intrinsic
+def cast(b: Builder, value: Any, dtype: Any) -> Expr:
+    """Convert to a dtype that is held in a variable, such as `x.dtype`."""
+    return b.scalar(value, dtype_of(dtype))
+
+
+@intrinsic
+def bitcast(b: Builder, value: Any, dtype: Any) -> Expr:
+    """The same bits, as another type of the same size."""
+    expr, to = b.scalar(value), dtype_of(dtype)
+    return expr if expr.dtype == to and b.folds else Bitcast(expr, to)
+
+
+@intrinsic
+def rsqrt(b: Builder, value: Any) -> Expr:
+    """`1 / sqrt(value)`."""
+    return b.apply("divide", 1.0, b.apply("sqrt", value))
+
+
+def _conversion(dtype: str) -> Intrinsic:
+    def build(b: Builder, value: Any) -> Expr:
+        return b.scalar(value, dtype)
+
+    return Intrinsic(dtype, build, f"Convert to {dtype}.")
+
+
+def _operation(alias: str, name: str) -> Intrinsic:
+    def build(b: Builder, *operands: Any) -> Expr:
+        return b.apply(name, *operands)
+
+    return Intrinsic(alias, build, f"np.{name}, on scalars.")
+
+
+def dtype_of(value: Any) -> str:
+    name = value.__name__ if isinstance(value, Intrinsic) else value
+    return INDEX if isinstance(name, str) and name == INDEX else dtypes.name_of(name)
+
+
+def _constant(value: Any, what: str) -> int:
+    if not isinstance(value, int | np.integer | np.bool_):
+        raise Error(f"{what} must be a whole number that is known when compiling.")
+    return int(value)
+
+
+def _counts(values: Any, length: int, what: str) -> list[int]:
+    is_sequence = isinstance(values, tuple | list) and len(values) == length
+    if not is_sequence or min(counts := [_constant(value, what) for value in values]) < 1:
+        raise Error(f"{what}= takes {length} positive numbers.")
+    return counts
+
+
+for _name in COMBINERS:
+    _reducer(_name)
+for _name in k.ATOMICS:
+    _atomic(_name)
+for _name in (*dtypes.STORABLE, INDEX):
+    _conversion(_name)
+for _name in OPERATIONS:
+    _operation(_name, _name)
+_operation("abs", "absolute")
+_shuffle("shuffle", "that lane")
+_shuffle("shuffle_up", "the thread so many lanes below")
+_shuffle("shuffle_down", "the thread so many lanes above")
+_shuffle("shuffle_xor", "the lane with these bits flipped")

@@ -1,0 +1,1 @@
+"""The tracer of NumPy functions."""

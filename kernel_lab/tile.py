@@ -1,0 +1,33 @@
+"""The tile language, in which a kernel says what one block does.
+
+    from kernel_lab import tile as T
+
+    @T.kernel
+    def double(x, out):
+        (n,) = x.shape
+        for b in T.grid(T.ceildiv(n, 1024), threads=128):
+            for i in T.forall(1024):
+                if b * 1024 + i < n:
+                    out[b * 1024 + i] = 2 * x[b * 1024 + i]
+
+| Loops       | grid, forall, unroll, vectorized, independent                     |
+| Memory      | shared, fragment, local, temporary, var, load                     |
+| Whole tiles | copy, cumsum, scan, sum, prod, max, min                           |
+| Threads     | thread_id, warp_size, barrier, shuffle*, warp_any, atomic_*       |
+| Scalars     | ceildiv, where, cast, bitcast, each dtype, and NumPy's ufuncs     |
+"""
+
+from typing import Any
+
+from kernel_lab.frontend.tiles.intrinsics import NAMES as _NAMES
+from kernel_lab.frontend.tiles.kernel import kernel as kernel
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NAMES:
+        raise AttributeError(f"The tile language has no T.{name}")
+    return _NAMES[name]
+
+
+def __dir__() -> list[str]:
+    return ["kernel", *_NAMES]
