@@ -1,0 +1,256 @@
+"""What threads do together: barriers, shuffles, atomics and operations on whole tiles.
+
+None of this uses the passes that lower these statements, so it can judge them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.dtypes import Array
+from kernel_lab.ir.expr import ZERO, Buffer, Const, Expr, Load, Var, all_of, cast, select
+from kernel_lab.ir.operations import OPERATIONS, neutral
+from kernel_lab.simulator.cohort import Frame, Lanes
+from kernel_lab.simulator.evaluator import Evaluator
+from kernel_lab.simulator.memory import View, check_size
+from kernel_lab.simulator.rounding import is_whole, scan, total
+from kernel_lab.simulator.values import Mask, Value, active, choose, first, narrowed, tainted_by
+from kernel_lab.target import WARP_SIZE
+
+_ATOMIC_OPERATIONS = {"add": "add", "max": "maximum", "min": "minimum"}
+
+
+def barrier(run: Evaluator) -> None:
+    _require_all(run, run.frame.lanes.numbers.size, "a barrier", "block")
+    run.cohort.barriers = run.cohort.barriers + run.cohort.blocks_in(run.frame.mask)[:, None]
+
+
+def _require_all(run: Evaluator, size: int, what: str, group: str) -> None:
+    """Each group of `size` threads must be here in full, or not at all."""
+    mask, threads = run.frame.mask, run.frame.lanes.numbers
+    if mask is None or mask.shape[-1] == 1:
+        return
+    leaders = threads[0] // size * size
+    if (differs := mask != mask[:, leaders]).any():
+        block, thread, leader, is_here = first(differs, run.cohort.blocks, threads, leaders, mask)
+        here, away = (thread, leader) if is_here else (leader, thread)
+        who = run.who((run.cohort.blocks == block) & (threads == here))
+        raise run.fault(
+            "divergent_barrier",
+            f"at {what}",
+            f"{who} gets here, and thread {away} does not",
+            f"All threads of a {group} must reach {what} together. Move it out of the branch or "
+            "loop that depends on the thread.",
+        )
+
+
+def shuffle(run: Evaluator, stmt: k.Shuffle) -> Value:
+    _require_all(run, WARP_SIZE, "a shuffle", "warp")
+    mask, threads = run.frame.mask, run.frame.lanes.numbers
+    value, count = run.value(stmt.value, mask), threads.size
+
+    def by_thread(data: Any) -> Array:
+        return np.broadcast_to(data, np.broadcast_shapes(np.shape(data), threads.shape))
+
+    if stmt.mode == "warp_any":
+        starts, groups = np.arange(0, count, stmt.width), threads[0] // stmt.width
+        parts = (p if p is None else np.maximum.reduceat(by_thread(p), starts, 1) for p in value)
+        return Value(*(part if part is None else part[:, groups] for part in parts))
+
+    lane = run.decisive(stmt.lane, mask, "an index") % WARP_SIZE
+    source = _source_threads(stmt.mode, threads, lane, stmt.width)
+    known = np.minimum(source, count - 1)
+
+    def moved(data: Any) -> Array:
+        if len(known) == 1:
+            return by_thread(data)[:, known[0]]
+        return np.take_along_axis(by_thread(data), known, axis=1)
+
+    made = Value(moved(value.data), None if value.taint is None else moved(value.taint))
+    if run.setup.taints and (absent := source >= count).any():
+        nowhere = Buffer(stmt.var.name, stmt.var.dtype, ())
+        taint = run.setup.taints.source(stmt, nowhere, None, run.frame.lanes, 0)
+        return choose(absent, Value(made.data, taint), made)
+    return made
+
+
+def _source_threads(mode: str, threads: Array, lane: Any, width: int) -> Array:
+    """As in CUDA, a thread that asks for a lane beyond its group keeps its own value."""
+    start = threads // width * width
+    if mode == "shuffle":
+        source = start + lane % width
+    elif mode == "shuffle_up":
+        source = np.where(threads - lane >= start, threads - lane, threads)
+    else:
+        asked = threads + lane if mode == "shuffle_down" else threads ^ lane
+        source = np.where(asked < start + width, asked, threads)
+    return np.asarray(source)
+
+
+def atomic(run: Evaluator, stmt: k.Atomic) -> Value:
+    """Lanes that meet at one element take their turns in order."""
+    mask, view = run.frame.mask, run.frame.names[stmt.buffer]
+    offset = run.offset(stmt.buffer, run.indices(stmt.indices, mask), mask)
+    operand = None if stmt.value is None else run.value(stmt.value, mask)
+    run.observe(view, offset, mask, stmt.op != "load", atomic=True)
+    before = run.read(view, offset)
+    if operand is None:
+        return before
+
+    shape = (len(run.cohort), run.frame.lanes.numbers.size)
+    lanes = np.arange(math.prod(shape)).reshape(shape)
+    taint = tainted_by(operand) if stmt.op in ("store", "exchange") else tainted_by(before, operand)
+    address = view.address(offset, run.cohort.slots)
+    columns = active(mask, lanes, address, operand.data, 0 if taint is None else taint)
+    turn = -1 if run.setup.nudge and run.setup.nudge.direction < 0 else 1
+    order = np.argsort(columns[1][::turn], kind="stable")
+    lanes, addresses, operands, taints = (column[::turn][order] for column in columns)
+
+    is_first = np.concatenate([[True], addresses[1:] != addresses[:-1]])
+    held = view.data[addresses]
+    after = _in_turn(stmt.op, held, operands, is_first)
+    seen = np.zeros(shape, held.dtype)
+    seen.flat[lanes] = np.where(is_first, held, np.roll(after, 1))
+    _leave(run, stmt.op, view, addresses, np.flatnonzero(is_first), operands, after, taints)
+    return Value(seen, before.taint)
+
+
+def _in_turn(op: str, held: Array, operands: Array, is_first: Array) -> Array:
+    """What an element holds after each lane's turn: a scan within each run of one address."""
+    if op not in _ATOMIC_OPERATIONS:
+        return operands
+    combine = OPERATIONS[_ATOMIC_OPERATIONS[op]].ufunc
+    positions = np.arange(len(held))
+    rank = positions - np.maximum.accumulate(np.where(is_first, positions, 0))
+    after: Array = np.where(is_first, combine(held, operands), operands)
+    for distance in (1 << level for level in range(int(rank.max()).bit_length())):
+        merged = combine(after[:-distance], after[distance:])
+        after[distance:] = np.where(rank[distance:] >= distance, merged, after[distance:])
+    return after
+
+
+def _leave(
+    run: Evaluator,
+    op: str,
+    view: View,
+    addresses: Array,
+    starts: Array,
+    operands: Array,
+    after: Array,
+    taints: Array,
+) -> None:
+    """Store what the last lane at each address left."""
+    touched, ends = addresses[starts], np.append(starts[1:], len(addresses))
+    held, final = view.data[touched], after[ends - 1]
+    if op == "add" and run.setup.nudge and final.dtype.kind == "f":
+        magnitude = np.add.reduceat(np.abs(operands), starts) + np.abs(held)
+        whole = is_whole(operands).all() and is_whole(held).all()
+        final = run.setup.nudge.combined(op, final, ends - starts + 1, magnitude, whole)
+    run.version += final.tobytes() != held.tobytes()
+    view.data[touched] = final
+    if view.storage.written is not None:
+        view.storage.written[view.cells(touched)] = True
+    if view.storage.taint is not None or taints.any():
+        view.storage.taints()[view.cells(touched)] = np.maximum.reduceat(taints, starts)[:, None]
+
+
+def copy_as_forall(stmt: k.Copy) -> k.Forall:
+    """What a copy means, spelt out."""
+    position = tuple(Var(f"copy position {axis}") for axis in range(len(stmt.target.shape)))
+    source, target = stmt.source.buffer, stmt.target.buffer
+    reads, writes = stmt.source.at(position), stmt.target.at(position)
+
+    def inside(buffer: Buffer, indices: tuple[Expr, ...]) -> Expr:
+        pairs = zip(indices, buffer.shape, strict=True) if buffer.space == "global" else ()
+        return all_of(side for index, extent in pairs for side in (index >= ZERO, index < extent))
+
+    loaded = Load(source, reads)
+    value = select(inside(source, reads), loaded, Const(0, loaded.dtype))
+    store = k.Store(target, writes, cast(value, target.dtype), origin=stmt.origin)
+    guarded = k.If(inside(target, writes), (store,), origin=stmt.origin)
+    return k.Forall(position, stmt.target.shape, (guarded,), origin=stmt.origin)
+
+
+class _Tile:
+    """A region with one lane for each of its elements."""
+
+    def __init__(self, run: Evaluator, region: k.Region) -> None:
+        self.run, self.buffer, outer = run, region.buffer, run.frame
+        mask = None if outer.mask is None else outer.mask[:, :1]
+
+        def uniform(expr: Expr) -> Any:
+            return np.atleast_2d(run.decisive(expr, outer.mask, "an index"))[:, :1]
+
+        extents = [uniform(extent) for extent in region.shape]
+        self.shape = tuple(max(int(active(mask, n)[0].max()), 0) for n in extents)
+        check_size("A tile's size", count := math.prod(self.shape))
+        position = np.indices(self.shape).reshape(len(self.shape), 1, count)
+        along = iter(position)
+        self.indices = [
+            uniform(axis.start) + next(along) if isinstance(axis, k.Span) else uniform(axis)
+            for axis in region.axes
+        ]
+        for index, extent in zip(position, extents, strict=True):
+            mask = narrowed(mask, index < extent)[1] if count > 1 else mask
+        self.mask: Mask = mask
+        lanes = Lanes(np.arange(count)[None], "element")
+        run.frame = Frame((), mask, outer.names, lanes, in_step=True)
+
+    def load(self, op: str) -> Value:
+        """As (blocks, *shape). Where a block's own tile is smaller, the rest is neutral."""
+        dtype, shape = self.buffer.dtype, (len(self.run.cohort), math.prod(self.shape))
+        value = Value(self.run.convert(neutral(op, dtype), dtype))
+        if shape[1]:
+            value = choose(self.mask, self.run.load(self.buffer, self.indices, self.mask)[0], value)
+        parts = (p if p is None else np.broadcast_to(p, shape) for p in value)
+        return Value(*(p if p is None else p.reshape(shape[0], *self.shape) for p in parts))
+
+    def store(self, value: Value) -> None:
+        if math.prod(self.shape):
+            flat = Value(*(p if p is None else p.reshape(len(p), -1) for p in value))
+            self.run.store(self.buffer, self.indices, self.mask, [flat])
+
+
+def scan_tile(run: Evaluator, stmt: k.Scan) -> None:
+    tile = _Tile(run, stmt.tile)
+
+    def combine(op: str, values: Array, dtype: str) -> Array:
+        return scan(op, values, stmt.axis + 1, stmt.exclusive, stmt.reverse, dtype)
+
+    tile.store(_combined(run, stmt.op, tile.load(stmt.op), tile.buffer.dtype, combine))
+
+
+def reduce(run: Evaluator, stmt: k.Reduce) -> Value:
+    if isinstance(stmt.source, k.Region):
+        value = _Tile(run, stmt.source).load(stmt.op)
+    else:
+        shape = (len(run.cohort), run.frame.lanes.numbers.size)
+        parts = run.value(stmt.source, run.frame.mask)
+        value = Value(*(p if p is None else np.broadcast_to(p, shape) for p in parts))
+
+    def combine(op: str, values: Array, dtype: str) -> Array:
+        return total(op, values, tuple(range(1, values.ndim)), False, dtype)[:, None]
+
+    dtype = stmt.var.dtype
+    value = Value(run.convert(value.data, dtype), value.taint)
+    return _combined(
+        run, stmt.op, value, run.setup.index.name if dtype == dtypes.INDEX else dtype, combine
+    )
+
+
+def _combined(
+    run: Evaluator, op: str, value: Value, dtype: str, combine: Callable[[str, Array, str], Array]
+) -> Value:
+    data = combine(op, value.data, dtype)
+    if run.setup.nudge and dtype in dtypes.FLOATS:
+        count = combine("add", np.ones_like(value.data), dtype)
+        magnitude = combine("add", np.abs(value.data), dtype)
+        data = run.setup.nudge.combined(op, data, count, magnitude, is_whole(value.data).all())
+    # No taint is negative, so like an unsigned number it has the identity 0.
+    return Value(data, None if value.taint is None else combine("maximum", value.taint, "uint64"))

@@ -1,0 +1,141 @@
+"""What the checker finds, and how it says so."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from kernel_lab.errors import Error, Origin
+from kernel_lab.ir.graph import Tensor
+from kernel_lab.ir.kernel import Stmt
+from kernel_lab.ir.listing import Line
+
+Kind = Literal[
+    "mismatch",
+    "race",
+    "out_of_bounds",
+    "uninitialized",
+    "misaligned",
+    "divergent_barrier",
+    "no_progress",
+]
+Verdict = Literal["ok", "unchanged", "bad", "not run"]
+Node = Stmt | Tensor
+Row = tuple[str, Node | None]
+"""Something that happened, and the statement or tensor where it did."""
+
+_QUOTE_WIDTH = 120
+
+
+@dataclass(frozen=True, repr=False)
+class Finding:
+    kind: Kind
+    message: str
+    stage: str
+    lines: tuple[int, ...] = ()
+    """The lines of the stage's text that it is about, counted from 1."""
+    origins: tuple[Origin, ...] = ()
+
+    def __repr__(self) -> str:
+        return self.message
+
+
+class Fault(Error):
+    """A finding after which a run cannot go on."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.message)
+        self.finding = finding
+
+
+class Listing:
+    """The printed text of one stage, for findings to point into."""
+
+    def __init__(self, stage: str, lines: Sequence[Line]) -> None:
+        self.stage = stage
+        self._lines = lines
+        self._numbers: dict[int, int] = {}
+        for number, line in enumerate(lines, 1):
+            self._numbers.setdefault(id(line.node), number)
+
+    def number(self, node: Node) -> int:
+        return self._numbers[id(node)]
+
+    def text(self, node: Node) -> str:
+        return self._lines[self.number(node) - 1].text.strip()
+
+    def place(self, node: Node, at: Node) -> None:
+        """Let a node that is not printed stand on the line of one that is."""
+        self._numbers[id(node)] = self.number(at)
+
+    def finding(self, kind: Kind, subject: str, rows: Sequence[Row], advice: str) -> Finding:
+        """Say what happened, on which lines of Python and of IR, and what to do."""
+        nodes = {self.number(node): node for _, node in rows if node}
+        stage = f" in stage '{self.stage}'" if self.stage else ""
+        text = [f"{kind}{stage}, {subject}"]
+        text += _columns([[event, *_python(node.origin if node else None)] for event, node in rows])
+        text += _columns([[f"IR line {n}", _short(self.text(node))] for n, node in nodes.items()])
+        origins = dict.fromkeys(node.origin for node in nodes.values() if node.origin)
+        return Finding(kind, "\n".join([*text, advice]), self.stage, tuple(nodes), tuple(origins))
+
+    def fault(self, kind: Kind, subject: str, rows: Sequence[Row], advice: str) -> Fault:
+        return Fault(self.finding(kind, subject, rows, advice))
+
+
+def element(name: str, index: Sequence[Any], flat: bool = False) -> str:
+    return f"{name}{'.flat' * flat}[{', '.join(str(int(i)) for i in index) or '()'}]"
+
+
+def _python(origin: Origin | None) -> list[str]:
+    if origin is None:
+        return ["", ""]
+    template = f" (from {origin.template.place})" if origin.template else ""
+    return [_short(origin.text.strip()), origin.place + template]
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _QUOTE_WIDTH else f"{text[: _QUOTE_WIDTH - 3]}..."
+
+
+def _columns(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [f"  {'    '.join(map(str.ljust, row, widths))}".rstrip() for row in rows]
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `check` found. It is true if every stage is right."""
+
+    stages: tuple[str, ...]
+    verdicts: tuple[Verdict, ...]
+    findings: list[Finding] = field(default_factory=list)
+    notes: tuple[str, ...] = ()
+    """What the values were compared with, and anything that could not be compared."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    @property
+    def first_bad(self) -> str | None:
+        return self.findings[0].stage if self.findings else None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        count: Mapping[Verdict, int] = {v: self.verdicts.count(v) for v in self.verdicts}
+        if self.ok:
+            unchanged = count.get("unchanged", 0)
+            rest = f"; the other {unchanged} changed nothing" if unchanged else ""
+            head = f"ok: {_stages(count.get('ok', 0))} ran with no finding{rest}."
+            return "\n".join([head, *self.notes])
+        before = self.verdicts.index("bad")
+        good = f", after {_stages(before)} with no finding" if before else ""
+        head = f"The first bad stage is '{self.first_bad}'{good}."
+        return "\n\n".join([head, *(finding.message for finding in self.findings)])
+
+
+def _stages(count: int) -> str:
+    return f"{count} stage{'s' * (count != 1)}"

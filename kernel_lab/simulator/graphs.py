@@ -1,0 +1,241 @@
+"""Runs graph IR: on whole arrays, or through its loop domains once it has them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import graph as g
+from kernel_lab.ir.domain import Domain, Transform, axes_of
+from kernel_lab.ir.dtypes import Array
+from kernel_lab.ir.evaluate import evaluate, extents
+from kernel_lab.ir.expr import Expr
+from kernel_lab.ir.graph_printer import graph_lines
+from kernel_lab.ir.operations import OPERATIONS
+from kernel_lab.simulator.findings import Fault, Kind, Listing, element
+from kernel_lab.simulator.memory import check_size, garbage
+from kernel_lab.simulator.progress import Progress
+from kernel_lab.simulator.rounding import scan, total
+from kernel_lab.simulator.values import active, first
+
+Place = tuple[tuple[Any, ...], Any]
+"""Indices into some axes, and whether they mean an element."""
+
+
+class Indexer:
+    """Walks transforms backward on arrays of indices."""
+
+    def __init__(self, scalars: Mapping[str, Any]) -> None:
+        self.scalars = scalars
+        self._places: dict[Domain, Place] = {}
+
+    def number(self, expr: Expr) -> Any:
+        return evaluate(expr, self.scalars)
+
+    def shape(self, tensor: g.Tensor) -> tuple[int, ...]:
+        shape = extents(tensor.shape, self.scalars)
+        check_size(f"The size of {tensor.name}", math.prod(shape))
+        return shape
+
+    def loops(self, domain: Domain) -> tuple[int, ...]:
+        return extents(tuple(axis.extent for axis in domain.loops), self.scalars)
+
+    def back(self, root: Sequence[Expr], transforms: Sequence[Transform], at: Any) -> Place:
+        """From indices `at` the end of the transforms to indices into `root`."""
+        stages = [axes_of(root)]
+        for transform in transforms[:-1]:
+            stages.append(transform.forward(stages[-1]))
+        guards: list[Any] = []
+        for transform, axes in reversed(list(zip(transforms, stages, strict=False))):
+            at, own = transform.backward(at, axes, self.number)
+            guards += own
+        return at, reduce(np.logical_and, guards, np.True_)
+
+    def place(self, domain: Domain) -> Place:
+        """The logical indices at every point of the loops."""
+
+        def step(link: Domain, later: Place | None) -> Place:
+            if later is None or link.transform is None:
+                return later or (np.indices(self.loops(link), sparse=True), np.True_)
+            indices, guards = link.transform.backward(later[0], link.axes, self.number)
+            return indices, reduce(np.logical_and, guards, later[1])
+
+        place: Place = domain.fold(self._places, step)
+        return place
+
+    def view(self, view: g.View, operand: Array, fill: Any) -> Array:
+        shape = self.shape(view)
+        place = self.back(view.root, view.transforms, np.indices(shape, sparse=True))
+        return np.broadcast_to(gather(operand, place, fill), shape)
+
+    def is_before(self, join: g.Join, indices: Sequence[Any] | None = None) -> Any:
+        indices = indices or np.indices(self.shape(join), sparse=True)
+        return indices[join.axis] < self.number(join.boundary)
+
+
+def gather(array: Array, place: Place, fill: Any) -> Array:
+    indices, inside = place
+    fill = np.asarray(fill, array.dtype)
+    if not array.size:
+        return fill
+    clipped = tuple(np.clip(i, 0, n - 1) for i, n in zip(indices, array.shape, strict=True))
+    return np.asarray(array[clipped]) if inside.all() else np.where(inside, array[clipped], fill)
+
+
+def pointwise(tensor: g.Pointwise, args: Sequence[Array]) -> Array:
+    if tensor.op == "where":
+        return np.where(*args)
+    if tensor.op == "astype":
+        return dtypes.convert(args[0], tensor.dtype)
+    return np.asarray(OPERATIONS[tensor.op].evaluate(*args))
+
+
+def combine(tensor: g.Accumulate | g.Reduction, op: str, values: Array, dtype: str) -> Array:
+    """The tensor's scan or reduction, with `op` for its operator."""
+    if isinstance(tensor, g.Accumulate):
+        return scan(op, values, tensor.axis, tensor.exclusive, tensor.reverse, dtype)
+    return total(op, values, tensor.axes, tensor.keepdims, dtype)
+
+
+def source(tensor: g.Argument | g.Captured, arrays: Mapping[str, Array]) -> Array:
+    given = tensor.values if isinstance(tensor, g.Captured) else arrays[tensor.name]
+    return dtypes.convert(given, tensor.dtype)
+
+
+class GraphRun:
+    """A tensor in a scheduled kernel has a value for each point of its loops, and no other has."""
+
+    def __init__(
+        self,
+        graph: g.Graph,
+        arrays: Mapping[str, Array],
+        scalars: Mapping[str, Any],
+        stage: str = "",
+    ) -> None:
+        self.graph, self.arrays = graph, arrays
+        self.listing = Listing(stage, graph_lines(graph))
+        self.indexer = Indexer(scalars)
+        self.values: dict[str, Array] = {}
+
+    def run(self, progress: Progress) -> tuple[Array, ...]:
+        graph = self.graph
+        scheduled = [all(tensor.domain for tensor in segment) for segment in graph.segments]
+        last_use = {name: tensor for tensor in graph.tensors for name in tensor.args}
+        with np.errstate(all="ignore"):
+            for position, tensor in enumerate(graph.tensors):
+                args = [self.values[name] for name in tensor.args]
+                in_loops = tensor.kernel is not None and scheduled[tensor.kernel]
+                self.values[tensor.name] = (self._in_loops if in_loops else self._whole)(
+                    tensor, args
+                )
+                for name in set(tensor.args) - set(graph.results):
+                    if last_use[name] is tensor:
+                        del self.values[name]
+                progress.at(position / len(graph.tensors))
+            results = (graph[name] for name in graph.results)
+            return tuple(self.values[t.name].astype(dtypes.NUMPY[t.dtype], "C") for t in results)
+
+    def _whole(self, tensor: g.Tensor, args: list[Array]) -> Array:
+        indexer = self.indexer
+        match tensor:
+            case g.Argument() | g.Captured():
+                return source(tensor, self.arrays)
+            case g.Full(value):
+                return np.broadcast_to(indexer.number(value), indexer.shape(tensor))
+            case g.Pointwise():
+                return pointwise(tensor, args)
+            case g.View(_, _, fill):
+                return indexer.view(tensor, args[0], 0 if fill is None else indexer.number(fill))
+            case g.Join():
+                return np.where(indexer.is_before(tensor), *args)
+            case g.Accumulate(op) | g.Reduction(op):
+                return combine(tensor, op, args[0], tensor.dtype)
+            case g.Write() if tensor.domain:
+                # Its loops are chosen before its producers' are, and must already cover it.
+                return self._in_loops(tensor, [self._gather(tensor, args[0])], check_loops=False)
+            case g.Write():
+                return dtypes.convert(args[0], tensor.dtype)
+        return args[0]
+
+    def _in_loops(self, tensor: g.Tensor, args: list[Array], check_loops: bool = True) -> Array:
+        indexer = self.indexer
+        match tensor:
+            case g.Read():
+                return self._gather(tensor, args[0])
+            case g.Accumulate(op) | g.Reduction(op):
+                operand = self._scatter(self.graph[tensor.args[0]], args[0])
+                return self._gather(tensor, combine(tensor, op, operand, tensor.dtype))
+        if check_loops:
+            self._check_loops(tensor)
+        match tensor:
+            case g.Full(value):
+                return np.asarray(indexer.number(value))
+            case g.Pointwise():
+                return pointwise(tensor, args)
+            case g.View(root, transforms, fill) if fill is not None:
+                _, inside = indexer.back(root, transforms, self._place(tensor)[0])
+                return np.where(inside, args[0], indexer.number(fill))
+            case g.Join():
+                return np.where(indexer.is_before(tensor, self._place(tensor)[0]), *args)
+            case g.Write():
+                return dtypes.convert(self._scatter(tensor, args[0]), tensor.dtype)
+        return args[0]
+
+    def _loops(self, tensor: g.Tensor) -> tuple[int, ...]:
+        assert tensor.domain
+        return self.indexer.loops(tensor.domain)
+
+    def _place(self, tensor: g.Tensor) -> Place:
+        assert tensor.domain
+        check_size(f"The number of iterations of {tensor.name}", math.prod(self._loops(tensor)))
+        return self.indexer.place(tensor.domain)
+
+    def _check_loops(self, tensor: g.Tensor) -> None:
+        for producer in (self.graph[name] for name in tensor.args):
+            if self._loops(producer) != self._loops(tensor):
+                rows = [(f"{t.name} loops over {self._loops(t)}", t) for t in (producer, tensor)]
+                advice = "A value passes between them in a register, so they need the same loops."
+                raise self.listing.fault("mismatch", f"in the loops of {tensor.name}", rows, advice)
+
+    def _in_bounds(self, tensor: g.Tensor, verb: str) -> Place:
+        (indices, inside), shape = self._place(tensor), self.indexer.shape(tensor)
+        for index, extent in zip(indices, shape, strict=True):
+            outside = (index < 0) | (index >= extent)
+            if all(self._loops(tensor)) and outside.any() and (bad := inside & outside).any():
+                event = f"{verb} {element(tensor.name, first(bad, *indices))}"
+                advice = f"{tensor.name} has the shape {shape}, and no guard stops this index."
+                raise self._fault("out_of_bounds", tensor, event, advice)
+        return indices, inside
+
+    def _gather(self, tensor: g.Tensor, array: Array) -> Array:
+        return gather(array, self._in_bounds(tensor, "its loops read"), 0)
+
+    def _scatter(self, tensor: g.Tensor, values: Array) -> Array:
+        (indices, inside), shape = (
+            self._in_bounds(tensor, "its loops write"),
+            self.indexer.shape(tensor),
+        )
+        offset = np.zeros(self._loops(tensor), np.int64)
+        for axis, index in enumerate(indices):
+            offset += index * math.prod(shape[axis + 1 :])
+        offsets, values = active(None if inside.all() else inside, offset, values)
+        counts = np.bincount(offsets, minlength=math.prod(shape)).reshape(shape)
+        if (bad := counts != 1).any():
+            count, *index = first(bad, counts, *np.indices(shape, sparse=True))
+            times = f"{count} times" if count else "not at all"
+            event = f"its loops reach {element(tensor.name, index)} {times}"
+            advice = (
+                f"They must reach each element once, and fail for {bad.sum():,} of {bad.size:,}."
+            )
+            raise self._fault("race" if count else "uninitialized", tensor, event, advice)
+        whole = garbage(shape, dtypes.computed_as(tensor.dtype))
+        whole.reshape(-1)[offsets] = values
+        return whole
+
+    def _fault(self, kind: Kind, tensor: g.Tensor, event: str, advice: str) -> Fault:
+        return self.listing.fault(kind, f"on tensor {tensor.name}", [(event, tensor)], advice)

@@ -1,0 +1,221 @@
+"""Runs a module: sets up its memory, and gives the blocks of each launch their turns."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kernel_lab.analysis.launches import Launch, check_limits, plan
+from kernel_lab.analysis.uniformity import Uniformity
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.dtypes import Array
+from kernel_lab.ir.evaluate import evaluate, extents
+from kernel_lab.ir.expr import Buffer, Var, static
+from kernel_lab.ir.kernel_printer import module_lines
+from kernel_lab.ir.traversal import grids, map_blocks, operands, statements
+from kernel_lab.simulator.cohort import Cohort, Observer
+from kernel_lab.simulator.evaluator import Setup
+from kernel_lab.simulator.findings import Fault, Listing
+from kernel_lab.simulator.machine import LANES_AT_ONCE, Machine
+from kernel_lab.simulator.memory import UNWRITTEN, Storage, View, check_size, garbage
+from kernel_lab.simulator.progress import Progress
+from kernel_lab.simulator.rounding import Nudge
+from kernel_lab.simulator.taint import Taints
+from kernel_lab.simulator.values import Value
+from kernel_lab.target import Target
+
+_ELEMENTS_AT_ONCE = 2**23
+"""A bound on the shared, fragment and local elements of one cohort."""
+_ADMIT_EVERY = 16
+
+
+class Simulation:
+    """One run of a module, on copies of the arrays that it writes."""
+
+    def __init__(
+        self,
+        module: k.Module,
+        arrays: Mapping[str, Array],
+        scalars: Mapping[str, Any],
+        target: Target,
+        *,
+        stage: str = "",
+        tracks: bool = False,
+        on_hardware: bool = False,
+        nudge: Nudge | None = None,
+    ) -> None:
+        """`tracks` follows what is unwritten. `on_hardware` takes every grid as explicit."""
+        self.module = module = replace(module, body=_distinct(module.body))
+        self.target, self.plan = target, plan(module, scalars, target)
+        self.listing = Listing(stage, module_lines(module))
+        self.taints = Taints(self.listing) if tracks else None
+        self.setup = Setup(self.listing, dtypes.NUMPY[module.index], None, self.taints, nudge)
+        if not on_hardware:
+            self.setup.stores_once = {id(s) for grid in grids(module) for s in _block_stores(grid)}
+        self.views: dict[Buffer, View] = {}
+        for param in module.arrays:
+            self._add_argument(param, arrays.get(param.name), scalars)
+        for alloc, shape in self.plan.temporaries:
+            check_size(f"The size of {alloc.buffer.name}", math.prod(shape))
+            dtype = alloc.buffer.dtype
+            data = np.zeros(shape, dtypes.NUMPY[dtype]) if alloc.zeroed else garbage(shape, dtype)
+            self._add(alloc.buffer, data, is_defined=alloc.zeroed)
+
+    def _add_argument(
+        self, param: k.Param, given: Array | None, scalars: Mapping[str, Any]
+    ) -> None:
+        shape = extents(param.buffer.shape, scalars)
+        check_size(f"The size of {param.name}", math.prod(shape))
+        if given is None:
+            given = garbage(shape, param.buffer.dtype)
+        elif param.role != "In":
+            given = given.copy()
+        storage = self._add(param.buffer, given, is_defined=param.role != "Out")
+        storage.aligned = param.aligned
+        if self.taints and param.role != "In":
+            storage.written = np.zeros(storage.cells, bool)
+
+    def _add(self, buffer: Buffer, data: Array, is_defined: bool) -> Storage:
+        storage = Storage(data, buffer.itemsize)
+        if self.taints and not is_defined:
+            storage.taints()[:] = UNWRITTEN
+        self.views[buffer] = View(buffer, storage, data.shape, data.size)
+        return storage
+
+    @property
+    def outputs(self) -> list[View]:
+        return [self.views[param.buffer] for param in self.module.arrays if param.role != "In"]
+
+    def run(self, progress: Progress, observer: Observer | None = None) -> tuple[Array, ...]:
+        self.setup.observer = observer
+        launches, done = self.plan.launches, 0
+        for launch in launches:
+            check_size("The number of blocks", launch.blocks)
+            if launch.grid.sync == "explicit" or _is_merged(launch.grid):
+                check_limits(launch, self.target)
+        blocks = sum(launch.blocks for launch in launches)
+
+        def report(finished: float) -> None:
+            progress.at((done + finished) / blocks)
+
+        with np.errstate(all="ignore"):
+            for launch in launches:
+                if observer:
+                    observer.launch(launch)
+                self._launch(launch, report)
+                done += launch.blocks
+        return tuple(view.data.reshape(view.shape) for view in self.outputs)
+
+    def _launch(self, launch: Launch, report: Callable[[float], None]) -> None:
+        """Blocks start in a shuffled order. One that waits is parked, while the others go on."""
+        machine = Machine(self.setup, launch.grid, launch.extents)
+        names: dict[Any, Any] = {**self.views, **_host_variables(launch, machine)}
+        seed = 0 if self.setup.nudge is None else 2 + self.setup.nudge.direction
+        order = np.random.default_rng(seed).permutation(launch.blocks)
+        capacity = _cohort_size(launch)
+        if machine.waiting_loops:
+            # One block on each core is all that a kernel may count on.
+            capacity = self.target.cores
+        ready: deque[Cohort] = deque()
+        parked: list[Cohort] = []
+        started = finished = turn = 0
+        while finished < launch.blocks:
+            if parked and parked[0].stuck_at != machine.version:
+                ready.extend(parked)
+                parked.clear()
+            room = min(capacity - (started - finished), launch.blocks - started)
+            turn += 1
+            if room and (not ready or (machine.waiting_loops and turn % _ADMIT_EVERY == 0)):
+                ready.append(machine.start(order[started : started + room], names))
+                started += room
+            if not ready:
+                raise self._deadlock(machine, parked, launch.blocks - started)
+            cohort = ready.popleft()
+            cohort.stuck_at = None
+            parts = machine.advance(cohort)
+            for part in reversed(parts):
+                if not part.frames:
+                    finished += len(part)
+                    if self.setup.observer:
+                        self.setup.observer.retire(part)
+                elif part.stuck_at is not None:
+                    parked.append(part)
+                elif machine.waiting_loops and part is parts[-1]:
+                    ready.append(part)
+                else:
+                    ready.appendleft(part)
+            report(finished + sum(len(part) * _fraction(part) for part in parts))
+
+    def _deadlock(self, machine: Machine, parked: list[Cohort], unstarted: int) -> Fault:
+        rows = {}
+        for machine.cohort in parked:
+            frame = machine.frame = machine.cohort.frames[-1]
+            who = machine.who(True if frame.mask is None else frame.mask)
+            rows[id(frame.loop)] = (f"{who} waits here", frame.loop)
+        running = sum(map(len, parked))
+        advice = "Every running block waits, and none changes memory, so no wait can end."
+        if unstarted:
+            advice += (
+                f" The other {unstarted:,} cannot start until one of these {running} ends. Blocks "
+                "start in any order: number them by an atomic ticket, and wait only for lower ones."
+            )
+        return self.listing.fault("no_progress", "in a wait", list(rows.values()), advice)
+
+
+def _distinct(body: k.Body) -> k.Body:
+    """A pass may put one statement in two places. Here each must be known by its identity."""
+    return tuple(replace(map_blocks(stmt, _distinct)) for stmt in body)
+
+
+def _block_stores(grid: k.Grid) -> list[k.Store]:
+    """While a block advances in steps, a store that all its threads agree on is made once."""
+    if grid.sync == "explicit":
+        return []
+    uniformity = Uniformity(grid)
+    return [
+        stmt
+        for stmt in statements(grid.body)
+        if isinstance(stmt, k.Store) and stmt.buffer.space != "local"
+        if not uniformity.is_divergent(stmt) and not uniformity.is_varying(stmt)
+    ]
+
+
+def _is_merged(grid: k.Grid) -> bool:
+    """Before that, buffers that will share their bytes would each count towards the limit."""
+    return any(isinstance(stmt, k.Alias) for stmt in statements(grid.body))
+
+
+def _host_variables(launch: Launch, machine: Machine) -> dict[Var, Value]:
+    used: set[Var] = set()
+    for stmt in statements(launch.grid.body):
+        sizes = stmt.buffer.shape if isinstance(stmt, k.Alloc | k.Alias) else ()
+        used.update(*(expr.variables for expr in (*operands(stmt), *sizes)))
+        if isinstance(stmt, k.Copy):
+            for buffer in stmt.source.buffer, stmt.target.buffer:
+                used.update(*(extent.variables for extent in buffer.shape))
+    return {
+        var: Value(machine.convert(evaluate(var, launch.scalars), var.dtype)[()])
+        for var in used
+        if var.name in launch.scalars
+    }
+
+
+def _cohort_size(launch: Launch) -> int:
+    elements, threads = sum(launch.shared.values()), launch.grid.threads
+    for stmt in statements(launch.grid.body):
+        if isinstance(stmt, k.Alloc) and stmt.buffer.space != "shared":
+            length = static(stmt.buffer.length) or 0
+            elements += length * (threads if stmt.buffer.space == "local" else 1)
+    return max(min(LANES_AT_ONCE // threads, _ELEMENTS_AT_ONCE // max(elements, 1)), 1)
+
+
+def _fraction(cohort: Cohort) -> float:
+    """How far its outermost counted loop has come."""
+    loop = next((frame for frame in cohort.frames if frame.trips), None)
+    return max(loop.trip - 1, 0) / loop.trips if loop else 0.0

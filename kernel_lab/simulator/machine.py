@@ -1,0 +1,286 @@
+"""Runs the statements of a grid for one cohort, with masks for the threads that diverge."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.accesses import all_accesses
+from kernel_lab.ir.dtypes import Array
+from kernel_lab.ir.expr import THREAD, Const
+from kernel_lab.ir.traversal import statements
+from kernel_lab.simulator import collectives
+from kernel_lab.simulator.cohort import Cohort, Frame, Lanes
+from kernel_lab.simulator.evaluator import Evaluator, Setup
+from kernel_lab.simulator.findings import Fault
+from kernel_lab.simulator.memory import UNWRITTEN, Storage, View, check_size, garbage, subject
+from kernel_lab.simulator.values import (
+    Mask,
+    Value,
+    active,
+    choose,
+    narrowed,
+    of_first_lane,
+    within,
+)
+from kernel_lab.target import VECTOR_BYTES, WARP_SIZE
+
+LANES_AT_ONCE = 2**17
+WHILE_LIMIT = 300_000
+"""The statements that a block may run within one `while` loop."""
+STEP_LIMIT = 8_000_000
+"""The statements that a block may run in all."""
+
+_PAUSE_EVERY = 4096
+_SCOUT_AFTER_TRIPS = 128
+
+
+class Machine(Evaluator):
+    """Runs the cohorts of one launch."""
+
+    def __init__(self, setup: Setup, grid: k.Grid, sides: tuple[int, ...]) -> None:
+        super().__init__(setup, sides)
+        self.grid = grid
+        self.waiting_loops = {
+            id(loop): _carried(loop)
+            for loop in statements(grid.body)
+            if isinstance(loop, k.While) and any(a.atomic for a in all_accesses(loop.body))
+        }
+        sizes = [a.buffer.itemsize for a in all_accesses(grid.body) if a.buffer.space == "shared"]
+        self._shared_cell_bytes = min(sizes, default=1)
+        self._copies: dict[int, k.Forall] = {}
+
+    def start(self, blocks: Array, names: dict[Any, Any]) -> Cohort:
+        """`names` has the host's variables and the global buffers."""
+        column, index = blocks[:, None], self.setup.index
+        lanes = Lanes(np.arange(self.grid.threads, dtype=index)[None])
+        position = zip(self.grid.vars, np.unravel_index(column, self.sides), strict=True)
+        names = {**names, THREAD: Value(lanes.numbers)}
+        names |= {var: Value(values.astype(index)) for var, values in position}
+        slots = np.arange(len(blocks))[:, None]
+        frames = [Frame(self.grid.body, None, names, lanes)]
+        return Cohort(column, slots, len(slots), 0 * slots, frames)
+
+    def advance(self, cohort: Cohort) -> list[Cohort]:
+        """Run it until it ends, has to wait, or has had a long turn. It may come back in parts."""
+        self.cohort, frames = cohort, cohort.frames
+        pause = cohort.statements + _PAUSE_EVERY
+        while frames and cohort.statements < pause:
+            frame = frames[-1]
+            if frame.position < len(frame.body):
+                frame.position += 1
+                self.begin(frame, frame.body[frame.position - 1])
+                self._execute(self.stmt, frame)
+            elif frame.loop is None or not self._next_trip(frame):
+                frames.pop()
+            elif isinstance(frame.loop, k.While) and (parts := self._give_way(frame)):
+                return parts
+        if cohort.statements > STEP_LIMIT:
+            raise self._endless(f"is still running after {STEP_LIMIT:,} statements", None)
+        return [cohort]
+
+    def _execute(self, stmt: k.Stmt, frame: Frame) -> None:
+        mask, names, push = frame.mask, frame.names, self.cohort.frames.append
+        match stmt:
+            case k.Let(var, value):
+                names[var] = self.value(value, mask)
+            case k.Assign(target, value):
+                names[target] = choose(mask, self.value(value, mask), names[target])
+            case k.Store(buffer, indices, value):
+                if id(stmt) in self.setup.stores_once:
+                    mask = within(mask, frame.lanes.numbers == 0)
+                self.store(buffer, self.indices(indices, mask), mask, [self.value(value, mask)])
+            case k.If(condition, body, otherwise):
+                holds = self.decisive(condition, mask, "a branch")
+                for block, chosen in (otherwise, ~holds), (body, holds):
+                    if block and (branch := narrowed(mask, chosen))[0]:
+                        push(frame.within(block, branch[1]))
+            case k.For():
+                self._enter_for(stmt, frame)
+            case k.While(_, body):
+                started = self.cohort.statements
+                push(frame.within(body, mask, loop=stmt, position=len(body), started=started))
+            case k.Move():
+                self._move(stmt, mask)
+            case k.Shuffle(var):
+                names[var] = collectives.shuffle(self, stmt)
+            case k.Barrier():
+                collectives.barrier(self)
+            case k.Independent(body):
+                push(Frame(body, mask, names, frame.lanes, in_step=True))
+            case k.Forall():
+                self._enter_forall(stmt, frame)
+            case k.Copy():
+                self._enter_forall(self._spelt_out(stmt), frame)
+            case k.Scan():
+                collectives.scan_tile(self, stmt)
+            case k.Reduce(var):
+                names[var] = collectives.reduce(self, stmt)
+            case k.Atomic(var):
+                names[var] = collectives.atomic(self, stmt)
+            case k.Alloc(buffer):
+                names[buffer] = self._allocate(stmt)
+            case k.Alias(buffer):
+                names[buffer] = self._alias(stmt)
+
+    def _move(self, stmt: k.Move, mask: Mask) -> None:
+        values = [Value(self.convert(0, stmt.source.dtype))] * stmt.lanes
+        guard = self.decisive(stmt.mask, mask, "a branch")
+        some, chosen = narrowed(mask, guard)
+        if some:
+            indices = self.indices(stmt.source_indices, chosen)
+            loaded = self.load(stmt.source, indices, chosen, stmt.lanes)
+            values = loaded if chosen is mask else [choose(guard, v, values[0]) for v in loaded]
+        self.store(stmt.buffer, self.indices(stmt.indices, mask), mask, values)
+
+    def _spelt_out(self, stmt: k.Copy) -> k.Forall:
+        if id(stmt) not in self._copies:
+            self._copies[id(stmt)] = collectives.copy_as_forall(stmt)
+            for part in statements([self._copies[id(stmt)]]):
+                self.setup.listing.place(part, at=stmt)
+        return self._copies[id(stmt)]
+
+    # Loops. Each is entered at the end of its body, so that one test serves for every trip.
+
+    def _enter_for(self, loop: k.For, frame: Frame) -> None:
+        bounds = (loop.start, loop.stop, loop.step)
+        start, stop, step = (self.decisive(b, frame.mask, "a loop's bounds") for b in bounds)
+        if not isinstance(loop.step, Const) and (bad := within(frame.mask, step <= 0)).any():
+            raise self._endless("has a step that is not positive", bad)
+        trips = np.maximum(-((np.int64(start) - stop) // step), 0)
+        most = int(active(frame.mask, trips)[0].max() if trips.ndim else trips)
+        if most > STEP_LIMIT:
+            raise self._endless(f"would make {most:,} trips", within(frame.mask, trips == most))
+        frame.names[id(loop)] = [start, step, trips]
+        inner = frame.within(loop.body, frame.mask, loop=loop, position=len(loop.body), trips=most)
+        inner.in_step |= loop.kind == "vector"
+        self.cohort.frames.append(inner)
+
+    def _enter_forall(self, loop: k.Forall, frame: Frame) -> None:
+        mask = of_first_lane(frame.mask)
+        names = {name: of_first_lane(held) for name, held in frame.names.items()}
+        extents = [of_first_lane(self.decisive(n, frame.mask, "an extent")) for n in loop.extents]
+        count = reduce(np.multiply, (np.maximum(n, 0) for n in extents), np.int64(1))
+        most = int(active(mask, count)[0].max())
+        check_size("The number of iterations of a forall", most)
+        chunk = max(LANES_AT_ONCE // len(self.cohort) // WARP_SIZE, 1) * WARP_SIZE
+        names[id(loop)] = [mask, extents, count, most, chunk]
+        inner = Frame(loop.body, mask, names, frame.lanes, True, loop, len(loop.body))
+        inner.trips = -(-most // chunk)
+        self.cohort.frames.append(inner)
+
+    def _next_trip(self, frame: Frame) -> bool:
+        loop, names = frame.loop, frame.names
+        if isinstance(loop, k.While):
+            self.begin(frame, loop)
+            goes_on = self.decisive(loop.condition, frame.mask, "a branch")
+        elif frame.trip == frame.trips:
+            return False
+        elif isinstance(loop, k.For):
+            start, step, trips = names[id(loop)]
+            names[loop.var] = Value(start + step * frame.trip)
+            goes_on = frame.trip < trips
+            self.cohort.statements += 1
+        else:
+            assert loop is not None
+            frame.mask, extents, count, most, chunk = names[id(loop)]
+            last = min((frame.trip + 1) * chunk, most)
+            rest = np.arange(frame.trip * chunk, last, dtype=self.setup.index)[None]
+            frame.lanes, goes_on = Lanes(rest, "iteration"), rest < count
+            for var, extent in reversed(list(zip(loop.vars, extents, strict=True))):
+                rest, index = np.divmod(rest, np.maximum(extent, 1))
+                names[var] = Value(index)
+        some, frame.mask = narrowed(frame.mask, goes_on)
+        frame.position = 0
+        frame.trip += 1
+        return some
+
+    def _give_way(self, frame: Frame) -> list[Cohort]:
+        """Before a trip of a `while`: the parts to go on as, if other blocks should run first."""
+        cohort = self.cohort
+        if cohort.statements - frame.started > WHILE_LIMIT:
+            raise self._endless(
+                f"is still in this loop after {WHILE_LIMIT:,} statements", frame.mask
+            )
+        if id(frame.loop) in self.waiting_loops and frame.trip > 1:
+            looping = cohort.blocks_in(frame.mask)
+            if not looping.all():
+                return list(cohort.split(~looping))
+            held = [frame.mask, *(frame.names.get(x) for x in self.waiting_loops[id(frame.loop)])]
+            before, frame.state = frame.state, (self.version, _fingerprint(held))
+            cohort.stuck_at = self.version if before == frame.state else None
+            return [cohort]
+        if len(cohort) > 1 and frame.trip >= _SCOUT_AFTER_TRIPS and frame.trip.bit_count() == 1:
+            # If the loop never ends, one block on its own reaches the limit much sooner.
+            scout = np.argmax(cohort.blocks_in(frame.mask))
+            return list(cohort.split(np.arange(len(cohort)) == scout))
+        return []
+
+    def _endless(self, event: str, where: Mask) -> Fault:
+        return self.fault(
+            "no_progress",
+            "at the simulator's step limit",
+            f"{self.who(True if where is None else where)} {event}",
+            f"A block may run {WHILE_LIMIT:,} statements in a while loop, and {STEP_LIMIT:,} in "
+            "all. See that the loop ends; if it is only long, simulate a smaller case.",
+        )
+
+    # Allocation
+
+    def _allocate(self, stmt: k.Alloc) -> View | list[Value]:
+        buffer, tracks = stmt.buffer, self.setup.taints is not None
+        *shape, length = self.extents([*buffer.shape, buffer.length])
+        if buffer.space == "local":
+            if stmt.zeroed:
+                return [Value(self.convert(0, buffer.dtype))] * length
+            undefined = self.convert(garbage((), buffer.dtype), buffer.dtype)
+            return [Value(undefined, np.int64(UNWRITTEN) if tracks else None)] * length
+        cohort = self.cohort
+        if id(stmt) not in cohort.storages:
+            copies = cohort.slot_count
+            check_size(f"The size of {buffer.name}", length)
+            size = math.ceil(max(length, 1) / VECTOR_BYTES) * VECTOR_BYTES
+            cell_bytes = self._shared_cell_bytes if buffer.space == "shared" else buffer.itemsize
+            cohort.storages[id(stmt)] = Storage(
+                garbage((copies, size), buffer.dtype), cell_bytes, copies
+            )
+        storage = cohort.storages[id(stmt)]
+        slots = cohort.slots[cohort.blocks_in(self.frame.mask), 0]
+        if stmt.zeroed:
+            storage.bytes.reshape(storage.copies, -1)[slots] = 0
+        if tracks:
+            storage.taints().reshape(storage.copies, -1)[slots] = 0 if stmt.zeroed else UNWRITTEN
+        return View(buffer, storage, tuple(shape), length)
+
+    def _alias(self, stmt: k.Alias) -> View:
+        buffer, arena = stmt.buffer, self.frame.names[stmt.arena]
+        *shape, length, offset = self.extents([*buffer.shape, buffer.length, stmt.offset])
+        start, room = offset * stmt.arena.itemsize, arena.length * stmt.arena.itemsize
+        stop = start + length * buffer.itemsize
+        event = f"{buffer.name} takes bytes {start} to {stop} of {stmt.arena.name}"
+        if start < 0 or stop > room:
+            advice = f"{stmt.arena.name} has {room} bytes. Make it larger."
+            raise self.fault("out_of_bounds", subject(buffer), event, advice)
+        start += arena.start * stmt.arena.itemsize
+        if start % buffer.itemsize:
+            advice = f"{buffer.dtype} must start at a multiple of {buffer.itemsize} bytes."
+            raise self.fault("misaligned", subject(buffer), event, advice)
+        return View(buffer, arena.storage, tuple(shape), length, start // buffer.itemsize)
+
+
+def _carried(loop: k.While) -> list[object]:
+    """The variables and local arrays through which one trip can tell the next something."""
+    assigned = [stmt.target for stmt in statements(loop.body) if isinstance(stmt, k.Assign)]
+    stored = [a.buffer for a in all_accesses(loop.body) if a.writes and a.buffer.space == "local"]
+    return [*assigned, *stored]
+
+
+def _fingerprint(held: Any) -> object:
+    if isinstance(held, list):
+        return [_fingerprint(item) for item in held]
+    data = held.data if isinstance(held, Value) else held
+    return None if data is None else data.tobytes()

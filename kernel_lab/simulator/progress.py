@@ -1,0 +1,41 @@
+"""A progress bar that appears only once a run has turned out to be long."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+PATIENCE_SECONDS = 3.0
+
+
+class Progress:
+    """Follows a job of `parts` runs. Use it in a `with`, so that an interrupt removes the bar."""
+
+    def __init__(self, label: str, parts: int = 1) -> None:
+        self._label, self._parts, self._done = label, parts, 0
+        self._start = time.monotonic()
+        self._bar: Any = None
+
+    def __enter__(self) -> Progress:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def at(self, fraction: float) -> None:
+        """The current run has come this far."""
+        done = min((self._done + fraction) / self._parts, 1.0)
+        if self._bar is not None:
+            self._bar.update(max(done - self._bar.n, 0.0))
+        elif time.monotonic() - self._start > PATIENCE_SECONDS:
+            from tqdm import tqdm
+
+            layout = "{desc}: {percentage:3.0f}%|{bar}| about {remaining} left"
+            self._bar = tqdm(
+                desc=self._label, total=1.0, initial=done, bar_format=layout, leave=False
+            )
+
+    def next_part(self) -> None:
+        self._done += 1
+        self.at(0.0)

@@ -1,0 +1,73 @@
+"""Scans and sums as NumPy does them, and how far another order of operations may stray."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from kernel_lab.ir import dtypes
+from kernel_lab.ir.dtypes import Array
+from kernel_lab.ir.operations import OPERATIONS, identity
+
+
+def scan(op: str, values: Array, axis: int, exclusive: bool, reverse: bool, dtype: str) -> Array:
+    """An exclusive scan starts with the identity of `dtype`."""
+    line = np.moveaxis(values, axis, -1)[..., :: -1 if reverse else 1]
+    made: Array = OPERATIONS[op].ufunc.accumulate(line, axis=-1, dtype=values.dtype)
+    if exclusive:
+        made = np.concatenate(
+            [np.full_like(made[..., :1], identity(op, dtype)), made[..., :-1]], -1
+        )
+    return np.moveaxis(made[..., :: -1 if reverse else 1], -1, axis)
+
+
+def total(op: str, values: Array, axes: tuple[int, ...], keepdims: bool, dtype: str) -> Array:
+    start = values.dtype.type(identity(op, dtype))
+    ufunc = OPERATIONS[op].ufunc
+    return np.asarray(ufunc.reduce(values, axes, values.dtype, keepdims=keepdims, initial=start))
+
+
+def epsilon(dtype: str) -> float:
+    """The gap between 1 and the next float: twice the largest error of one rounding."""
+    return float(ml_dtypes.finfo(dtypes.NUMPY[dtype]).eps)
+
+
+def is_whole(values: Any) -> Any:
+    return values == np.rint(values)
+
+
+class Nudge:
+    """Pushes each result that may be rounded differently as far as it could go.
+
+    A tile kernel has no reference, so its tolerance is how much the results move under this.
+    `direction` is 1 for up, -1 for down, and 0 for either at random.
+    """
+
+    def __init__(self, direction: int, every_operation: bool) -> None:
+        self.direction = direction
+        self.every_operation = every_operation
+        """Whether to cover a reference that computes in another precision, and not only sums."""
+        self._random = np.random.default_rng(0)
+
+    def _push(self, values: Any, error: Any) -> Any:
+        sign = self.direction or self._random.choice([-1, 1], np.shape(values))
+        moved = values + sign * np.where(np.isfinite(error), error, 0)
+        return moved.astype(values.dtype)
+
+    def combined(self, op: str, result: Any, count: Any, magnitude: Any, whole: bool) -> Any:
+        """The result of combining `count` values whose absolute values sum to `magnitude`."""
+        if result.dtype.kind != "f" or op not in ("add", "multiply"):
+            return result
+        step = epsilon(result.dtype.name)
+        scale = magnitude if op == "add" else np.abs(result)
+        is_exact = whole & (scale * step < 1)
+        return self._push(result, np.where(is_exact, 0, np.maximum(count - 1, 0) * step * scale))
+
+    def rounded(self, result: Any, dtype: str) -> Any:
+        """The result of one operation, or of one conversion to `dtype`."""
+        if not self.every_operation or dtype not in dtypes.FLOATS:
+            return result
+        error = np.abs(result) * epsilon(dtype)
+        return self._push(result, np.where(is_whole(result) & (error < 1), 0, error))

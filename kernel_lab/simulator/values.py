@@ -1,0 +1,86 @@
+"""Values of all threads at once: arrays that broadcast to (blocks, lanes).
+
+What is the same for a whole block, or for all blocks, stays that small.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernel_lab.ir.dtypes import Array
+
+Mask = Array | None
+"""The lanes that are active. None means all."""
+
+
+class Value(NamedTuple):
+    data: Any
+    taint: Any = None
+    """Where not 0, it stems from memory that nobody wrote, and this says from which read."""
+
+
+def tainted_by(*values: Value) -> Any:
+    taints = [value.taint for value in values if value.taint is not None]
+    return reduce(np.maximum, taints) if taints else None
+
+
+def choose(condition: Any, then: Value, otherwise: Value) -> Value:
+    """`np.where` for values. A lane has the taint of the side that it takes."""
+    if condition is None:
+        return then
+    data = np.where(condition, then.data, otherwise.data)
+    if then.taint is None and otherwise.taint is None:
+        return Value(data)
+    taints = (0 if side.taint is None else side.taint for side in (then, otherwise))
+    taint = np.where(condition, *taints)
+    return Value(data, taint if taint.any() else None)
+
+
+def within(mask: Mask, condition: Any) -> Any:
+    """The active lanes in which `condition` holds."""
+    return condition if mask is None else mask & condition
+
+
+def narrowed(mask: Mask, condition: Any) -> tuple[bool, Mask]:
+    """Whether `condition` holds in any active lane, and the mask of those lanes."""
+    if condition.size == 1:
+        return bool(condition), mask
+    if condition.all():
+        return True, mask
+    mask = within(mask, condition)
+    return bool(mask.any()), mask
+
+
+def active(mask: Mask, *arrays: Any) -> list[Array]:
+    """The entries of the active lanes, as flat arrays of one length."""
+    if mask is None:
+        return [array.ravel() for array in np.broadcast_arrays(*arrays)]
+    chosen, *spread = np.broadcast_arrays(mask, *arrays)
+    return [array[chosen] for array in spread]
+
+
+def first(where: Any, *arrays: Any) -> list[Any]:
+    """Their entries in the first lane in which `where` holds."""
+    chosen, *spread = np.broadcast_arrays(where, *arrays)
+    position = np.unravel_index(np.argmax(chosen), chosen.shape)
+    return [array[position] for array in spread]
+
+
+def of_blocks(held: Any, blocks: Array) -> Any:
+    """A value, a mask or a local array, for some of its blocks only."""
+    if isinstance(held, Value):
+        return Value(of_blocks(held.data, blocks), of_blocks(held.taint, blocks))
+    if isinstance(held, list):
+        return [of_blocks(item, blocks) for item in held]
+    differs = isinstance(held, np.ndarray) and held.ndim == 2 and len(held) > 1
+    return held[blocks] if differs else held
+
+
+def of_first_lane(held: Any) -> Any:
+    """A value as the whole block has it, supposing that its threads agree."""
+    if isinstance(held, Value):
+        return Value(of_first_lane(held.data), of_first_lane(held.taint))
+    return held[:, :1] if isinstance(held, np.ndarray) and held.ndim == 2 else held
