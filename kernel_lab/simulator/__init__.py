@@ -8,13 +8,15 @@ from typing import Any
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.kernel import Module
+from kernel_lab.simulator.checker import check
 from kernel_lab.simulator.findings import Finding, Report
 from kernel_lab.simulator.graphs import GraphRun
 from kernel_lab.simulator.launches import Simulation
+from kernel_lab.simulator.profiler import Profile, Site, profile
 from kernel_lab.simulator.progress import Progress
 from kernel_lab.target import Target
 
-__all__ = ["Finding", "Report", "run"]
+__all__ = ["Finding", "Profile", "Report", "Site", "check", "profile", "run"]
 
 
 def run(

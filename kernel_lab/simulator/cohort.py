@@ -126,9 +126,9 @@ class Observer:
         """These blocks have finished."""
 
 
-def agent(lanes: Lanes, number: int, block: int, sides: tuple[int, ...]) -> str:
+def agent(noun: str, number: int, block: int, sides: tuple[int, ...]) -> str:
     """`thread 3 of block (0, 2)`, leaving out the block where there is only one."""
-    who = f"{lanes.noun} {number}"
+    who = f"{noun} {number}"
     if max(sides) == 1:
         return who
     index = tuple(int(i) for i in np.unravel_index(block, sides))
@@ -137,4 +137,4 @@ def agent(lanes: Lanes, number: int, block: int, sides: tuple[int, ...]) -> str:
 
 def first_agent(where: Any, cohort: Cohort, frame: Frame, sides: tuple[int, ...]) -> str:
     number, block = first(where, frame.lanes.numbers, cohort.blocks)
-    return agent(frame.lanes, number, block, sides)
+    return agent(frame.lanes.noun, number, block, sides)

@@ -252,7 +252,7 @@ class Evaluator:
 
     def _read_local(self, buffer: Buffer, held: list[Value], offset: Any) -> Value:
         positions = np.unique(offset) if offset.ndim else [offset]
-        value = held[positions[0]]
+        value: Value = held[positions[0]]
         for position in positions[1:]:
             value = choose(offset == position, held[position], value)
         if value.taint is None:

@@ -99,7 +99,9 @@ def _short(text: str) -> str:
 
 
 def _columns(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    """A row that has only its first cell does not widen the others."""
+    full = [row for row in rows if row[1]] or rows
+    widths = [max(map(len, column)) for column in zip(*full, strict=True)]
     return [f"  {'    '.join(map(str.ljust, row, widths))}".rstrip() for row in rows]
 
 

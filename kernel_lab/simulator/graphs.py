@@ -80,9 +80,9 @@ class Indexer:
 
 def gather(array: Array, place: Place, fill: Any) -> Array:
     indices, inside = place
-    fill = np.asarray(fill, array.dtype)
+    fill = array.dtype.type(fill)
     if not array.size:
-        return fill
+        return np.asarray(fill)
     clipped = tuple(np.clip(i, 0, n - 1) for i, n in zip(indices, array.shape, strict=True))
     return np.asarray(array[clipped]) if inside.all() else np.where(inside, array[clipped], fill)
 

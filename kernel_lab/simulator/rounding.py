@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -29,9 +30,22 @@ def total(op: str, values: Array, axes: tuple[int, ...], keepdims: bool, dtype: 
     return np.asarray(ufunc.reduce(values, axes, values.dtype, keepdims=keepdims, initial=start))
 
 
+@cache
+def _info(dtype: str) -> Any:
+    return ml_dtypes.finfo(dtypes.NUMPY[dtype])  # type: ignore[no-untyped-call]
+
+
 def epsilon(dtype: str) -> float:
     """The gap between 1 and the next float: twice the largest error of one rounding."""
-    return float(ml_dtypes.finfo(dtypes.NUMPY[dtype]).eps)
+    return float(_info(dtype).eps)
+
+
+def smallest(dtype: str) -> float:
+    return float(_info(dtype).smallest_normal)
+
+
+def largest(dtype: str) -> float:
+    return float(_info(dtype).max)
 
 
 def is_whole(values: Any) -> Any:

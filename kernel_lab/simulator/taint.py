@@ -13,7 +13,7 @@ import numpy as np
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import Buffer, static
 from kernel_lab.simulator.cohort import Lanes
-from kernel_lab.simulator.findings import Finding, Listing, element
+from kernel_lab.simulator.findings import Finding, Listing, Node, element
 from kernel_lab.simulator.memory import MAX_ELEMENTS, View, subject
 
 # A taint is one number with three digits: the site of the read, the lane, and the offset.
@@ -41,7 +41,7 @@ class Taints:
         lane = lanes.numbers.astype(np.int64) % _LANES
         return (self._numbers[key] * _LANES + lane) * MAX_ELEMENTS + offset
 
-    def report(self, taint: int, event: str, stmt: k.Stmt | None) -> None:
+    def report(self, taint: int, event: str, stmt: Node | None) -> None:
         rest, offset = divmod(int(taint), MAX_ELEMENTS)
         site, lane = divmod(rest, _LANES)
         if site in self._found:

@@ -1,0 +1,265 @@
+"""The range in which each element of a graph's results may lie, given what a compiler may do.
+
+It may sum in any order, fuse a multiplication with an addition, and keep a 16-bit float in 32 bits.
+So a rounding may or may not happen, and a comparison of two close values may go either way.
+Where the arithmetic is exact, the range is a single point.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import graph as g
+from kernel_lab.ir.dtypes import Array
+from kernel_lab.ir.operations import OPERATIONS
+from kernel_lab.simulator.graphs import Indexer, combine, source
+from kernel_lab.simulator.rounding import epsilon, is_whole, largest, smallest
+
+_LIBRARY_ULPS = 8
+"""How far a function such as `exp` may be from the true value."""
+_GRAINS = (1.0, 2.0**-4, 2.0**-8)
+_MONOTONE_ON_INTEGERS = (
+    *("add", "subtract", "multiply", "negative", "absolute", "maximum", "minimum", "invert"),
+    *("logical_and", "logical_or", "logical_not"),
+)
+
+
+class Interval(NamedTuple):
+    """Floats are held in float64. From -inf to inf means anything, NaN included."""
+
+    low: Array
+    high: Array
+
+    @property
+    def is_open(self) -> Any:
+        """Where it is more than a point. NaN is a point."""
+        return self.low < self.high
+
+    @property
+    def is_anything(self) -> Any:
+        least, most = dtypes.limits(self.low.dtype.name)
+        return (self.low == least) & (self.high == most)
+
+    def contains(self, values: Array) -> Array:
+        if self.low.dtype.kind != "f":
+            return np.asarray((self.low <= values) & (values <= self.high))
+        values = values.astype(np.float64)
+        inside = (self.low <= values) & (values <= self.high)
+        return np.asarray(inside | (np.isnan(values) & (np.isnan(self.low) | self.is_anything)))
+
+    def or_anything(self, where: Any) -> Interval:
+        if not np.any(where):
+            return self
+        least, most = map(self.low.dtype.type, dtypes.limits(self.low.dtype.name))
+        return Interval(np.where(where, least, self.low), np.where(where, most, self.high))
+
+    def widened(self, by: Any) -> Interval:
+        by = np.where(np.isfinite(by), by, 0)
+        return Interval(self.low - by, self.high + by)
+
+    @property
+    def magnitude(self) -> Array:
+        return np.asarray(np.maximum(np.abs(self.low), np.abs(self.high)))
+
+
+def point(values: Any, dtype: str) -> Interval:
+    held = np.asarray(values, np.float64 if dtype in dtypes.FLOATS else dtypes.NUMPY[dtype])
+    return Interval(held, held)
+
+
+def hull(samples: Sequence[Array]) -> Interval:
+    """The range of some values. If only some of them are NaN, nothing is known."""
+    made = Interval(*(np.asarray(reduce(op, samples)) for op in (np.minimum, np.maximum)))
+    if made.low.dtype.kind != "f" or len(samples) == 1:
+        return made
+    return made.or_anything(np.isnan(made.low) & ~np.isnan(reduce(np.fmin, samples)))
+
+
+def rounded(interval: Interval, dtype: str) -> Interval:
+    """Once it is stored in `dtype`."""
+    return Interval(*(point(dtypes.convert(end, dtype), dtype).low for end in interval))
+
+
+def _perhaps_rounded(interval: Interval, dtype: str) -> Interval:
+    for step in dict.fromkeys([dtypes.computed_as(dtype), dtype]) if dtype in dtypes.FLOATS else ():
+        low, high = rounded(interval, step)
+        interval = Interval(np.minimum(low, interval.low), np.maximum(high, interval.high))
+    return interval
+
+
+def result_intervals(
+    graph: g.Graph, arrays: Mapping[str, Array], scalars: Mapping[str, Any], loose: bool = False
+) -> list[Interval]:
+    """`loose` also covers NumPy itself: unrounded constants, and sums made in 16 bits."""
+    indexer, known = Indexer(scalars), dict[str, Interval]()
+    last_use = {name: tensor for tensor in graph.tensors for name in tensor.args}
+    with np.errstate(all="ignore"):
+        for tensor in graph.tensors:
+            args = [known[name] for name in tensor.args]
+            if isinstance(tensor, g.Argument | g.Captured):
+                made = point(source(tensor, arrays), tensor.dtype)
+            else:
+                made = _interval(tensor, args, indexer, loose)
+            shape = indexer.shape(tensor)
+            known[tensor.name] = Interval(*(np.broadcast_to(end, shape) for end in made))
+            for name in set(tensor.args) - set(graph.results):
+                if last_use[name] is tensor:
+                    del known[name]
+        return [rounded(known[name], graph[name].dtype) for name in graph.results]
+
+
+def _interval(tensor: g.Tensor, args: list[Interval], indexer: Indexer, loose: bool) -> Interval:
+    dtype = tensor.dtype
+
+    def constant(value: Any) -> Interval:
+        made = point(value, dtype)
+        return (
+            made.widened(made.magnitude * epsilon(dtype))
+            if loose and dtype in dtypes.FLOATS
+            else made
+        )
+
+    match tensor:
+        case g.Full(value):
+            return constant(indexer.number(value))
+        case g.View(_, _, fill):
+            fills = constant(0 if fill is None else indexer.number(fill))
+            return Interval(
+                *(indexer.view(tensor, *ends) for ends in zip(args[0], fills, strict=True))
+            )
+        case g.Join():
+            return _where(point(indexer.is_before(tensor), dtypes.BOOL), *args)
+        case g.Pointwise("where"):
+            return _where(*args)
+        case g.Pointwise("astype"):
+            return _cast(args[0], dtype)
+        case g.Pointwise(op):
+            return _perhaps_rounded(_operation(op, args, dtype), dtype)
+        case g.Accumulate() | g.Reduction():
+            precision = dtype if loose else dtypes.computed_as(dtype)
+            return _perhaps_rounded(_combination(tensor, args[0], precision), dtype)
+    return args[0]
+
+
+def _where(condition: Interval, then: Interval, otherwise: Interval) -> Interval:
+    sides = list(zip(then, otherwise, strict=True))
+    return hull([np.where(holds, *ends) for holds in condition for ends in sides])
+
+
+def _samples(interval: Interval) -> list[Array]:
+    """Most operations are monotone on each side of 0, so these points give their range."""
+    if not interval.is_open.any():
+        return [interval.low]
+    straddles = (interval.low < 0) & (interval.high > 0)
+    zero = (
+        [np.where(straddles, interval.low.dtype.type(0), interval.low)] if straddles.any() else []
+    )
+    return [*interval, *zero]
+
+
+def _cast(operand: Interval, dtype: str) -> Interval:
+    if dtype in dtypes.FLOATS:
+        return _perhaps_rounded(Interval(*(point(end, dtype).low for end in operand)), dtype)
+    made = hull([dtypes.convert(sample, dtype) for sample in _samples(operand)])
+    if dtype == dtypes.BOOL:
+        return made
+    least, most = dtypes.limits(dtype)
+    fits = (operand.low > least - 1.0) & (operand.high < most + 1.0)
+    # An integer that does not fit wraps. For a float that does not, there is no rule.
+    return made.or_anything(~fits & (operand.is_open | (operand.low.dtype.kind == "f")))
+
+
+def _operation(op: str, args: list[Interval], dtype: str) -> Interval:
+    row = OPERATIONS[op]
+    corners = list(itertools.product(*map(_samples, args)))
+    made = hull([np.asarray(row.evaluate(*corner)) for corner in corners])
+    if len(corners) > 1:
+        made = made.or_anything(_hides_more(op, args, corners, made))
+    if dtype in dtypes.FLOATS and not row.is_exact and op not in ("divide", "sqrt"):
+        precision = dtypes.computed_as(dtype)
+        ulp = made.magnitude * epsilon(precision) + smallest(precision)
+        made = made.widened(_LIBRARY_ULPS * ulp)
+    if op in ("sin", "cos") and len(corners) > 1:
+        made = made.widened(np.minimum((args[0].high - args[0].low) ** 2, 2))
+    return made
+
+
+def _hides_more(op: str, args: list[Interval], corners: list[Any], made: Interval) -> Any:
+    """Where an operation may do something between the sampled points that they do not show."""
+    first, last = args[0], args[-1]
+    is_open, is_float = first.is_open | last.is_open, first.low.dtype.kind == "f"
+    unknown = is_float & (first.is_anything | last.is_anything)
+    if op in ("equal", "not_equal"):
+        return unknown | is_open & (first.low <= last.high) & (last.low <= first.high)
+    if OPERATIONS[op].is_test:
+        return unknown
+    if not is_float:
+        if op not in _MONOTONE_ON_INTEGERS:
+            return is_open
+        if first.low.dtype.kind == "b":
+            return False
+        # A result that wrapped differs from the one in floats.
+        exact = [[end.astype(np.float64) for end in corner] for corner in corners]
+        wide = made if op == "invert" else hull([OPERATIONS[op].evaluate(*ends) for ends in exact])
+        return is_open & ((wide.low != made.low) | (wide.high != made.high))
+    if op in ("remainder", "fmod"):
+        return unknown | hull([np.floor(a / b) for a, b in corners]).is_open
+    if op == "tan":
+        return unknown | (first.high - first.low > 1) | (np.tan(first.high) < np.tan(first.low))
+    return unknown | (made.is_open & ~np.isfinite(made.magnitude))
+
+
+def _combination(tensor: g.Accumulate | g.Reduction, operand: Interval, precision: str) -> Interval:
+    """The worst case over all orders: n values are off by at most n roundings of their sum."""
+
+    def over(op: str, values: Any) -> Array:
+        return combine(tensor, op, values, tensor.dtype if op == tensor.op else values.dtype.name)
+
+    def any_of(flags: Array) -> Array:
+        return combine(tensor, "maximum", flags, dtypes.BOOL)
+
+    op, ends = tensor.op, _samples(operand)[:2]
+    made = hull([over(op, end) for end in ends])
+    if op in ("maximum", "minimum"):
+        return made.or_anything(any_of(operand.is_anything) & (precision in dtypes.FLOATS))
+    if precision == dtypes.BOOL:
+        return made
+    if precision not in dtypes.FLOATS:
+        if len(ends) == 1:
+            return made
+        may_wrap = over("add", point(operand.low, "float64").magnitude + np.abs(operand.high * 1.0))
+        doubtful = (op == "multiply") | (may_wrap > dtypes.limits(precision)[1])
+        return made.or_anything(any_of(operand.is_open) & doubtful)
+
+    size = np.where(np.isfinite(operand.magnitude), operand.magnitude, 0)
+    error = np.maximum(over("add", np.ones(size.shape)) - 1, 0) * epsilon(precision)
+    grain = next((n for n in _GRAINS if all(_is_on_grid(end, n) for end in ends)), 0.0)
+    if op == "add":
+        scale = over("add", size)
+        made = made.widened(np.where(scale * epsilon(precision) < 2 * grain, 0, error * scale))
+        return made.or_anything(scale > largest(precision))
+
+    # The sign of a product is not monotone, so bound its size and give it the sign afterwards.
+    straddles = (operand.low < 0) & (operand.high > 0)
+    least = np.where(straddles, 0, np.minimum(np.abs(operand.low), np.abs(operand.high)))
+    most, sign = over(op, operand.magnitude), over(op, np.sign(operand.low + operand.high))
+    made = hull([sign * over(op, least), np.where(any_of(straddles), -most, sign * most)])
+    made = hull([*made, np.where(any_of(straddles), most, made.high)])
+    # Some order multiplies all the large factors first, or all the small ones.
+    growth = over(op, np.maximum(size, 1))
+    is_exact = (grain == 1) & (growth * epsilon(precision) < 2)
+    vanishes = over(op, np.where(least == 0, 1, np.minimum(least, 1))) < smallest(precision)
+    lost = np.where(vanishes, most + smallest(precision) * growth, 0)
+    made = made.widened(np.where(is_exact, 0, np.expm1(np.minimum(error, math.e)) * most + lost))
+    return made.or_anything((growth > largest(precision)) | any_of(operand.is_anything))
+
+
+def _is_on_grid(values: Array, grain: float) -> bool:
+    return bool((is_whole(values / grain) | np.isnan(values)).all())

@@ -1,0 +1,276 @@
+"""Counts what a module's accesses would cost, warp by warp. Nothing here is timed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernel_lab.analysis.launches import Launch
+from kernel_lab.errors import Origin
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.accesses import all_accesses
+from kernel_lab.ir.dtypes import Array
+from kernel_lab.ir.expr import Buffer
+from kernel_lab.simulator.cohort import Access, Cohort, Observer
+from kernel_lab.simulator.launches import Simulation
+from kernel_lab.simulator.progress import Progress
+from kernel_lab.target import BANK_BYTES, BANKS, SECTOR_BYTES, WARP_SIZE, Target
+
+_PASS_BYTES = BANKS * BANK_BYTES
+_IDLE = -1
+_SITES_SHOWN = 24
+
+
+@dataclass(frozen=True)
+class Site:
+    """One load or store in the stage's text, summed over all the times that it ran."""
+
+    line: int
+    text: str
+    origin: Origin | None
+    buffer: str
+    space: str
+    writes: bool
+    requested_bytes: int
+    """In whole sectors for global memory, and in whole passes for shared memory."""
+    coalescing: float
+    """1 for shared memory."""
+    bank_conflicts: float
+    """0 for global memory."""
+    warp: tuple[int | None, ...]
+    """The byte address that each lane of one warp touched, or None if it was idle."""
+    width: int
+    """Bytes for each lane."""
+    count: int
+    """Warp-wide accesses."""
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """Counts from the simulator. See `docs/checking.md` for what each means."""
+
+    launches: int
+    temp_bytes: int
+    floor_bytes: int
+    dram_bytes: int
+    requested_bytes: int
+    coalescing: float
+    bank_conflicts: float
+    shared_bytes: int
+    barriers: int
+    threads: int
+    sites: tuple[Site, ...]
+
+    def __repr__(self) -> str:
+        ratio = (
+            f"{self.dram_bytes / self.floor_bytes:.2f} times the floor" if self.floor_bytes else ""
+        )
+        rows = [
+            ("launches", f"{self.launches:,}", ""),
+            ("threads", f"{self.threads:,}", "in the launch that moves most"),
+            ("floor_bytes", f"{self.floor_bytes:,}", "each argument and result once"),
+            ("dram_bytes", f"{self.dram_bytes:,}", f"with a perfect cache{ratio and ': '}{ratio}"),
+            ("requested_bytes", f"{self.requested_bytes:,}", "with no cache"),
+            ("temp_bytes", f"{self.temp_bytes:,}", ""),
+            ("coalescing", f"{self.coalescing:.0%}", "of the requested bytes were asked for"),
+            ("bank_conflicts", f"{self.bank_conflicts:.2f}", "extra passes for a shared access"),
+            ("shared_bytes", f"{self.shared_bytes:,}", "for a block"),
+            ("barriers", f"{self.barriers:,}", "for a block"),
+        ]
+        width = max(len(value) for _, value, _ in rows)
+        lines = ["Counted in the simulator, not timed on a device."]
+        lines += [f"  {name:<16}{value:>{width}}  {note}".rstrip() for name, value, note in rows]
+        return "\n".join(lines + self._site_table())
+
+    def _site_table(self) -> list[str]:
+        dearest = sorted(self.sites, key=lambda site: -site.requested_bytes)[:_SITES_SHOWN]
+        rows = [("IR line", "access", "bytes", "cost", "from")]
+        for site in sorted(dearest, key=lambda site: site.line):
+            access = f"{'store' if site.writes else 'load'} {site.buffer}, {site.width} B a lane"
+            cost = f"{site.coalescing:.0%} coalesced"
+            if site.space == "shared":
+                cost = f"{site.bank_conflicts:.3g} bank conflicts"
+            place = site.origin.place if site.origin else ""
+            rows.append((str(site.line), access, f"{site.requested_bytes:,}", cost, place))
+        a, b, c, d, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines = [
+            f"  {r[0]:>{a}}  {r[1]:<{b}}  {r[2]:>{c}}  {r[3]:<{d}}  {r[4]}".rstrip() for r in rows
+        ]
+        if hidden := len(self.sites) - len(dearest):
+            lines.append(f"  and {hidden} smaller ones, in .sites")
+        return ["", *lines] if self.sites else []
+
+
+@dataclass
+class _Tally:
+    stmt: k.Stmt
+    buffer: Buffer
+    writes: bool
+    width: int
+    count: int = 0
+    asked: int = 0
+    requested: int = 0
+    extra_passes: int = 0
+    sample: tuple[int | None, ...] = ()
+
+
+class _Profiler(Observer):
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.tallies: dict[object, _Tally] = {}
+        self.traffic: list[int] = []
+        """The `dram_bytes` of each launch."""
+        self.barriers = 0
+        self._sectors: dict[tuple[Buffer, bool], Array] = {}
+
+    def launch(self, launch: Launch) -> None:
+        self.close_launch()
+        self.traffic.append(0)
+
+    def close_launch(self) -> None:
+        while self._sectors:
+            self.traffic[-1] += int(self._sectors.popitem()[1].sum()) * SECTOR_BYTES
+
+    def retire(self, cohort: Cohort) -> None:
+        self.barriers = max(self.barriers, int(cohort.barriers.max()))
+
+    def access(self, access: Access) -> None:
+        view, buffer = access.view, access.view.buffer
+        if buffer.space == "fragment":
+            return
+        size = self.target.stored_size(buffer.itemsize)
+        # An unaligned array is taken to start one element into a sector.
+        address = (np.int64(view.start + (not view.storage.aligned)) + access.offset) * size
+        warps, repeats = _by_warp(address, access)
+        if not len(warps):
+            return
+        key = (id(access.stmt), access.site, buffer, access.writes)
+        width = size * access.width
+        tally = self.tallies.setdefault(key, _Tally(access.stmt, buffer, access.writes, width))
+        _take_sample(tally, warps)
+        warps = np.sort(warps, axis=1)
+        asked = _distinct(warps).sum(axis=1) * width
+        tally.count += len(warps) * repeats
+        tally.asked += int(asked.sum()) * repeats
+        if buffer.space == "shared":
+            passes = _passes(warps, width)
+            tally.requested += int(passes.sum()) * _PASS_BYTES * repeats
+            tally.extra_passes += int((passes + -asked // _PASS_BYTES).sum()) * repeats
+            return
+        sectors = warps // SECTOR_BYTES
+        touched = sectors[_distinct(sectors)]
+        tally.requested += len(touched) * SECTOR_BYTES * repeats
+        updates = isinstance(access.stmt, k.Atomic) and access.stmt.op not in ("load", "store")
+        for writes in (False, True) if updates else (access.writes,):
+            if (buffer, writes) not in self._sectors:
+                self._sectors[buffer, writes] = np.zeros(
+                    view.length * size // SECTOR_BYTES + 2, bool
+                )
+            self._sectors[buffer, writes][touched] = True
+
+
+def _by_warp(address: Any, access: Access) -> tuple[Array, int]:
+    """A row of addresses for each warp that is active, and how many blocks each row stands for."""
+    lanes = access.frame.lanes.numbers
+    if access.mask is not None:
+        address = np.where(access.mask, address, _IDLE)
+    rows = np.broadcast_to(address, np.broadcast_shapes(np.shape(address), lanes.shape))
+    repeats = len(access.cohort) // len(rows)
+    if short := -lanes.size % WARP_SIZE:
+        rows = np.concatenate([rows, np.full((len(rows), short), _IDLE)], axis=1)
+    warps = rows.reshape(-1, WARP_SIZE)
+    return warps if access.mask is None else warps[warps.max(axis=1) != _IDLE], repeats
+
+
+def _distinct(ordered: Array) -> Array:
+    """Marks one of each value in the sorted rows, leaving out the idle lanes."""
+    is_new = np.empty(ordered.shape, bool)
+    is_new[:, 0] = ordered[:, 0] != _IDLE
+    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=is_new[:, 1:])
+    return is_new
+
+
+def _passes(ordered: Array, width: int) -> Array:
+    """A bank gives one word in a pass. A wide access takes a whole group of banks alike."""
+    unit = max(width, BANK_BYTES)
+    words, groups = ordered // unit, _PASS_BYTES // unit
+    banks = words % groups + np.arange(len(words))[:, None] * groups
+    loads = np.bincount(banks[_distinct(words)], minlength=len(words) * groups)
+    passes: Array = loads.reshape(-1, groups).max(axis=1)
+    return passes
+
+
+def _take_sample(tally: _Tally, warps: Array) -> None:
+    """Keep a warp that is as full as any, and of those the one nearest the buffer's start."""
+    if tally.sample and None not in tally.sample:
+        return
+    busy = (warps != _IDLE).sum(axis=1)
+    if busy.max() > sum(address is not None for address in tally.sample):
+        fullest = warps[busy == busy.max()]
+        chosen = fullest[np.argmin(fullest.max(axis=1))]
+        tally.sample = tuple(None if address == _IDLE else int(address) for address in chosen)
+
+
+def profile(
+    module: k.Module, arrays: Mapping[str, Array], scalars: Mapping[str, Any], target: Target
+) -> Profile:
+    """Run a module and count. Before a forall is distributed, 32 iterations count as a warp."""
+    simulation, profiler = Simulation(module, arrays, scalars, target), _Profiler(target)
+    with Progress(f"Profiling {module.name}") as progress:
+        simulation.run(progress, profiler)
+    profiler.close_launch()
+    launches, tallies = simulation.plan.launches, profiler.tallies.values()
+    in_global = [tally for tally in tallies if tally.buffer.space == "global"]
+    in_shared = [tally for tally in tallies if tally.buffer.space == "shared"]
+    requested = sum(tally.requested for tally in in_global)
+    busiest = launches[int(np.argmax(profiler.traffic))] if launches else None
+    sites = (_site(tally, simulation) for tally in tallies)
+    return Profile(
+        launches=len(launches),
+        temp_bytes=sum(
+            math.prod(shape) * target.stored_size(alloc.buffer.itemsize)
+            for alloc, shape in simulation.plan.temporaries
+        ),
+        floor_bytes=_floor_bytes(simulation),
+        dram_bytes=sum(profiler.traffic),
+        requested_bytes=requested,
+        coalescing=sum(tally.asked for tally in in_global) / requested if requested else 1.0,
+        bank_conflicts=sum(t.extra_passes for t in in_shared)
+        / max(sum(t.count for t in in_shared), 1),
+        shared_bytes=max((launch.shared_bytes for launch in launches), default=0),
+        barriers=profiler.barriers,
+        threads=busiest.blocks * busiest.grid.threads if busiest else 0,
+        sites=tuple(sorted(sites, key=lambda site: (site.line, site.writes))),
+    )
+
+
+def _floor_bytes(simulation: Simulation) -> int:
+    """An array that is both read and written counts twice."""
+    module = simulation.module
+    read = {a.buffer for a in all_accesses(module.body) if not a.writes or a.atomic}
+    return sum(
+        simulation.views[p.buffer].data.nbytes * (1 + (p.role == "InOut" and p.buffer in read))
+        for p in module.arrays
+    )
+
+
+def _site(tally: _Tally, simulation: Simulation) -> Site:
+    listing, is_global = simulation.listing, tally.buffer.space == "global"
+    return Site(
+        line=listing.number(tally.stmt),
+        text=listing.text(tally.stmt),
+        origin=tally.stmt.origin,
+        buffer=tally.buffer.name,
+        space=tally.buffer.space,
+        writes=tally.writes,
+        requested_bytes=tally.requested,
+        coalescing=tally.asked / tally.requested if is_global else 1.0,
+        bank_conflicts=tally.extra_passes / tally.count,
+        warp=tally.sample,
+        width=tally.width,
+        count=tally.count,
+    )
