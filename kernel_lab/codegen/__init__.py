@@ -1,0 +1,16 @@
+"""Prints fully lowered kernel IR as CUDA C++ or WGSL, one kernel for each grid."""
+
+from __future__ import annotations
+
+from kernel_lab.codegen.cuda import CudaPrinter
+from kernel_lab.codegen.source import Kernel, Source
+from kernel_lab.codegen.wgsl import WgslPrinter
+from kernel_lab.ir.kernel import Module
+from kernel_lab.target import Target
+
+__all__ = ["Kernel", "Source", "emit"]
+
+
+def emit(module: Module, target: Target) -> Source:
+    printer = CudaPrinter if target.kind == "cuda" else WgslPrinter
+    return printer(module, target).source()

@@ -1,0 +1,73 @@
+"""Names that a device compiler accepts, as close to the IR's own as can be."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from kernel_lab.ir.kernel import Module
+from kernel_lab.ir.names import Names
+
+
+class Identifiers:
+    def __init__(self, module: Module, is_reserved: Callable[[str], bool]) -> None:
+        self._names = Names.of(module)
+        self._is_reserved = is_reserved
+        self._spellings: dict[str, str] = {}
+        self._declared: dict[str, str] = {}
+        """The spelling of each name that was declared within the braces that are open."""
+        self._locals: list[str] = []
+
+    def of(self, name: str) -> str:
+        """The spelling of a name in the IR."""
+        if name in self._declared:
+            return self._declared[name]
+        if name not in self._spellings:
+            is_safe = name == _plain(name) and not self._is_reserved(name)
+            self._spellings[name] = name if is_safe else self.fresh(name)
+        return self._spellings[name]
+
+    def declare(self, name: str) -> str:
+        """Sibling blocks of the IR may reuse a name, and be printed without braces between them."""
+        self._declared[name] = self.local(name) if name in self._declared else self.of(name)
+        return self._declared[name]
+
+    def local(self, wanted: str) -> str:
+        """A fresh name, until the closing brace."""
+        self._locals.append(self.fresh(wanted))
+        return self._locals[-1]
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        outer = self._declared, self._locals
+        self._declared, self._locals = dict(self._declared), []
+        yield
+        self._names.release(self._locals)
+        self._declared, self._locals = outer
+
+    def fresh(self, wanted: str) -> str:
+        """A name that nothing in the module has."""
+        name = _plain(wanted)
+        while self._is_reserved(found := self._names.fresh(name)):
+            pass
+        return found
+
+
+def _plain(name: str) -> str:
+    """In ASCII, without the leading and doubled underscores that compilers keep for themselves."""
+    if not name.isascii():
+        name = "".join(map(_spell, unicodedata.normalize("NFKD", name)))
+    if name.startswith("_") or "__" in name or not name.isidentifier():
+        name = re.sub(r"[\W_]+", "_", name).strip("_")
+    return name if name[:1].isalpha() else f"v{name}"
+
+
+def _spell(letter: str) -> str:
+    if letter.isascii():
+        return letter
+    if unicodedata.combining(letter):
+        return ""
+    description = unicodedata.name(letter, "").lower().split()
+    return description[-1] if "greek" in description else f"u{ord(letter):04x}"

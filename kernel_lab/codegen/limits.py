@@ -1,0 +1,54 @@
+"""Grids that no device compiler should see: not lowered yet, or too large for the target."""
+
+from __future__ import annotations
+
+from kernel_lab.analysis.launches import check_shared
+from kernel_lab.errors import Error
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.expr import Buffer, static
+from kernel_lab.ir.traversal import statements
+from kernel_lab.target import Target
+
+_LOWERED_BY: dict[type[k.Stmt], tuple[str, str]] = {
+    k.Copy: ("T.copy", "lower_tile_ops"),
+    k.Scan: ("A scan of a tile", "lower_tile_ops"),
+    k.Reduce: ("A reduction over a block", "lower_tile_ops"),
+    k.Forall: ("T.forall", "distribute_forall"),
+}
+
+
+def check_grid(grid: k.Grid, target: Target) -> None:
+    if not 1 <= grid.threads <= target.max_threads:
+        raise Error(
+            f"A block has {grid.threads:,} threads, and {target} allows 1 to "
+            f"{target.max_threads:,}. Change threads= in T.grid.",
+            grid.origin,
+        )
+    kinds = {type(stmt): stmt for stmt in statements(grid.body)}
+    for kind, (what, skipped) in _LOWERED_BY.items():
+        if kind in kinds:
+            raise not_lowered(what, skipped, kinds[kind])
+    sizes = [(static(b.length) or 0) * target.stored_size(b.itemsize) for b in shared_buffers(grid)]
+    check_shared(sum(sizes), grid, target)
+
+
+def check_buffers(count: int, grid: k.Grid, target: Target) -> None:
+    if count > target.max_buffers:
+        raise Error(
+            f"A kernel uses {count} buffers, and {target} allows {target.max_buffers}. "
+            "Split it in two, or stack some arrays into one.",
+            grid.origin,
+        )
+
+
+def not_lowered(what: str, skipped: str, stmt: k.Stmt) -> Error:
+    return Error(
+        f"{what} is still there after the last pass, and has no device code. "
+        f"Keep {skipped} in the pipeline, after any pass that adds one.",
+        stmt.origin,
+    )
+
+
+def shared_buffers(grid: k.Grid) -> list[Buffer]:
+    allocated = (stmt.buffer for stmt in statements(grid.body) if isinstance(stmt, k.Alloc))
+    return list(dict.fromkeys(buffer for buffer in allocated if buffer.space == "shared"))

@@ -1,0 +1,35 @@
+"""How a kernel's buffers are declared in WGSL, where memory has one type and cannot be recast."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.accesses import accesses
+from kernel_lab.ir.expr import Buffer
+from kernel_lab.ir.traversal import statements
+
+
+class MemoryUse:
+    """How one grid accesses each buffer."""
+
+    def __init__(self, grid: k.Grid) -> None:
+        self.read: set[Buffer] = set()
+        self.atomic: set[Buffer] = set()
+        """Of these, every access must be atomic. One atomic on a view makes its whole arena so."""
+        self._lanes: dict[Buffer, set[int]] = defaultdict(set)
+        arenas: dict[Buffer, Buffer] = {}
+        for stmt in statements(grid.body):
+            if isinstance(stmt, k.Alias):
+                arenas[stmt.buffer] = arenas.get(stmt.arena, stmt.arena)
+            for access in accesses(stmt):
+                self._lanes[access.buffer].add(access.lanes)
+                if access.atomic:
+                    self.atomic.add(arenas.get(access.buffer, access.buffer))
+                if access.atomic or not access.writes:
+                    self.read.add(access.buffer)
+
+    def lanes(self, buffer: Buffer) -> int:
+        """N if the buffer can be bound as vecN, because every access to it is one; otherwise 1."""
+        seen = self._lanes[buffer]
+        return min(seen) if buffer.space == "global" and seen in ({2}, {4}) else 1

@@ -1,0 +1,125 @@
+"""What NVIDIA's compiler makes of the emitted CUDA. This needs its wheels, and no GPU."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernel_lab.codegen import emit
+from kernel_lab.codegen.cuda import aligned
+from kernel_lab.errors import Error, first_line
+from kernel_lab.ir.expr import static
+from kernel_lab.ir.kernel import Module
+from kernel_lab.runtime.cuda import OPTIONS
+from kernel_lab.target import Target
+
+_INSTALL = 'pip install "kernel-lab[nvrtc]" adds it, on Linux and Windows.'
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one kernel takes of a multiprocessor."""
+
+    name: str
+    registers: int
+    """For each thread."""
+    spill_bytes: int
+    """Of a thread's local memory: spilled registers, and arrays that could not stay in any."""
+    shared_bytes: int
+    """For each block, leaving out any whose size depends on the call."""
+    ptx: str = field(repr=False)
+    _cubin: bytes = field(repr=False)
+
+    @property
+    def sass(self) -> str:
+        """The machine code."""
+        sections = re.split(r"(?m)^(?=//-+ \.text\.)", _disassemble(self._cubin))
+        own = next(text for text in sections if re.match(rf"//-+ \.text\.{self.name} ", text))
+        return own.partition("\n//---")[0].strip() + "\n"
+
+
+def resources(module: Module, target: Target) -> list[Resources]:
+    if target.kind != "cuda":
+        raise Error("Only CUDA kernels report their resources. Compile with target='cuda'.")
+    source = emit(module, target)
+    log, ptx, cubin = _compile(source.text, target.arch)
+    found = []
+    for kernel in source.kernels:
+        report = log.partition(f"Compiling entry function '{kernel.name}'")[2]
+        report = report.partition("Compiling entry function")[0]
+        shared = _figure(r"(\d+) bytes smem", report)
+        shared += sum(aligned((static(b.length) or 0) * b.itemsize) for b in kernel.dynamic)
+        registers = _figure(r"Used (\d+) registers", report)
+        local = _figure(r"(\d+) bytes stack frame", report)
+        entry = _entry(ptx, kernel.name)
+        found.append(Resources(kernel.name, registers, local, shared, entry, cubin))
+    return found
+
+
+def _figure(pattern: str, report: str) -> int:
+    match = re.search(pattern, report)
+    return int(match[1]) if match else 0
+
+
+def _entry(ptx: str, name: str) -> str:
+    """The module's PTX without the other kernels."""
+    return re.sub(rf"(?ms)^\.visible \.entry (?!{name}\().*?^}}\n", "", ptx)
+
+
+@functools.lru_cache(maxsize=32)
+def _compile(text: str, arch: str) -> tuple[str, str, bytes]:
+    """The log, the PTX and the cubin."""
+    try:
+        from cuda.bindings import nvrtc
+
+        _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
+    except (ImportError, RuntimeError, OSError) as error:
+        raise Error(f"NVRTC is missing ({first_line(error)}). {_INSTALL}") from None
+
+    def fetch(what: str) -> bytes:
+        _, size = getattr(nvrtc, f"nvrtcGet{what}Size")(program)
+        getattr(nvrtc, f"nvrtcGet{what}")(program, data := bytearray(size))
+        return bytes(data)
+
+    # CuPy adds -ftz=true when it compiles.
+    options = (*OPTIONS, "-ftz=true", f"--gpu-architecture={arch}", "--ptxas-options=-v")
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+        log = _text(fetch("ProgramLog"))
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            raise Error(f"NVRTC could not compile the kernel for {arch}:\n{log[:1500]}")
+        return log, _text(fetch("PTX")), fetch("CUBIN")
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _text(data: bytes) -> str:
+    return data.rstrip(b"\0").decode(errors="replace")
+
+
+@functools.lru_cache(maxsize=32)
+def _disassemble(cubin: bytes) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.cubin")
+        path.write_bytes(cubin)
+        done = subprocess.run([_nvdisasm(), "-c", path], capture_output=True, text=True)
+    if done.returncode:
+        raise Error(f"nvdisasm could not read the kernel: {done.stderr.strip()[:300]}")
+    return done.stdout
+
+
+def _nvdisasm() -> str:
+    wheels: Any = importlib.util.find_spec("nvidia")
+    roots = wheels.submodule_search_locations if wheels else ()
+    folders = [str(folder) for root in roots for folder in Path(root).glob("*/bin")]
+    for folder in (*folders, None):
+        if found := shutil.which("nvdisasm", path=folder):
+            return found
+    raise Error(f"nvdisasm is missing. {_INSTALL}")
