@@ -1,0 +1,6 @@
+"""Comparisons, their results, and the standard suite."""
+
+from kernel_lab.bench.comparison import compare
+from kernel_lab.bench.results import Results
+
+__all__ = ["Results", "compare"]

@@ -1,0 +1,105 @@
+"""`compare`: a function against its baselines and a copy, or variants against each other."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernel_lab.bench.records import Machine
+from kernel_lab.bench.results import Results
+from kernel_lab.bench.session import Case, Session, random_array
+from kernel_lab.errors import Error, unknown
+from kernel_lab.frontend.specs import Spec
+
+
+def compare(
+    what: Any,
+    *args: Any,
+    sizes: Iterable[int] | Mapping[str, Iterable[int]] | None = None,
+    expected: Any = None,
+    count: bool | None = None,
+    copy: bool | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Results:
+    """Check each contender's answer, then time it on its device. With none, count its bytes.
+
+    `what` is a function, which is compiled with `options` for the best device present and set
+    against the transposing scans, or against `fuse=False` if it has no scan. Or it is a dict of
+    names to programs, tile kernels or callables such as `cupy.cumsum`.
+
+    `args` are arrays, scalars or specs. A spec is filled with random data, and `sizes` sweeps its
+    named extents: `compare(fn, kl.spec(("n", 64), "float32"), sizes=[1024, 4096])`. For several
+    names give a dict of lists of one length.
+
+    `expected` is the right answer, or a function that makes it from the arguments. The default is
+    the NumPy function of the first program, or else the first contender's own answer.
+    `count` also counts bytes where there is a device; by default only small cases are counted.
+    `copy` adds a plain copy of as many bytes; by default a function gets one and a dict does not.
+    """
+    cases = _cases(sizes, args)
+    session = Session(options, count, not isinstance(what, Mapping) if copy is None else copy)
+    with progress_bar(len(cases), "compare", progress and len(cases) > 1) as advance:
+        for extents in cases:
+            name = ", ".join(f"{extent} = {size:,}" for extent, size in extents.items())
+            given = [_filled(arg, extents, seed) for seed, arg in enumerate(args)]
+            entries = session.variants(what) if isinstance(what, Mapping) else None
+            case = Case(name or _name_of(what), given, next(iter(extents.values()), None), expected)
+            session.run(case, entries or session.lineup(what, given))
+            advance(name)
+    return Results(Machine.here(session.device), next(iter(cases[0]), ""), tuple(session.rows))
+
+
+def _name_of(what: Any) -> str:
+    name = str(getattr(what, "__name__", None) or getattr(what, "name", ""))
+    return name if name.isidentifier() else "variants" if isinstance(what, Mapping) else "function"
+
+
+def _cases(sizes: Any, args: Sequence[Any]) -> list[dict[str, int]]:
+    """For each step of the sweep, the value of each named extent."""
+    extents = (extent for arg in args if isinstance(arg, Spec) for extent in arg.shape)
+    names = list(dict.fromkeys(extent for extent in extents if isinstance(extent, str)))
+    if sizes is None and not names:
+        return [{}]
+    if not names:
+        raise Error("sizes= sweeps a named extent. Pass one, as in kl.spec(('n', 64), 'float32').")
+    if not isinstance(sizes, Mapping):
+        sizes = {} if sizes is None else {names[0]: sizes}
+    if stray := [name for name in sizes if name not in names]:
+        raise unknown("extent", stray[0], names)
+    if missing := [name for name in names if name not in sizes]:
+        example = ", ".join(f"{name!r}: [256, 4096]" for name in names)
+        raise Error(f"Extent {missing[0]!r} has no size. Pass, say, sizes={{{example}}}.")
+    with contextlib.suppress(TypeError, ValueError):
+        steps = list(zip(*(map(operator.index, each) for each in sizes.values()), strict=True))
+        if steps and min(map(min, steps)) >= 0:
+            return [dict(zip(sizes, step, strict=True)) for step in dict.fromkeys(steps)]
+    raise Error("sizes= needs a list of whole numbers for each extent, all of one length.")
+
+
+def _filled(arg: Any, extents: Mapping[str, int], seed: int) -> Any:
+    if isinstance(arg, Spec):
+        shape = tuple(extents[n] if isinstance(n, str) else n for n in arg.shape)
+        return random_array(shape, arg.dtype, seed)
+    return np.asarray(arg) if isinstance(arg, list) else arg
+
+
+@contextlib.contextmanager
+def progress_bar(steps: int, label: str, shown: bool) -> Iterator[Callable[[str], None]]:
+    """Gives a function to call after each step, with a word on what was done."""
+    if not shown:
+        yield lambda _: None
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(total=steps, desc=label, leave=False, unit="case") as bar:
+
+        def advance(done: str) -> None:
+            bar.set_postfix_str(done, refresh=False)
+            bar.update()
+
+        yield advance

@@ -1,0 +1,148 @@
+"""Programs and callables alike: how to get an answer from one, and how to time or count it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import timeit
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kernel_lab import runtime
+from kernel_lab.bench import answers
+from kernel_lab.bench.answers import Answer
+from kernel_lab.bench.records import Device, Role, Row
+from kernel_lab.errors import Error, first_line
+from kernel_lab.ir import Accumulate, Graph, Module
+from kernel_lab.program import Program, refuse_simulation
+from kernel_lab.runtime import timing
+
+HOST = "the host, by the wall clock"
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    role: Role
+    build: Callable[..., Program | Callable[..., Any]]
+    """Makes it for the given arguments. It may refuse them."""
+
+
+def device_of(prog: Program) -> Device | None:
+    """The device that `prog.time` would use."""
+    device = runtime.default_device(prog._target)
+    return Device(device.name, device.kind, device.software, device.driver) if device else None
+
+
+def has_scan(prog: Program) -> bool:
+    ir = prog.stages[0].ir
+    return isinstance(ir, Graph) and any(isinstance(t, Accumulate) for t in ir.tensors)
+
+
+def strategy_of(prog: Program) -> str:
+    """The strategies that `schedule` chose for the program's scans."""
+    graphs = [stage.ir for stage in prog.stages if isinstance(stage.ir, Graph)]
+    if not graphs:
+        return ""
+    scans = (t for t in graphs[-1].tensors if isinstance(t, Accumulate) and t.kernel is not None)
+    return " + ".join(dict.fromkeys(graphs[-1].kernels[t.kernel or 0].strategy for t in scans))
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or answers.is_on_device(value)
+
+
+def written_by(prog: Program, args: Sequence[Any]) -> list[Any]:
+    """The arguments that a tile kernel writes into."""
+    ir = prog.stages[0].ir
+    params = ir.arrays if isinstance(ir, Module) else ()
+    return [x for p, x in zip(params, filter(is_array, args), strict=False) if p.role != "In"]
+
+
+def copies(args: Sequence[Any]) -> list[Any]:
+    return [arg.copy(order="K") if is_array(arg) else arg for arg in args]
+
+
+def answer_of(entrant: Program | Callable[..., Any], args: Sequence[Any]) -> Answer:
+    """What it returns, or else what it writes into copies of its arguments."""
+    if not isinstance(entrant, Program):
+        return _call(entrant, args)[0]
+    on = entrant._target.kind if device_of(entrant) else "sim"
+    if isinstance(entrant.stages[0].ir, Graph):
+        return answers.as_answer(entrant.run(*args, on=on))
+    given = copies(args)
+    entrant.run(*given, on=on)
+    return answers.as_answer(written_by(entrant, given))
+
+
+def measure(
+    row: Row, entrant: Program | Callable[..., Any], args: Sequence[Any], count: bool
+) -> Row:
+    """`row`, filled in. With no device for it, a program is counted whatever `count` says."""
+    if not isinstance(entrant, Program):
+        return _measure_callable(row, entrant, args)
+    if row.role == "kernel":
+        row = replace(row, note=strategy_of(entrant))
+    device = device_of(entrant)
+    if device:
+        timed = entrant.time(*(args if entrant._reference else copies(args)))
+        row = replace(row, device=device.name, median=timed.median, spread=timed.spread)
+    if count or not device:
+        profile = entrant.profile(*args)
+        row = replace(row, dram_bytes=int(profile.dram_bytes), launches=int(profile.launches))
+    return row
+
+
+def _measure_callable(row: Row, fn: Callable[..., Any], args: Sequence[Any]) -> Row:
+    _, given, on_device = _call(fn, args)
+    clock = _device_seconds if on_device else _host_seconds
+    device = runtime.require_device("cuda").name if on_device else HOST
+    median, spread, _ = timing.measure(functools.partial(clock, lambda: fn(*given)), device)
+    note = "" if on_device else f"on {HOST}"
+    return replace(row, note=note, device=device, median=median, spread=spread)
+
+
+def _call(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[Answer, list[Any], bool]:
+    """Its answer, the arguments in the form that it took, and whether it ran on an NVIDIA GPU."""
+    given = copies(args)
+    # The simulator's time says nothing of a kernel, and a callable could hide it.
+    token = refuse_simulation.set(True)
+    try:
+        try:
+            result = fn(*given)
+        except TypeError:
+            if not any(device.kind == "cuda" for device in runtime.devices()):
+                raise
+            import cupy  # Its functions, and PyTorch's, take only arrays that are on the device.
+
+            given = [cupy.array(arg) if is_array(arg) else arg for arg in args]
+            result = fn(*given)
+    except Exception as error:
+        raise Error(f"{type(error).__name__}: {first_line(error)}") from error
+    finally:
+        refuse_simulation.reset(token)
+    if result is None:
+        result = [new for new, old in zip(given, args, strict=True) if _has_changed(new, old)]
+    return answers.as_answer(result), given, any(map(answers.is_on_device, answers.listed(result)))
+
+
+def _has_changed(new: Any, old: Any) -> bool:
+    return is_array(new) and answers.to_host(new).tobytes() != answers.to_host(old).tobytes()
+
+
+def _host_seconds(call: Callable[[], object], repeats: int) -> list[float]:
+    return timeit.repeat(call, number=1, repeat=repeats)
+
+
+def _device_seconds(call: Callable[[], object], repeats: int) -> list[float]:
+    import cupy
+
+    events = [cupy.cuda.Event() for _ in range(repeats + 1)]
+    for event in events:
+        call()
+        event.record()
+    events[-1].synchronize()
+    return [cupy.cuda.get_elapsed_time(*pair) / 1e3 for pair in itertools.pairwise(events)]

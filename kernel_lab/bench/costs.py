@@ -1,0 +1,79 @@
+"""What kernel_lab costs on the host: compiling, importing, calling, simulating and checking."""
+
+from __future__ import annotations
+
+import statistics
+import subprocess
+import sys
+import time
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from kernel_lab.bench import workloads
+from kernel_lab.bench.records import Cost
+from kernel_lab.frontend.specs import spec
+from kernel_lab.ir.dtypes import Array
+from kernel_lab.program import Program, compile, jit
+
+REPEATS = 5
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    """Processor time, which other processes disturb less than they do the clock."""
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def compiling() -> list[Cost]:
+    def fresh(scan: workloads.Workload, factor: int) -> float:
+        x = spec(scan.shapes[0], scan.dtype)
+        return _seconds(lambda: compile(lambda x: scan.fn(x * factor), x, target="cuda").source)
+
+    factors = range(2, 2 + REPEATS)
+    medians = [statistics.median(fresh(scan, k) for k in factors) for scan in workloads.scans()]
+    what = "compile a scan to CUDA source (geometric mean over the shapes)"
+    return [Cost(what, statistics.geometric_mean(medians)), *map(_long_program, (200, 2000))]
+
+
+def _long_program(operations: int) -> Cost:
+    def chain(x: Array) -> Array:
+        for k in range(operations // 2):
+            x = x * 0.999 + (k + 1)
+        return x
+
+    seconds = _seconds(lambda: compile(chain, spec((4096,), "float32"), target="cuda").source)
+    return Cost(f"compile a chain of {operations:,} operations", seconds)
+
+
+def importing() -> list[Cost]:
+    code = "import numpy, time; t = time.perf_counter(); import kernel_lab; "
+    command = [sys.executable, "-c", code + "print(time.perf_counter() - t)"]
+    beside = Path(__file__).resolve().parents[2]
+    samples = [float(subprocess.check_output(command, cwd=beside)) for _ in range(REPEATS)]
+    return [Cost("import kernel_lab, after NumPy", statistics.median(samples))]
+
+
+def calling() -> list[Cost]:
+    fn, x, calls = jit(lambda x: x.cumsum(1), target="cuda"), np.ones((64, 64), "float32"), 2000
+    fn.program(x)
+    samples = timeit.repeat(lambda: fn.program(x), number=calls, repeat=REPEATS)
+    return [Cost("a cached kl.jit call, up to the launch", statistics.median(samples) / calls)]
+
+
+def simulating() -> list[Cost]:
+    def cost(what: str, rows: int, work: Callable[[Program, Array], object]) -> Cost:
+        (x,) = workloads.Workload("", np.cumsum, ((rows, 1024),), "float32").arguments()
+        prog = compile(lambda x: x.cumsum(1), x, target="cuda")
+        return Cost(f"{what} a scan of {x.size:,} elements", _seconds(lambda: work(prog, x)))
+
+    return [
+        *(cost("simulate", n, lambda prog, x: prog.run(x, on="sim")) for n in (1024, 10240)),
+        *(cost("check every stage of", n, Program.check) for n in (64, 640)),
+    ]
+
+
+MEASUREMENTS = (compiling, importing, calling, simulating)

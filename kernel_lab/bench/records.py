@@ -1,0 +1,116 @@
+"""What a benchmark finds out. These are also the records of a results file, field for field."""
+
+from __future__ import annotations
+
+import os
+import platform
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+Role = Literal["kernel", "strategy", "library", "baseline", "copy"]
+LIBRARIES = ("kernel-lab", "numpy", "ml-dtypes", "wgpu", "cupy-cuda12x", "cupy-cuda13x", "torch")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One contender on one case. What was not measured is `None`."""
+
+    case: str
+    arguments: str
+    contender: str
+    role: Role
+    floor_bytes: int
+    status: Literal["ok", "wrong", "refused"] = "ok"
+    note: str = ""
+    size: int | None = None
+    """The value of the swept extent."""
+    device: str | None = None
+    median: float | None = None
+    spread: float | None = None
+    dram_bytes: int | None = None
+    """Counted by the simulator, as `launches` is."""
+    launches: int | None = None
+
+    @property
+    def bandwidth(self) -> float | None:
+        """Useful bytes a second: moving more than the floor earns nothing."""
+        return self.floor_bytes / self.median if self.median else None
+
+    @property
+    def traffic(self) -> float | None:
+        """The bytes moved, in floors."""
+        if self.dram_bytes is None or not self.floor_bytes:
+            return None
+        return self.dram_bytes / self.floor_bytes
+
+
+@dataclass(frozen=True)
+class Counts:
+    """A CUDA program as the simulator counts it, and as NVRTC compiles it if that is installed."""
+
+    case: str
+    arguments: str
+    target: str
+    strategy: str
+    launches: int
+    traffic: float
+    coalescing: float
+    bank_conflicts: float
+    threads: int
+    load_bytes: int | None = None
+    """The widest global load in the machine code."""
+    registers: int | None = None
+    spill_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Time that the host spends in kernel_lab itself."""
+
+    what: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    kind: str
+    software: bool
+    driver: str
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where and when something was measured."""
+
+    date: str
+    host: str
+    device: Device | None
+    libraries: dict[str, str]
+
+    @staticmethod
+    def here(device: Device | None) -> Machine:
+        host = f"{_processor()}, {os.cpu_count()} cores, {platform.system()}"
+        libraries = {"python": platform.python_version()}
+        libraries |= {name: found for name in LIBRARIES if (found := installed_version(name))}
+        return Machine(datetime.now(UTC).date().isoformat(), host, device, libraries)
+
+
+def installed_version(distribution: str) -> str | None:
+    from importlib import metadata  # Slow to import, and seldom needed.
+
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _processor() -> str:
+    # On Linux, `platform` knows only the architecture.
+    description = Path("/proc/cpuinfo")
+    for line in description.read_text().splitlines() if description.exists() else ():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

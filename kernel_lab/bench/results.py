@@ -1,0 +1,89 @@
+"""The outcome of a comparison or of the suite: to read, plot, save and load."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernel_lab.bench import storage, tables
+from kernel_lab.bench.records import Cost, Counts, Machine, Row
+from kernel_lab.errors import Error
+from kernel_lab.views import plots
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """One row for each contender on each case, and the machine that they were measured on."""
+
+    machine: Machine
+    sweep: str = ""
+    """The name of the extent that was swept, if one was."""
+    rows: tuple[Row, ...] = ()
+    counts: tuple[Counts, ...] = ()
+    costs: tuple[Cost, ...] = ()
+    recorded: bool = field(default=False, compare=False)
+    """Whether these came from a file."""
+
+    def plot(self, kind: str | None = None, ax: Axes | None = None) -> Figure:
+        """Draw "time", "bandwidth", "speedup" or "traffic", on `ax` if one is given.
+
+        With no `kind`: bandwidth if anything was timed, and traffic if anything was counted.
+        """
+        return plots.plot(self.rows, kind, ax, self.sweep, self._timed_on(), self._counted_by())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write JSON. A file that is there already is replaced whole, or left as it was."""
+        storage.write(self, _path(path))
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Results:
+        """Read what `save` wrote. Its tables and plots say that it was recorded, and when."""
+        return replace(storage.read(Results, _path(path)), recorded=True)
+
+    def _timed_on(self) -> str:
+        device = self.machine.device
+        if not any(row.median for row in self.rows):
+            return "Nothing was timed." if device else "No device, so nothing was timed."
+        verb = f"Recorded on {self.machine.date}, on" if self.recorded else "Timed on"
+        if device is None:
+            return f"{verb} {self.machine.host}."
+        caveat = ": a software adapter, not a GPU" if device.software else ""
+        return f"{verb} {device.name}{caveat}."
+
+    def _counted_by(self) -> str:
+        said = "Bytes counted by the simulator, not timed."
+        said += "" if self.machine.device else " No device was used."
+        return f"{said} Recorded on {self.machine.date}." if self.recorded else said
+
+    def _tables(self) -> list[tables.Table]:
+        made = []
+        if any(row.role == "strategy" for row in self.rows):
+            title = f"{self._timed_on()} Each 'vs' is that contender's time over ours."
+            made.append(tables.headlines(self.rows, title))
+        elif self.rows:
+            made.append(tables.every_row(self.rows, self._timed_on()))
+        if self.counts:
+            title = f"Counted for {self.counts[0].target} by the simulator and NVRTC, not timed."
+            made.append(tables.counted(self.counts, title))
+        if self.costs:
+            made.append(tables.spent(self.costs, f"Time on the host: {self.machine.host}."))
+        return made
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self._tables())) or "No results."
+
+    def _repr_html_(self) -> str:
+        return "".join(table._repr_html_() for table in self._tables()) or repr(self)
+
+
+def _path(path: str | os.PathLike[str]) -> Path:
+    try:
+        return Path(path).expanduser()
+    except (TypeError, RuntimeError):
+        raise Error(f"Expected the path of a results file, and got {path!r}.") from None

@@ -1,0 +1,118 @@
+"""Records as tables, in Markdown that also reads well in a terminal, or in HTML."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from kernel_lab.bench.records import Cost, Counts, Row
+from kernel_lab.views.plots import by_case, duration
+
+
+@dataclass(frozen=True)
+class Table:
+    """Each row maps headings to cells. A column with nothing in it is left out."""
+
+    rows: Sequence[Mapping[str, object]]
+    title: str = ""
+
+    def _cells(self) -> list[list[str]]:
+        headings = dict.fromkeys(heading for row in self.rows for heading in row)
+        shown = [h for h in headings if any(row.get(h) not in (None, "") for row in self.rows)]
+        return [shown, *([_cell(row.get(heading)) for heading in shown] for row in self.rows)]
+
+    def __repr__(self) -> str:
+        cells = [[cell.replace("|", r"\|") for cell in line] for line in self._cells()]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        cells.insert(1, ["-" * width for width in widths])
+        lines = ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in cells]
+        return "\n".join([self.title, "", *lines] if self.title else lines)
+
+    def _repr_html_(self) -> str:
+        def line(tag: str, cells: list[str]) -> str:
+            inner = (f'<{tag} style="text-align:left">{html.escape(c)}</{tag}>' for c in cells)
+            return f"<tr>{''.join(inner)}</tr>"
+
+        headings, *body = self._cells()
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self.title)}</p>'
+            f"<table><thead>{line('th', headings)}</thead>"
+            f"<tbody>{''.join(line('td', cells) for cells in body)}</tbody></table></div>"
+        )
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.2f}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return "" if value is None else " ".join(str(value).split())
+
+
+def every_row(rows: Sequence[Row], title: str) -> Table:
+    several = len(by_case(rows)) > 1
+    return Table(
+        [
+            {
+                "case": row.case if several else None,
+                "contender": row.contender,
+                "time": _time(row),
+                "GB/s": row.bandwidth and row.bandwidth / 1e9,
+                "counted bytes / floor": row.traffic,
+                "launches": row.launches,
+                "note": row.note if row.status == "ok" else f"{row.status.upper()}: {row.note}",
+            }
+            for row in rows
+        ],
+        title,
+    )
+
+
+def _time(row: Row) -> str | None:
+    if not row.median:
+        return None
+    return f"{duration(row.median)} ± {(row.spread or 0) / row.median:.0%}"
+
+
+def headlines(rows: Sequence[Row], title: str) -> Table:
+    """A line for each case: its first contender, and that one's speed-up over the others."""
+    lines = []
+    for first, *others in by_case(rows).values():
+        line: dict[str, object] = {"case": first.case, "arguments": first.arguments}
+        line["strategy"] = first.note if first.status == "ok" else first.status.upper()
+        line |= {"time": _time(first), "GB/s": first.bandwidth and first.bandwidth / 1e9}
+        for other in others:
+            if other.status == "wrong":
+                line[f"vs {other.contender}"] = "WRONG"
+            elif other.role != "strategy":
+                ratio = other.median / first.median if other.median and first.median else None
+                line[f"vs {other.contender}"] = ratio
+        lines.append(line)
+    return Table(lines, title)
+
+
+def counted(counts: Iterable[Counts], title: str) -> Table:
+    return Table(
+        [
+            {
+                "case": c.case,
+                "arguments": c.arguments,
+                "strategy": c.strategy,
+                "launches": c.launches,
+                "bytes / floor": f"{c.traffic:.3f}",
+                "coalescing": c.coalescing,
+                "bank conflicts": c.bank_conflicts,
+                "threads": c.threads,
+                "widest load": c.load_bytes and f"{c.load_bytes} B",
+                "registers": c.registers,
+                "spilled bytes": c.spill_bytes,
+            }
+            for c in counts
+        ],
+        title,
+    )
+
+
+def spent(costs: Iterable[Cost], title: str) -> Table:
+    return Table([{"what": cost.what, "time": duration(cost.seconds)} for cost in costs], title)

@@ -1,0 +1,75 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from matplotlib.figure import Figure
+
+import kernel_lab as kl
+
+SWEEP = kl.Results.load(Path(__file__).with_name("format_1.json"))
+CASES = replace(SWEEP, sweep="")
+ONE = replace(CASES, rows=tuple(row for row in SWEEP.rows if row.size == 1000))
+UNTIMED = replace(
+    ONE,
+    machine=replace(ONE.machine, device=None),
+    rows=tuple(replace(row, median=None, spread=None, device=None) for row in ONE.rows),
+)
+
+
+def words(figure):
+    texts = figure.findobj(lambda artist: hasattr(artist, "get_text"))
+    return " ".join(" ".join(text.get_text() for text in texts).split())
+
+
+@pytest.mark.parametrize(
+    "kind, lengths",
+    [("time", [2, 8]), ("bandwidth", [4, 1]), ("speedup", [4]), ("traffic", [1, 3])],
+)
+def test_bars_have_the_lengths_worked_out_by_hand(kind, lengths):
+    figure = Figure()
+    _, ax = figure.subplots(1, 2)
+    assert ONE.plot(kind, ax=ax) is figure
+    bars = [bar for group in ax.containers for bar in getattr(group, "patches", ())]
+    assert [bar.get_width() for bar in bars] == pytest.approx(lengths)
+
+
+def test_a_sweep_draws_lines_against_size_under_the_copy():
+    (ax,) = SWEEP.plot("bandwidth").axes
+    lines = {line.get_label(): line.get_xydata().tolist() for line in ax.lines}
+    assert lines == {
+        "kernel_lab": [[1000, 4], [2000, 5]],
+        "transpose": [[1000, 1], [2000, 2]],
+        "copy (the ceiling)": [[1000, 8], [2000, 8]],
+    }
+
+
+@pytest.mark.parametrize("results", [ONE, CASES, SWEEP], ids=["one", "cases", "sweep"])
+def test_a_plot_says_where_its_numbers_came_from(results):
+    figure = results.plot()
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    for phrase in ["Recorded on 2026-01-02, on Example GPU", "GB/s", "counted by the simulator"]:
+        assert phrase in words(figure)
+    assert "Wrong answer, not plotted: broken" in words(figure)
+
+
+def test_a_software_adapter_is_said_to_be_one():
+    machine = replace(ONE.machine, device=replace(ONE.machine.device, software=True))
+    assert "software adapter" in words(replace(ONE, machine=machine).plot("time"))
+    assert "software adapter" not in words(ONE.plot("time"))
+
+
+def test_with_no_device_only_counted_bytes_are_shown():
+    said = words(UNTIMED.plot())
+    assert "No device" in said and "not timed" in said and "GB/s" not in said
+    with pytest.raises(kl.Error, match="No device"):
+        UNTIMED.plot("bandwidth")
+
+
+def test_a_misspelt_kind_is_refused():
+    with pytest.raises(kl.Error, match="Did you mean 'speedup'"):
+        ONE.plot("speed-up")
+
+
+def test_a_name_is_never_read_as_mathematics():
+    rows = tuple(replace(row, contender=r"$\oops{$" + row.contender) for row in ONE.rows)
+    assert replace(ONE, rows=rows).plot()._repr_png_()

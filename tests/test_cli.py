@@ -1,0 +1,89 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import needs_webgpu
+
+import kernel_lab as kl
+from kernel_lab import cli
+from kernel_lab.bench import bundled, workloads
+
+SAMPLE = Path(__file__).parent / "bench" / "format_1.json"
+
+
+@pytest.mark.parametrize("flag, words", [("--help", "doctor"), ("--version", "kernel-lab 0.")])
+def test_help_and_version(flag, words):
+    command = [sys.executable, "-m", "kernel_lab", flag]
+    assert words in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize("words", [["docter"], ["bench", "--scale", "0"], ["bench", "--fast"]])
+def test_a_mistake_is_refused(words, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(words)
+    assert "error" in capsys.readouterr().err
+
+
+def test_the_tour_opens_with_only_the_users_own_options(tmp_path, monkeypatch):
+    from jupyterlab.labapp import LabApp
+
+    calls = []
+    monkeypatch.setattr(LabApp, "launch_instance", calls.append)
+    assert cli.main(["--port", "8899", "--folder", str(tmp_path)]) == 0
+    tour = "--LabApp.default_url=/lab/tree/01_tour.ipynb"
+    assert calls == [[f"--ServerApp.root_dir={tmp_path}", tour, "--port", "8899"]]
+    assert (tmp_path / cli.TOUR).read_bytes() == (bundled.NOTEBOOKS / cli.TOUR).read_bytes()
+
+
+def test_an_upgrade_refreshes_notebooks_but_never_a_changed_one(tmp_path):
+    source, folder = tmp_path / "source", tmp_path / "work" / "here"
+    source.mkdir()
+
+    def release(text):
+        for name in "abc":
+            (source / f"{name}.ipynb").write_text(f"{text} {name}")
+        return cli.copy_notebooks(source, folder)
+
+    assert release("old") == []
+    (folder / "a.ipynb").write_text("mine")
+    (folder / "c.ipynb").unlink()
+    assert release("new") == release("new") == ["a.ipynb"]
+    assert [(folder / f"{n}.ipynb").read_text() for n in "abc"] == ["mine", "new b", "new c"]
+
+
+def test_doctor_says_what_adds_each_missing_part():
+    code = (
+        "import sys; sys.modules.update(wgpu=None, cupy=None, cuda=None)\n"
+        "from kernel_lab.cli import main; sys.exit(main(['doctor']))"
+    )
+    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    parts = said.stdout.replace("\n" + " " * 20, " ").splitlines()
+    for name in ("CUDA", "WebGPU", "NVRTC"):
+        (line,) = [line for line in parts if line.startswith(name)]
+        assert "missing" in line and "install" in line
+
+
+@needs_webgpu
+def test_bench_writes_one_file_named_after_the_device(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(workloads, "SCANS", {"small": ((100, 40), 0, "float16")})
+    assert cli.main(["bench", "--only", "scans", "counts", "--out", str(tmp_path)]) == 0
+    (path,) = tmp_path.iterdir()
+    results = kl.Results.load(path)
+    assert path.name.startswith(results.machine.device.name.lower().split()[0])
+    timed = {row.contender for row in results.rows if row.median}
+    assert {"kernel_lab", "serial", "transpose", "naive_transpose", "copy"} <= timed
+    assert results.counts[0].launches == 1 and "vs transpose" in capsys.readouterr().out
+
+
+def test_tables_go_into_a_page(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("above\n<!-- tables -->\nstale\n<!-- end of tables -->\nbelow\n")
+    cli.main(["bench", "--show", str(SAMPLE), "--into", str(page)])
+    tables = f"<!-- tables -->\n\n{kl.Results.load(SAMPLE)}\n\n<!-- end of tables -->"
+    assert page.read_text(encoding="utf-8") == f"above\n{tables}\nbelow\n"
+
+
+def test_a_bad_path_is_refused_before_anything_runs(tmp_path, capsys):
+    assert cli.main(["bench", "--out", str(tmp_path / "absent" / "run.json")]) == 1
+    assert "absent" in capsys.readouterr().err
