@@ -12,7 +12,7 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.expr import THREAD, Const
-from kernel_lab.ir.traversal import statements
+from kernel_lab.ir.traversal import loads, statements
 from kernel_lab.simulator import collectives
 from kernel_lab.simulator.cohort import Cohort, Frame, Lanes
 from kernel_lab.simulator.evaluator import Evaluator, Setup
@@ -30,7 +30,7 @@ from kernel_lab.simulator.values import (
 from kernel_lab.target import VECTOR_BYTES, WARP_SIZE
 
 LANES_AT_ONCE = 2**17
-WHILE_LIMIT = 300_000
+WHILE_LIMIT = 200_000
 """The statements that a block may run within one `while` loop."""
 STEP_LIMIT = 8_000_000
 """The statements that a block may run in all."""
@@ -45,11 +45,13 @@ class Machine(Evaluator):
     def __init__(self, setup: Setup, grid: k.Grid, sides: tuple[int, ...]) -> None:
         super().__init__(setup, sides)
         self.grid = grid
+        loops = [stmt for stmt in statements(grid.body) if isinstance(stmt, k.While)]
         self.waiting_loops = {
             id(loop): _carried(loop)
-            for loop in statements(grid.body)
-            if isinstance(loop, k.While) and any(a.atomic for a in all_accesses(loop.body))
+            for loop in loops
+            if any(access.atomic for access in all_accesses(loop.body))
         }
+        self._fixed_loops = {id(loop) for loop in loops if _is_fixed(loop, grid)}
         sizes = [a.buffer.itemsize for a in all_accesses(grid.body) if a.buffer.space == "shared"]
         self._shared_cell_bytes = min(sizes, default=1)
         self._copies: dict[int, k.Forall] = {}
@@ -206,6 +208,10 @@ class Machine(Evaluator):
             raise self._endless(
                 f"is still in this loop after {WHILE_LIMIT:,} statements", frame.mask
             )
+        if id(frame.loop) in self._fixed_loops:
+            event = f"{self.who(True if frame.mask is None else frame.mask)} enters this loop"
+            advice = "Nothing changes its condition, so it would run until the step limit."
+            raise self.fault("no_progress", "in a loop that cannot end", event, advice)
         if id(frame.loop) in self.waiting_loops and frame.trip > 1:
             looping = cohort.blocks_in(frame.mask)
             if not looping.all():
@@ -277,6 +283,14 @@ def _carried(loop: k.While) -> list[object]:
     assigned = [stmt.target for stmt in statements(loop.body) if isinstance(stmt, k.Assign)]
     stored = [a.buffer for a in all_accesses(loop.body) if a.writes and a.buffer.space == "local"]
     return [*assigned, *stored]
+
+
+def _is_fixed(loop: k.While, grid: k.Grid) -> bool:
+    """Whether its condition must stay as it is. Shared buffers may change under another name."""
+    read = {load.buffer for load in loads(loop.condition)}
+    written = {access.buffer for access in all_accesses(grid.body) if access.writes}
+    may_change = read & written or any(buffer.space == "shared" for buffer in read)
+    return not may_change and loop.condition.variables.isdisjoint(_carried(loop))
 
 
 def _fingerprint(held: Any) -> object:

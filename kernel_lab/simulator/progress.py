@@ -31,9 +31,14 @@ class Progress:
         elif time.monotonic() - self._start > PATIENCE_SECONDS:
             from tqdm import tqdm
 
-            layout = "{desc}: {percentage:3.0f}%|{bar}| about {remaining} left"
+            layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} so far, about {remaining} left"
             self._bar = tqdm(
-                desc=self._label, total=1.0, initial=done, bar_format=layout, leave=False
+                desc=self._label,
+                total=1.0,
+                initial=done,
+                bar_format=layout,
+                leave=False,
+                mininterval=0.5,
             )
 
     def next_part(self) -> None:

@@ -71,18 +71,21 @@ class _Shadow:
         if touch not in self._stamps:
             self._stamps[touch] = np.zeros((2, self._cells), np.int64)
         first = epochs * _AGENTS
-        ranks = first + agents, first + (_AGENTS - 1) - agents
-        for stamps, rank in zip(self._stamps[touch], ranks, strict=True):
-            np.maximum.at(stamps, cells, rank * self._notes + notes)
-        for other, both in self._stamps.items():
-            for side in range(2) if touch.clashes_with(other) else ():
-                # This epoch's own stamps are at least `first`, and those of no access are 0.
-                seen = both[side].take(cells) // self._notes
-                racing = (seen != ranks[side]) & (seen >= first) & (seen < first + _AGENTS)
-                if racing.any():
-                    position = int(np.argmax(racing))
-                    rank, note = divmod(int(both[side, cells[position]]), self._notes)
-                    return position, (~rank if side else rank) % _AGENTS, note
+        # The lowest agent is the highest one when they are counted backward.
+        for side, rank in enumerate((first + agents, first + (_AGENTS - 1) - agents)):
+            stamps = rank * self._notes
+            np.maximum.at(self._stamps[touch][side], cells, stamps + notes)
+            for other, both in self._stamps.items():
+                if not touch.clashes_with(other):
+                    continue
+                seen = both[side].take(cells)
+                if (racing := seen - stamps >= self._notes).any():
+                    # A later epoch can only be another block's, which is not this rule's matter.
+                    racing &= seen // self._notes - first < _AGENTS
+                    if racing.any():
+                        position = int(np.argmax(racing))
+                        rival, note = divmod(int(seen[position]), self._notes)
+                        return position, (~rival if side else rival) % _AGENTS, note
         return None
 
 
@@ -128,34 +131,29 @@ class RaceDetector(Observer):
         touch, site = _Touch(access.writes, access.atomic), self._site(access)
         address = view.address(access.offset, cohort.slots)
         numbers = access.frame.lanes.numbers.astype(np.int64)
-        address, *columns = active(access.mask, address, numbers, cohort.blocks, cohort.barriers)
-        cells = view.cells(address, access.width)
-        lanes, blocks, barriers = (np.repeat(column, cells.shape[1]) for column in columns)
-        cells = cells.ravel().astype(np.intp, copy=False)
+        columns = active(access.mask, address, numbers, cohort.blocks, cohort.barriers)
+        cells = view.cells(columns[0], access.width)
+        each, cells = cells.shape[1], cells.ravel().astype(np.intp, copy=False)
+        lanes, blocks, barriers = (c.repeat(each) if each > 1 else c for c in columns[1:])
         shadows = self._shadows.setdefault(view.storage, {})
         for rule in self._rules(access):
             if rule not in shadows:
                 notes = _SITES * (_LANES_NOTED if rule == "block" else 1)
                 shadows[rule] = _Shadow(view.storage.cells, notes)
+            add = shadows[rule].add
             if rule == "block":
-                race = shadows[rule].add(
-                    touch, cells, 1, blocks, lanes % _LANES_NOTED * _SITES + site
-                )
+                race = add(touch, cells, 1, blocks, lanes % _LANES_NOTED * _SITES + site)
             elif rule == "step":
-                race = shadows[rule].add(touch, cells, cohort.step, lanes, site)
+                race = add(touch, cells, cohort.step, lanes, site)
             else:
                 # Until a forall is distributed, take its iterations to go round the threads.
-                threads = lanes % self._launch.grid.threads
-                race = shadows[rule].add(touch, cells, barriers + 1, threads, site)
+                race = add(touch, cells, barriers + 1, lanes % self._launch.grid.threads, site)
             if race:
                 at, rival, note = race
                 lane, rival_site = divmod(note, _SITES)
-                earlier = (
-                    (rival_site, lane, rival)
-                    if rule == "block"
-                    else (rival_site, rival, blocks[at])
-                )
-                self._report(rule, int(cells[at]), earlier, (site, lanes[at], blocks[at]))
+                lane, block = (lane, rival) if rule == "block" else (rival, blocks[at])
+                parties = (rival_site, lane, block), (site, lanes[at], blocks[at])
+                self._report(rule, int(cells[at]), *parties)
 
     def _site(self, access: Access) -> int:
         touch = _Touch(access.writes, access.atomic)

@@ -56,10 +56,21 @@ def narrowed(mask: Mask, condition: Any) -> tuple[bool, Mask]:
 
 def active(mask: Mask, *arrays: Any) -> list[Array]:
     """The entries of the active lanes, as flat arrays of one length."""
+    shape = np.broadcast(True if mask is None else mask, *arrays).shape
     if mask is None:
-        return [array.ravel() for array in np.broadcast_arrays(*arrays)]
-    chosen, *spread = np.broadcast_arrays(mask, *arrays)
-    return [array[chosen] for array in spread]
+        return [_spread(array, shape).ravel() for array in arrays]
+    chosen = _spread(mask, shape)
+    return [_spread(array, shape)[chosen] for array in arrays]
+
+
+def _spread(values: Any, shape: tuple[int, ...]) -> Array:
+    """Like `np.broadcast_to`, whose overhead would be most of the time of a long serial loop."""
+    array = np.asarray(values)
+    if array.shape == shape:
+        return array
+    spread = np.empty(shape, array.dtype)
+    spread[...] = array
+    return spread
 
 
 def first(where: Any, *arrays: Any) -> list[Any]:

@@ -74,6 +74,7 @@ FAULTY = {
     "half a warp": ("divergent_barrier", "if t < 48:\n    v = T.shuffle_up(x[t], 1)", EXPLICIT),
     "a circle of waits": ("no_progress", WAIT.format("b < 9", "3 - b"), {"blocks": 4}),
     "waits by block number": ("no_progress", WAIT.format("b > 0", "b - 1"), {"blocks": 1000}),
+    "a fixed condition": ("no_progress", "while x[t] > 0.0:\n    out[t] = out[t] + 1.0", {}),
     "a step of 0": ("no_progress", "for i in range(0, 9, t):\n    pass", {}),
     "too many trips": ("no_progress", "for i in range(2000000000):\n    pass", {}),
 }
@@ -95,6 +96,7 @@ SOUND = {
     "an aligned vector": (VECTOR.format(4), {}),
     "a barrier in some blocks": ("if b == 1:\n    T.barrier()", {"blocks": 3, **EXPLICIT}),
     "a shuffle in one warp": ("if t < 32:\n    v = T.shuffle_up(x[t], 1)", EXPLICIT),
+    "a loop on memory": ("while out[t] < 3.0:\n    out[t] = out[t] + 1.0", {}),
     "waits among resident blocks": (WAIT.format("b > 0", "b - 1"), {"blocks": 40}),
 }
 
