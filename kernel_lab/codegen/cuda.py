@@ -10,7 +10,7 @@ from kernel_lab.codegen.limits import shared_buffers
 from kernel_lab.codegen.printer import Printer
 from kernel_lab.codegen.registers import width
 from kernel_lab.codegen.source import Kernel
-from kernel_lab.codegen.syntax import BITS, LOGIC, TERNARY, UNARY, Code, call
+from kernel_lab.codegen.syntax import LOGIC, TERNARY, UNARY, Code, call
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import HALVES, INDEX
 from kernel_lab.ir.expr import TRUE, Buffer, Cast, Expr, Load, Select, static
@@ -102,7 +102,7 @@ class CudaPrinter(Printer):
         return f"{element}* {name}" if exchanges else f"{element}* __restrict__ {name}"
 
     def _lay_out_shared(self) -> dict[Buffer, str]:
-        """Where shared memory is dynamic, each buffer but the first gets its offset as an argument."""
+        """If shared memory is dynamic, each buffer but the first has its offset passed in."""
         buffers = shared_buffers(self.grid)
         if not any(buffer.length.variables for buffer in buffers):
             sizes = (aligned((static(b.length) or 0) * b.itemsize) for b in buffers)
@@ -171,17 +171,14 @@ class CudaPrinter(Printer):
 
     def shuffle(self, stmt: k.Shuffle) -> None:
         value, lanes = self.code(stmt.value), "0xffffffff"
-        group = f"lane_group({stmt.width})"
         if stmt.width < WARP_SIZE:
             self._uniformity = self._uniformity or Uniformity(self.grid)
             if self._uniformity.is_divergent(stmt):
                 # Other groups of the warp may have taken another path, and would never arrive.
-                lanes = group
+                lanes = f"lane_group({stmt.width})"
         if stmt.mode != "warp_any":
             widths = [str(stmt.width)] if stmt.width < WARP_SIZE else []
             result = call(_SHUFFLES[stmt.mode], lanes, value, self.code(stmt.lane), *widths)
-        elif stmt.width < WARP_SIZE:
-            result = Code(f"(__ballot_sync({lanes}, {value}) & {group}) != 0", BITS)
         else:
             result = call("__any_sync", lanes, value)
         self.bind(stmt.var, result)

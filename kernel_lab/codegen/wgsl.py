@@ -125,10 +125,11 @@ class WgslPrinter(WgslExpressions):
         return f"{keyword} {condition}"
 
     def statement(self, stmt: k.Stmt) -> None:
-        if isinstance(stmt, k.Let) and self.constants and not stmt.var.mutable:
-            if isinstance(value := self.folded(stmt.value), Const):
-                self.constants[stmt.var] = value
-                return
+        match stmt:
+            case k.Let(var, value) if not var.mutable and isinstance(self.folded(value), Const):
+                if self.constants:
+                    self.constants[var] = self.folded(value)
+                    return
         super().statement(stmt)
 
     def sequence(self, body: k.Body) -> None:

@@ -18,10 +18,8 @@ from kernel_lab.codegen import emit
 from kernel_lab.codegen.cuda import STATIC_SHARED_BYTES
 from kernel_lab.errors import Error, first_line
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.dtypes import FLOATS, NUMPY
-from kernel_lab.ir.expr import Var
-from kernel_lab.ir.traversal import blocks, operands
-from kernel_lab.runtime.cuda_calls import Call, CudaLaunch, prepare
+from kernel_lab.ir.dtypes import NUMPY
+from kernel_lab.runtime.cuda_calls import Call, CudaLaunch, late_scalars, prepare
 from kernel_lab.runtime.device import Arrays, Device, Scalars
 from kernel_lab.runtime.timing import Timing, measure
 from kernel_lab.target import VECTOR_BYTES, Target
@@ -48,7 +46,7 @@ def why_missing() -> str:
             "There is no CUDA device: no NVIDIA driver was found. One is needed, and then CuPy: "
             'pip install "kernel-lab[cuda13]", or [cuda12] for an older driver.'
         )
-    if _cupy() is None and "cupy" not in sys.modules:
+    if not sys.modules.get("cupy"):
         return _install_hint(version)
     return "There is no CUDA device: CuPy sees no GPU of sm_75 or later. Check nvidia-smi."
 
@@ -110,7 +108,7 @@ class CudaExecutable:
         self._compiled = self._cupy.RawModule(code=self._source.text, options=OPTIONS)
         self._params = module.arrays
         self._results = [param.name for param in self._params if param.role != "In"]
-        self._late = _late_scalars(module, any(kernel.dynamic for kernel in self._source.kernels))
+        self._late = late_scalars(module)
         self._calls: dict[tuple[str, ...], Call] = {}
         self._functions: dict[tuple[int, str], Any] = {}
 
@@ -226,19 +224,3 @@ class CudaExecutable:
 
 def _bytes(array: Any) -> Any:
     return array.reshape(-1).view(np.uint8)
-
-
-def _late_scalars(module: k.Module, has_dynamic_sizes: bool) -> set[str]:
-    """The float arguments that only kernels read. A cached call holds for any value of these."""
-
-    def read_on_host(body: k.Body) -> set[Var]:
-        read: set[Var] = set()
-        for stmt in body:
-            sizes = stmt.buffer.shape if isinstance(stmt, k.Alloc) else ()
-            read.update(*(expr.variables for expr in (*operands(stmt), *sizes)))
-            if not isinstance(stmt, k.Grid):
-                read.update(*map(read_on_host, blocks(stmt)))
-        return read
-
-    floats = {param for param in module.params if isinstance(param, Var) and param.dtype in FLOATS}
-    return set() if has_dynamic_sizes else {var.name for var in floats - read_on_host(module.body)}

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 from kernel_lab.analysis.launches import Launch, check_limits, check_shared, plan
 from kernel_lab.codegen import Kernel, Source
 from kernel_lab.codegen.cuda import aligned
-from kernel_lab.ir.dtypes import INDEX, NUMPY
-from kernel_lab.ir.kernel import Module
+from kernel_lab.codegen.limits import shared_buffers
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.dtypes import FLOATS, INDEX, NUMPY
+from kernel_lab.ir.expr import Var
+from kernel_lab.ir.traversal import blocks, operands
 from kernel_lab.runtime.device import Scalars
 from kernel_lab.target import Target
 
@@ -34,7 +37,7 @@ class Call(NamedTuple):
     launches: list[CudaLaunch]
 
 
-def prepare(module: Module, source: Source, scalars: Scalars, target: Target) -> Call:
+def prepare(module: k.Module, source: Source, scalars: Scalars, target: Target) -> Call:
     made = plan(module, scalars, target)
     temporaries = [
         Temporary(alloc.buffer.name, math.prod(shape) * alloc.buffer.itemsize, alloc.zeroed)
@@ -44,7 +47,7 @@ def prepare(module: Module, source: Source, scalars: Scalars, target: Target) ->
     return Call(temporaries, launches)
 
 
-def _launch(module: Module, kernel: Kernel, launch: Launch, target: Target) -> CudaLaunch:
+def _launch(module: k.Module, kernel: Kernel, launch: Launch, target: Target) -> CudaLaunch:
     check_limits(launch, target)
     values = [
         NUMPY[module.index if var.dtype == INDEX else var.dtype].type(launch.scalars[var.name])
@@ -57,3 +60,21 @@ def _launch(module: Module, kernel: Kernel, launch: Launch, target: Target) -> C
         size += aligned(launch.shared[buffer] * buffer.itemsize)
     check_shared(size, launch.grid, target)
     return CudaLaunch(kernel, launch.blocks, launch.grid.threads, size, tuple(values))
+
+
+def late_scalars(module: k.Module) -> set[str]:
+    """The float arguments that only kernels read. A prepared call holds for any value of these."""
+    floats = {param for param in module.params if isinstance(param, Var) and param.dtype in FLOATS}
+    return {var.name for var in floats - _read_by_plan(module.body)}
+
+
+def _read_by_plan(body: k.Body) -> set[Var]:
+    read: set[Var] = set()
+    for stmt in body:
+        exprs = [*operands(stmt), *(stmt.buffer.shape if isinstance(stmt, k.Alloc) else ())]
+        if not isinstance(stmt, k.Grid):
+            read.update(*map(_read_by_plan, blocks(stmt)))
+        elif sizes := [b.length for b in shared_buffers(stmt) if b.length.variables]:
+            exprs += [*sizes, *(inner.value for inner in stmt.body if isinstance(inner, k.Let))]
+        read.update(*(expr.variables for expr in exprs))
+    return read

@@ -70,6 +70,7 @@ def _figure(pattern: str, report: str) -> int:
 
 def _entry(ptx: str, name: str) -> str:
     """The module's PTX without the other kernels."""
+    ptx = re.sub(r"(?m)^\t// \.globl\t.*\n", "", ptx)
     return re.sub(rf"(?ms)^\.visible \.entry (?!{name}\().*?^}}\n", "", ptx)
 
 

@@ -33,7 +33,7 @@ class WebGpuDevice(Device):
             return self.adapter.request_device_sync(required_features=wanted)
 
     def has_dtypes(self, dtypes: Iterable[str]) -> bool:
-        return {_FEATURE_OF[d] for d in dtypes if d in _FEATURE_OF} <= self.adapter.features
+        return {_FEATURE_OF[d] for d in dtypes if d in _FEATURE_OF} <= set(self.adapter.features)
 
     def _load(self, module: Module, target: Target) -> Executable:
         return WebGpuExecutable(self, self.handle, module, target)

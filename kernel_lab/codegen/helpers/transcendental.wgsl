@@ -77,7 +77,8 @@ fn power_$float(a: $T, b: $T) -> $T {
         return select(product, 1 / product, b < 0);
     }
     if a < 0 && !is_whole && !isinf_$T(a) { return nan_$T(); }
-    let size = exp2_$T(b * log2_$T(abs(a)));
+    var size = exp2_$T(b * log2_$T(abs(a)));
+    if a == 0 || isinf_$T(a) { size = select(infinity_$T(), 0, (a == 0) == (b > 0)); }
     return select(size, -size, signbit_$T(a) && is_whole && floor(b / 2) * 2 != b);
 }
 

@@ -1,0 +1,158 @@
+"""Every operation and every cast, on every dtype, against NumPy."""
+
+import numpy as np
+import pytest
+from host.places import on_every_back_end
+
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.dtypes import BOOL, FLOATS, HALVES, NUMPY, STORABLE
+from kernel_lab.ir.expr import THREAD, Bitcast, Buffer, Cast, Const, Load, Op, Var
+from kernel_lab.ir.operations import OPERATIONS
+
+COMPUTED = [dtype for dtype in STORABLE if dtype not in HALVES]
+_rng = np.random.default_rng(0)
+
+
+def edges(dtype):
+    if dtype == BOOL:
+        return np.array([False, True])
+    if dtype in FLOATS:
+        sizes = [0, 1e-20, 1e-4, 0.1, 0.3, 0.5, 0.999, 1, 1.001, 1.5, 2, 2.5, 3, 7, 33, 89, np.inf]
+        values = [*sizes, *np.negative(sizes), np.nan, 1e10, *_rng.normal(0, 3, 8)]
+        with np.errstate(over="ignore"):
+            return np.array(values).astype(NUMPY[dtype])
+    low, high = dtypes.limits(dtype)
+    values = [low, low + 1, high - 1, high, *range(-3, 4), -7, 7, 8, 15, 16, 31, 32, 33, 63, 64]
+    random = _rng.integers(low, high, 4, dtype)
+    return np.array([*(v for v in values if low <= v <= high), *random.tolist()], dtype)
+
+
+def evaluate(run, inputs, expressions, stored_as=None):
+    """One kernel that computes `expressions(*elements)`, a dict, for all elements of the inputs."""
+    n = len(inputs[0])
+    sources = [Buffer(f"x{i}", dtypes.name_of(x.dtype), (Const(n),)) for i, x in enumerate(inputs)]
+    block, i = Var("block"), Var("i")
+    values = expressions(*(Load(source, (i,)) for source in sources))
+    types = {name: stored_as(name) if stored_as else value.dtype for name, value in values.items()}
+    shape = (Const(len(values)), Const(n))
+    targets = {dtype: Buffer(f"y_{dtype}", dtype, shape) for dtype in types.values()}
+    stores = tuple(
+        k.Store(targets[types[name]], (Const(row), i), value)
+        for row, (name, value) in enumerate(values.items())
+    )
+    body = (k.Let(i, block * 32 + THREAD), k.If(i < n, stores))
+    params = [
+        *(k.Param(b, "In") for b in sources),
+        *(k.Param(b, "InOut") for b in targets.values()),
+    ]
+    module = k.Module("each", tuple(params), (k.Grid((block,), (Const(-(-n // 32)),), 32, body),))
+    outputs = {b.name: np.zeros((len(values), n), NUMPY[b.dtype]) for b in targets.values()}
+    run(module, **{b.name: x for b, x in zip(sources, inputs, strict=True)}, **outputs)
+    return {name: outputs[f"y_{types[name]}"][row] for row, name in enumerate(values)}
+
+
+def mismatch(name, got, want, inputs, rtol=0.0, atol=0.0):
+    if want.dtype.kind in "biu":
+        wrong = got != want
+    else:
+        wrong = ~np.isclose(got.astype("float64"), want.astype("float64"), rtol, atol, True)
+    at = np.flatnonzero(wrong)[:3]
+    return [f"{name}{[x[i].item() for x in inputs]}: {got[i]}, not {want[i]}" for i in at]
+
+
+@on_every_back_end
+@pytest.mark.parametrize("dtype", COMPUTED)
+def test_every_operation(run, dtype):
+    a, b = (side.ravel() for side in np.meshgrid(edges(dtype), edges(dtype)))
+    rows = [row for row in OPERATIONS.values() if row.takes(dtype)]
+    results = evaluate(run, [a, b], lambda *x: {r.name: Op(r.name, x[: r.ufunc.nin]) for r in rows})
+    faults = []
+    for row in rows:
+        inputs, got = [a, b][: row.ufunc.nin], results[row.name]
+        with np.errstate(all="ignore"):
+            want = row.evaluate(*inputs)
+        rtol = atol = 0.0
+        if dtype in FLOATS and (not row.is_exact or row.name == "floor_divide"):
+            # CuPy flushes subnormals, and so may any adapter.
+            rtol, atol = (1e-13, 1e-300) if dtype == "float64" else (2e-5, 2e-38)
+        if run.kind == "webgpu" and row.name in ("sin", "cos", "tan", "log", "log2", "log10"):
+            # WGSL bounds the absolute error of these, and only for angles of a modest size.
+            atol = 1e-14 if dtype == "float64" else 1e-6
+            got = np.where(np.isfinite(a) & (abs(a) > 100), want, got)
+        faults += mismatch(row.name, got, want, inputs, rtol, atol)
+    assert not faults, "\n".join(faults)
+
+
+@on_every_back_end
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_constant_divisors_and_shifts(run, dtype):
+    x, (low, high) = edges(dtype), dtypes.limits(dtype)
+    names = ("floor_divide", "remainder", "left_shift", "right_shift", "subtract")
+    constants = [c for c in (low, -4, -1, 0, 1, 3, 4, 31, 64, high) if low <= c <= high]
+    cases = [(name, c) for name in names for c in constants]
+    results = evaluate(run, [x], lambda a: {(f, c): Op(f, (a, Const(c, dtype))) for f, c in cases})
+    for (name, c), got in results.items():
+        with np.errstate(all="ignore"):
+            np.testing.assert_array_equal(got, getattr(np, name)(x, x.dtype.type(c)), f"{name} {c}")
+
+
+@on_every_back_end
+def test_indices_floor_like_python(run):
+    x = np.arange(-20, 21, dtype="int32")
+    cases = [(name, c) for name in ("floor_divide", "remainder") for c in (-3, 3, 8)]
+    results = evaluate(
+        run,
+        [x],
+        lambda a: {(f, c): Cast(Op(f, (Cast(a, "index"), Const(c))), "int32") for f, c in cases},
+    )
+    for (name, c), got in results.items():
+        np.testing.assert_array_equal(got, getattr(np, name)(x, c))
+
+
+@on_every_back_end
+@pytest.mark.parametrize("source", STORABLE)
+def test_every_cast(run, source):
+    x, faults = edges(source), []
+    results = evaluate(run, [x], lambda a: {to: Cast(a, to) for to in STORABLE}, lambda to: to)
+    for to, got in results.items():
+        with np.errstate(all="ignore"):
+            want = x.astype(NUMPY[to])
+        if source in FLOATS and dtypes.is_integer(to):
+            # Out of range, NumPy's own answer depends on the CPU.
+            low, high = dtypes.limits(to)
+            got = np.where((low <= x.astype("float64")) & (x.astype("float64") <= high), got, want)
+        faults += mismatch(f"{source} to {to}", got, want, [x])
+    assert not faults, "\n".join(faults)
+
+
+@on_every_back_end
+def test_halves_round_to_nearest_even(run):
+    exact = np.concatenate([np.arange(0, 0x7C00, 37), [0x7BFF]]).astype("uint16").view("float16")
+    with np.errstate(over="ignore"):
+        ties = exact.astype("float64") + np.minimum(np.spacing(exact), 32).astype("float64") / 2
+    wide = np.concatenate([ties, -ties * (1 + 1e-12), ties * (1 - 1e-12), ties * 1.00390625])
+    narrow = wide.astype("float32")
+    results = evaluate(
+        run,
+        [wide, narrow],
+        lambda w, n: {"wide": Cast(w, "float16"), "float16": n, "bfloat16": n},
+        lambda name: name if name in HALVES else "float32",
+    )
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(results["wide"], wide.astype("float16"))
+        for half in HALVES:
+            np.testing.assert_array_equal(results[half], narrow.astype(NUMPY[half]))
+
+
+@on_every_back_end
+def test_literals_and_bitcasts(run):
+    values = {dtype: edges(dtype) for dtype in ("int32", "int64", "uint64", "float32", "float64")}
+    values["float32"] = np.append(values["float32"], np.finfo("float32").max)
+    cases = {(d, n): Const(v.item(), d) for d, row in values.items() for n, v in enumerate(row)}
+    x, y = np.array([-1.5], "float32"), np.array([3], "uint64") << np.uint64(61)
+    casts = lambda a, b: {"a": Bitcast(a, "int32"), "b": Bitcast(b, "float64")}  # noqa: E731
+    results = evaluate(run, [x, y], lambda a, b: cases | casts(a, b))
+    assert (results["a"], results["b"]) == (x.view("int32"), y.view("float64"))
+    for dtype, row in values.items():
+        np.testing.assert_array_equal([results[dtype, n][0] for n in range(len(row))], row)

@@ -1,0 +1,113 @@
+"""Runs emitted CUDA, unchanged, on the CPU: g++ compiles it under ASan and UBSan."""
+
+import functools
+import os
+import shutil
+import struct
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from helpers import needs
+
+from kernel_lab import runtime, target
+from kernel_lab.codegen import emit
+from kernel_lab.runtime.cuda_calls import prepare
+
+needs_gxx = needs(sys.platform == "linux" and shutil.which("g++"), "needs g++ 12 or later on Linux")
+
+_HERE = Path(__file__).parent
+_GXX = ["g++", "-std=c++17", "-w", "-pthread", f"-I{_HERE}"]
+_SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+
+class HostFault(Exception):
+    """The kernel did not compile, or a sanitizer stopped it."""
+
+
+class HostDevice(runtime.Device):
+    def _load(self, module, target):
+        return _Executable(module, target)
+
+
+HOST = HostDevice("g++", "none", target.cuda())
+
+
+def run_on_host(prog, *args, **named):
+    """Like `prog.run(*args, on="cuda")`."""
+    with mock.patch.object(runtime.cuda, "find", return_value=HOST):
+        try:
+            return prog.run(*args, on="cuda", **named)
+        finally:
+            _forget_executables(prog)
+
+
+def _forget_executables(prog):
+    pass
+
+
+class _Executable:
+    def __init__(self, module, target):
+        self.module, self.target, self.source = module, target, emit(module, target)
+
+    def run(self, arrays, scalars):
+        call = prepare(self.module, self.source, scalars, self.target)
+        buffers = {}
+        for param in self.module.arrays:
+            data = arrays[param.name].tobytes()
+            buffers[param.name] = 0 if param.aligned else param.buffer.itemsize, data
+        for name, size, zeroed in call.temporaries:
+            buffers[name] = 0, (b"\0" if zeroed else b"\xff") * size
+        script = [_numbers(len(buffers))]
+        script += [_numbers(offset, len(data)) + data for offset, data in buffers.values()]
+        script.append(_numbers(len(call.launches)))
+        for kernel, *sizes, values in call.launches:
+            pointers = [list(buffers).index(buffer.name) for buffer in kernel.buffers]
+            number = self.source.kernels.index(kernel)
+            script.append(_numbers(number, *sizes, len(pointers), len(values), *pointers))
+            script += [value.tobytes().ljust(8, b"\0") for value in values]
+
+        binary = _build(self.source.text, tuple(kernel.name for kernel in self.source.kernels))
+        output = _run([binary], b"".join(script))
+        for param in self.module.arrays:
+            array = arrays[param.name]
+            if param.role != "In":
+                array[...] = np.frombuffer(output, array.dtype, array.size).reshape(array.shape)
+            output = output[array.nbytes :]
+
+
+def _numbers(*values):
+    return struct.pack(f"{len(values)}q", *values)
+
+
+def _run(command, data=b""):
+    environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0"}
+    done = subprocess.run(command, input=data, capture_output=True, env=environment, timeout=120)
+    if done.returncode:
+        raise HostFault(done.stderr.decode(errors="replace")[:3000])
+    return done.stdout
+
+
+@functools.cache
+def _folder():
+    return tempfile.TemporaryDirectory(prefix="kernel_lab_host_")
+
+
+@functools.cache
+def _launcher():
+    path = Path(_folder().name, "launcher.o")
+    _run([*_GXX, "-O1", "-D__SANITIZE_ADDRESS__", "-c", _HERE / "launcher.cpp", "-o", path])
+    return path
+
+
+@functools.cache
+def _build(text, names):
+    entries = "".join(f"[](void** args) {{ host::call({name}, args); }}, " for name in names)
+    table = f"const host::Entry host::kernels[] = {{{entries}nullptr}};\n"
+    program = f'#include "cuda_on_host.h"\n{text}\n{table}'
+    path = Path(tempfile.mkdtemp(dir=_folder().name), "kernels")
+    _run([*_GXX, *_SANITIZE, _launcher(), "-x", "c++", "-", "-o", path], program.encode())
+    return path

@@ -1,0 +1,169 @@
+"""The calls that the CUDA runtime makes, against a stand-in for CuPy that records them."""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from kernel_lab import runtime, target
+from kernel_lab.errors import Error
+from kernel_lab.frontend.text import parse
+from kernel_lab.runtime import cuda
+
+MODULE = parse("""
+@T.kernel
+def f(x: T.In["float32", ("n",)], y: T.Out["float32", ("n",)], gain: T.float32):
+    flags = T.temporary((3,), "uint64", zeroed=True)
+    for b in T.grid(T.ceildiv(n, 64), threads=64, sync="explicit"):
+        s = T.shared((n,), "float32")
+        s[0] = x[n - 1] * gain
+        y[0] = s[0] + T.float32(flags[0])
+""")
+
+
+@pytest.fixture
+def cupy(monkeypatch):
+    log = []
+
+    class Array:
+        def __init__(self, host, ptr=256, device_id=0):
+            self.host = host
+            self.data = SimpleNamespace(ptr=ptr, device_id=device_id, memset_async=self.memset)
+
+        def memset(self, value, size):
+            log.append(("memset", value, size))
+
+        def get(self, out):
+            out[:] = self.host
+
+        def copy(self):
+            return Array(self.host.copy())
+
+    class Function:
+        max_dynamic_shared_size_bytes = 48 * 1024
+
+        def __call__(self, grid, block, args, *, shared_mem):
+            assert shared_mem <= self.max_dynamic_shared_size_bytes
+            log.append(("launch", grid, block, args, shared_mem))
+            args[1].host.view("float32")[:] = 7
+
+    class Event:
+        def record(self):
+            self.at = len(log)
+
+        def synchronize(self):
+            pass
+
+    attributes = {"MultiProcessorCount": 40, "MaxSharedMemoryPerBlockOptin": 64 * 1024}
+    fake = SimpleNamespace(
+        log=log,
+        ndarray=Array,
+        empty=lambda size, dtype: Array(np.empty(size, dtype)),
+        asarray=lambda host: Array(host.copy()),
+        RawModule=lambda code, options: SimpleNamespace(get_function=lambda name: Function()),
+        cuda=SimpleNamespace(
+            is_available=lambda: True,
+            Device=lambda n: SimpleNamespace(compute_capability="75", attributes=attributes),
+            Event=Event,
+            get_elapsed_time=lambda start, end: end.at - start.at,
+            runtime=SimpleNamespace(
+                getDevice=lambda: 0,
+                getDeviceProperties=lambda n: {"name": b"Tesla T4"},
+                driverGetVersion=lambda: 12040,
+            ),
+        ),
+    )
+    monkeypatch.setitem(sys.modules, "cupy", fake)
+    forget_devices()
+    yield fake
+    forget_devices()
+
+
+def forget_devices():
+    cuda._cupy.cache_clear()
+    cuda._describe.cache_clear()
+
+
+def load():
+    device = runtime.require_device("cuda")
+    return device.load(MODULE, device.target)
+
+
+def test_the_gpu_at_hand_is_the_default_target(cupy):
+    device = runtime.devices()[0]
+    assert (device.name, device.driver, device.software) == ("Tesla T4", "CUDA 12.4", False)
+    assert runtime.choose_target(None) == runtime.choose_target("cuda") == target.cuda(75)
+    assert runtime.choose_target("cuda:sm_90") == target.cuda(90)
+
+
+def test_numpy_arrays_go_there_and_back(cupy):
+    x, y = np.arange(100, dtype="float32"), np.zeros(100, "float32")
+    load().run({"x": x, "y": y}, {"n": 100, "gain": 0.5})
+    memset, (_, grid, block, args, shared) = cupy.log
+    assert (memset, grid, block, shared) == (("memset", 0, 24), (2,), (64,), 400)
+    assert args[0].host.tobytes() == x.tobytes() and (y == 7).all()
+    assert [(type(arg), arg) for arg in args[3:]] == [(np.float32, 0.5), (np.int32, 100)]
+
+
+def test_cupy_arrays_are_passed_as_they_are_and_floats_stay_fresh(cupy, monkeypatch):
+    x, y = (cupy.ndarray(np.zeros(9, "float32")) for _ in range(2))
+    assert runtime.array_module(x) is cupy and runtime.array_module(x.host) is np
+    executable = load()
+    executable.run({"x": x, "y": y}, {"n": 9, "gain": 1.0})
+    monkeypatch.setattr(cuda, "prepare", None)  # The second call must not plan again.
+    executable.run({"x": x, "y": y}, {"n": 9, "gain": 2.0})
+    args = cupy.log[-1][3]
+    assert args[0] is x and args[1] is y and args[3] == 2
+
+
+def test_large_shared_memory_is_opted_in_to_or_refused(cupy):
+    def call(n):
+        load().run({name: np.zeros(n, "float32") for name in "xy"}, {"n": n, "gain": 1.0})
+
+    call(16_000)
+    assert cupy.log[-1][-1] == 64_000
+    with pytest.raises(Error, match="shared memory"):
+        call(17_000)
+
+
+@pytest.mark.parametrize("place, words", [({"ptr": 260}, "16 bytes"), ({"device_id": 1}, "GPU 1")])
+def test_a_pointer_that_would_fault_is_refused(cupy, place, words):
+    x = cupy.ndarray(np.zeros(9, "float32"), **place)
+    with pytest.raises(Error, match=words):
+        load().run({"x": x, "y": np.zeros(9, "float32")}, {"n": 9, "gain": 1.0})
+    assert not cupy.log
+
+
+def test_timing_counts_the_memset_and_changes_no_array(cupy):
+    x, y = (cupy.ndarray(np.zeros(9, "float32")) for _ in range(2))
+    timing = load().time({"x": x, "y": y}, {"n": 9, "gain": 1.0})
+    assert timing == (2e-3, 0, "Tesla T4")  # The stand-in takes a millisecond for each call.
+    assert not y.host.any()
+
+
+@pytest.mark.parametrize("version, extra", [(12080, "cuda12"), (13000, "cuda13")])
+def test_a_driver_without_cupy_is_pointed_out_once(cupy, monkeypatch, version, extra):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr(cuda, "_driver_version", lambda: version)
+    with pytest.warns(UserWarning, match=extra) as warned:
+        assert runtime.default_device(target.cuda()) is None
+        with pytest.raises(Error, match=extra):
+            runtime.require_device("cuda")
+    assert len(warned) == 1
+
+
+def test_the_default_target_without_a_gpu(monkeypatch):
+    def default(features, described, dtypes):
+        adapter = SimpleNamespace(features=features)
+        found = runtime.webgpu.WebGpuDevice("adapter", "driver", described, adapter)
+        monkeypatch.setattr(runtime.webgpu, "find", lambda: found)
+        return runtime.choose_target(None, dtypes).kind
+
+    monkeypatch.setattr(cuda, "find", lambda: None)
+    assert default(set(), target.WEBGPU, ["float32"]) == "webgpu"
+    assert default(set(), target.WEBGPU, ["int64"]) == "cuda"
+    assert default({"shader-int64"}, target.WEBGPU, ["int64"]) == "webgpu"
+    assert default(set(), target.SOFTWARE_WEBGPU, ["float32"]) == "cuda"
+    with pytest.raises(Error, match="webgpu"):
+        runtime.require_device("webgp")
