@@ -43,8 +43,8 @@ class ExpressionPrinter(ABC):
         self.thread = self.names.fresh("thread")
         self.facts = Facts(lambda: Scope.of(module))
         self.draft = Draft()
-        self.variables: dict[str, Var] = {}
-        """What has been printed, by its spelling."""
+        self.host_variables: dict[str, Var] = {}
+        """Those that the current kernel mentions, by their spellings."""
 
     @abstractmethod
     def reserves(self, name: str) -> bool: ...
@@ -84,8 +84,9 @@ class ExpressionPrinter(ABC):
             case Var(name):
                 if expr is THREAD:
                     return Code(self.thread)
-                self.variables[spelling := self.names.of(name)] = expr
-                return Code(spelling)
+                if not self.names.is_declared(name):
+                    self.host_variables[self.names.of(name)] = expr
+                return Code(self.names.of(name))
             case Const():
                 return self.literal(expr)
             case Load():

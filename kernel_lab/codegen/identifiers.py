@@ -34,6 +34,9 @@ class Identifiers:
         self._declared[name] = self.local(name) if name in self._declared else self.of(name)
         return self._declared[name]
 
+    def is_declared(self, name: str) -> bool:
+        return name in self._declared
+
     def local(self, wanted: str) -> str:
         """A fresh name, until the closing brace."""
         self._locals.append(self.fresh(wanted))

@@ -91,7 +91,7 @@ class Printer(ExpressionPrinter):
         check_grid(grid, self.target)
         writers = (k.Store, k.Move, k.Atomic)
         self.written = frozenset(s.buffer for s in statements(grid.body) if isinstance(s, writers))
-        self.grid, self.draft, self.variables = grid, Draft(), {}
+        self.grid, self.draft, self.host_variables = grid, Draft(), {}
         self.draft.node = grid
         # The suffix keeps a function called `norm` or `main` apart from the built-in one.
         name = self.names.fresh(f"{self.module.name}_kernel{self.numbering}")
@@ -117,7 +117,8 @@ class Printer(ExpressionPrinter):
         """The kernel's body, the outside names that it uses, and the host variables among them."""
         lines, used = self.draft.finish()
         self.used |= used
-        return lines, used, tuple(self.variables[n] for n in sorted(used & self.variables.keys()))
+        scalars = sorted(used & self.host_variables.keys())
+        return lines, used, tuple(self.host_variables[name] for name in scalars)
 
     # Statements
 

@@ -24,6 +24,7 @@ _CUDA = {row.c for row in OPERATIONS.values()} | _words("""
     atomicAdd atomicExch atomicMax atomicMin va_arg va_end va_start va_copy va_list
     EOF INFINITY NAN NULL
 """)
+# A name that ends in a digit is let through, so that numbering one makes it safe.
 _CUDA_MACROS = re.compile(r"(cuda[A-Z]|CUDA|CU_|NV_)\w*?(?<!\d)")
 
 _WGSL = {row.wgsl for row in OPERATIONS.values()} | _words("""

@@ -11,7 +11,7 @@ from kernel_lab.codegen.wgsl_expressions import Place, WgslExpressions, needs_st
 from kernel_lab.codegen.wgsl_memory import MemoryUse
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import BOOL, FLOATS, HALVES, INDEX
-from kernel_lab.ir.expr import FALSE, TRUE, Buffer, Cast, Const, Load, Var, product, static
+from kernel_lab.ir.expr import FALSE, TRUE, Buffer, Cast, Const, Expr, Load, Var, product, static
 from kernel_lab.ir.listing import Line
 from kernel_lab.target import Target
 
@@ -126,11 +126,13 @@ class WgslPrinter(WgslExpressions):
 
     def statement(self, stmt: k.Stmt) -> None:
         match stmt:
-            case k.Let(var, value) if not var.mutable and isinstance(self.folded(value), Const):
-                if self.constants:
-                    self.constants[var] = self.folded(value)
-                    return
-        super().statement(stmt)
+            case k.Let(var, value) if not var.mutable and self._is_unrolled_constant(value):
+                self.constants[var] = self.folded(value)
+            case _:
+                super().statement(stmt)
+
+    def _is_unrolled_constant(self, value: Expr) -> bool:
+        return bool(value.variables) and isinstance(self.folded(value), Const)
 
     def sequence(self, body: k.Body) -> None:
         outer, self.constants = self.constants, dict(self.constants)
@@ -144,7 +146,7 @@ class WgslPrinter(WgslExpressions):
             super().branch(stmt)
 
     def for_loop(self, stmt: k.For) -> None:
-        """WGSL has no hint to unroll, and wgpu adds a counter to each loop that stops drivers."""
+        """WGSL has no hint to unroll, so the printer does it, and local indices become constants."""
         start, stop, step = map(static, (stmt.start, stmt.stop, stmt.step))
         trips = range(start or 0, stop or 0, step or 1)
         if stmt.kind == "serial" or self._copies * len(trips) > MAX_UNROLLED:
@@ -177,6 +179,7 @@ class WgslPrinter(WgslExpressions):
             self.draft.add(f"var {name}: {array};", name)
         elif buffer not in self._workgroup:
             is_taken = any(other.name == buffer.name for other in self.places)
+            is_taken |= self.names.is_declared(buffer.name)
             spell = self.names.fresh if is_taken else self._global
             self.places[buffer] = Place(buffer, spell(buffer.name))
             self._workgroup[buffer] = stmt

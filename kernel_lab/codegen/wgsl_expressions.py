@@ -12,11 +12,24 @@ from kernel_lab.codegen import reserved
 from kernel_lab.codegen.library import Library
 from kernel_lab.codegen.printer import Printer
 from kernel_lab.codegen.registers import width
-from kernel_lab.codegen.syntax import COMPARISON, Code, binary, call
+from kernel_lab.codegen.syntax import SUM, TERNARY, Code, binary, call
 from kernel_lab.codegen.wgsl_memory import MemoryUse
 from kernel_lab.ir import dtypes
 from kernel_lab.ir.dtypes import BOOL
-from kernel_lab.ir.expr import FALSE, TRUE, ZERO, Buffer, Const, Expr, Load, Op, Select, Var, apply
+from kernel_lab.ir.expr import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Buffer,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Select,
+    Var,
+    apply,
+    static,
+)
 from kernel_lab.ir.operations import Operation
 from kernel_lab.ir.traversal import loads, with_operands
 
@@ -67,9 +80,9 @@ class WgslExpressions(Printer):
         condition, then, otherwise = expr.operands
         if not _guards_a_load(expr):
             # A bare `a < b, c > d` would be read as the template `a<b, c>`.
-            sides = (self.code(side).within(COMPARISON + 1) for side in (otherwise, then))
-            plain = map(self.code, (otherwise, then))
-            return call("select", *(sides if expr.dtype == BOOL else plain), self.code(condition))
+            level = SUM if expr.dtype == BOOL else TERNARY
+            sides = [self.code(side).within(level) for side in (otherwise, then)]
+            return call("select", *sides, self.code(condition))
         # select() evaluates both sides, and a load out of bounds may end the invocation.
         test, name = self.code(condition), self.names.local("chosen")
         is_simple = isinstance(otherwise, Const | Var)
@@ -126,7 +139,10 @@ class WgslExpressions(Printer):
         return start if offset is ZERO else _sum(start, self.code(offset))
 
     def element(self, buffer: Buffer, offset: Expr) -> Code:
-        position = self.position(buffer, offset)
+        position, known = self.position(buffer, offset), static(self.folded(offset))
+        if known is not None and not 0 <= known < (static(buffer.length) or known + 1):
+            # It stands behind a guard, but WGSL rejects a constant index out of bounds anywhere.
+            position = self.temporary("beyond", position)
         if self.module.index != "int32":
             position = call("i32", position)
         return Code(f"{self.places[buffer].name}[{position}]")

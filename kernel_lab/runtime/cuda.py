@@ -124,15 +124,16 @@ class CudaExecutable:
 
     def time(self, arrays: Arrays, scalars: Scalars) -> Timing:
         cuda = self._cupy.cuda
+        stream = cuda.get_current_stream()
 
         def repeat(count: int) -> list[float]:
             # All repeats are queued before any is waited for, so Python works ahead of the GPU.
             events = [cuda.Event() for _ in range(count + 1)]
             enqueue()
-            events[0].record()
+            events[0].record(stream)
             for event in events[1:]:
                 enqueue()
-                event.record()
+                event.record(stream)
             events[-1].synchronize()
             return [cuda.get_elapsed_time(*pair) / 1e3 for pair in pairwise(events)]
 

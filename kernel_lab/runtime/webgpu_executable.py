@@ -122,7 +122,8 @@ class WebGpuExecutable:
                     f"{limits[limit]}. Compile with target='webgpu' on this machine.",
                     launch.grid.origin,
                 )
-        return self._device.software and (loop_limit.may_pass_limit(launch) or self._helpers_loop)
+        is_limited = "llvmpipe" in self._device.name
+        return is_limited and (loop_limit.may_pass_limit(launch) or self._helpers_loop)
 
     def _dispatch(self, call: _Call, launch: Launch, is_probed: bool) -> _Dispatch:
         kernel = self._source.kernels[launch.number]

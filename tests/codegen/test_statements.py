@@ -226,3 +226,25 @@ def f(x: T.InOut["float32", (8,)]):
 """
     with pytest.raises(HostFault, match=complaint):
         Runner("host")(text, x=floats(8))
+
+
+@on_every_back_end
+def test_a_guarded_constant_index_may_be_out_of_bounds(run):
+    text = """
+@T.kernel
+def f(x: T.In["float32", (2,)], y: T.Out["float32", (4,)], first: T.index):
+    for b in T.grid(1, threads=1, sync="explicit"):
+        with T.independent():
+            s = x[1]
+            y[0] = s
+        s = T.shared((2,), "float32")
+        v = T.local((2,), "float32")
+        for k in T.unroll(2):
+            s[k] = x[k]
+            v[k] = x[k]
+        for k in T.unroll(4):
+            y[k] = s[k - 1] + v[k - 1] + x[k - 1] if first <= k < first + 2 else 0.0
+"""
+    x, y = counts(2) + 1, np.ones(4, "float32")
+    run(text, x=x, y=y, first=1)
+    np.testing.assert_array_equal(y, np.pad(x * 3, 1))

@@ -49,7 +49,7 @@ def cupy(monkeypatch):
             args[1].host.view("float32")[:] = 7
 
     class Event:
-        def record(self):
+        def record(self, stream):
             self.at = len(log)
 
         def synchronize(self):
@@ -66,6 +66,7 @@ def cupy(monkeypatch):
             is_available=lambda: True,
             Device=lambda n: SimpleNamespace(compute_capability="75", attributes=attributes),
             Event=Event,
+            get_current_stream=object,
             get_elapsed_time=lambda start, end: end.at - start.at,
             runtime=SimpleNamespace(
                 getDevice=lambda: 0,
