@@ -146,7 +146,7 @@ class WgslPrinter(WgslExpressions):
             super().branch(stmt)
 
     def for_loop(self, stmt: k.For) -> None:
-        """WGSL has no hint to unroll, so the printer does it, and local indices become constants."""
+        """WGSL has no hint to unroll, so the printer does it, and local indices are constants."""
         start, stop, step = map(static, (stmt.start, stmt.stop, stmt.step))
         trips = range(start or 0, stop or 0, step or 1)
         if stmt.kind == "serial" or self._copies * len(trips) > MAX_UNROLLED:

@@ -142,7 +142,9 @@ class WgslExpressions(Printer):
         position, known = self.position(buffer, offset), static(self.folded(offset))
         if known is not None and not 0 <= known < (static(buffer.length) or known + 1):
             # It stands behind a guard, but WGSL rejects a constant index out of bounds anywhere.
-            position = self.temporary("beyond", position)
+            name = self.names.local("beyond")
+            self.draft.add(f"var {name} = {position};", name)
+            position = Code(name)
         if self.module.index != "int32":
             position = call("i32", position)
         return Code(f"{self.places[buffer].name}[{position}]")
