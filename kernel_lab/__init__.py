@@ -1,0 +1,30 @@
+"""A GPU kernel compiler that you step through in a notebook."""
+
+from kernel_lab import ir
+from kernel_lab.bench import Results, compare
+from kernel_lab.errors import Error
+from kernel_lab.frontend.specs import spec
+from kernel_lab.frontend.text import parse
+from kernel_lab.frontend.tracing.folds import scan
+from kernel_lab.passes.pipeline import Pipeline
+from kernel_lab.program import Program, compile, jit
+from kernel_lab.runtime import devices
+from kernel_lab.stage import PassError
+from kernel_lab.workbench import explore
+
+__all__ = [
+    "Error",
+    "PassError",
+    "Pipeline",
+    "Program",
+    "Results",
+    "compare",
+    "compile",
+    "devices",
+    "explore",
+    "ir",
+    "jit",
+    "parse",
+    "scan",
+    "spec",
+]

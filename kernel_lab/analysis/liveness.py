@@ -34,7 +34,9 @@ def lifetimes(grid: k.Grid) -> dict[Buffer, tuple[int, int]]:
                 within = [*around, (here, end, is_whole)]
             for buffer in (a.buffer for a in accesses(stmt) if a.buffer.space == "shared"):
                 held = [(a, b) for a, b, whole in within if whole or a > declared[buffer]]
-                firsts, lasts = zip((here, here), spans.get(buffer, (here, here)), *held, strict=True)
+                firsts, lasts = zip(
+                    (here, here), spans.get(buffer, (here, here)), *held, strict=True
+                )
                 spans[buffer] = min(firsts), max(lasts)
             for block in blocks(stmt):
                 visit(block, within)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from kernel_lab.analysis import algebra
 from kernel_lab.analysis.bounds import Bounds
@@ -26,12 +26,12 @@ from kernel_lab.ir.expr import (
     conjuncts,
     select,
 )
-from kernel_lab.ir.graph import Argument, Graph
+from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.polynomial import Polynomial
 from kernel_lab.ir.traversal import blocks, substitute, with_operands
 
 # A chain of bindings can double at each link, so past this many nodes a name stays a name.
-MAX_EXPANSION = 160
+MAX_EXPANSION = 400
 
 
 class Scope(Bounds):
@@ -41,15 +41,11 @@ class Scope(Bounds):
         self._assumed: set[Expr] = set()
         self._simplified: dict[Expr, Expr] = {}
         self._polynomials: dict[Expr, Polynomial] = {}
-        self._expanded: dict[Expr, Expr] = {}
 
     @staticmethod
     def of(program: k.Module | Graph) -> Scope:
         """What holds at the start: extents are not negative, and a graph's facts are true."""
-        if isinstance(program, k.Module):
-            return Scope.given(program.symbols)
-        shapes = (tensor.shape for tensor in program.tensors if isinstance(tensor, Argument))
-        return Scope.given((v for s in shapes for n in s for v in n.variables), program.facts)
+        return Scope.given(program.symbols, program.facts if isinstance(program, Graph) else ())
 
     @staticmethod
     def given(extents: Iterable[Var], facts: Iterable[Expr] = ()) -> Scope:
@@ -99,9 +95,6 @@ class Scope(Bounds):
             case k.Let(var, value) if not var.mutable:
                 if value.is_pure:
                     self.definitions[var] = value
-                    if var.dtype in (INDEX, BOOL) and value.size <= MAX_EXPANSION:
-                        whole = self.expand(value)
-                        self._expanded[var] = whole if whole.size <= MAX_EXPANSION else var
                 if var.dtype == INDEX:
                     self.ranges[var] = self.interval(value)
                     self.multiples[var] = self.multiple(value)
@@ -150,10 +143,19 @@ class Scope(Bounds):
     def equal(self, a: Expr, b: Expr) -> bool:
         return a is b or self.proves(apply("equal", a, b))
 
-    def expand(self, expr: Expr) -> Expr:
+    def expand(self, expr: Expr, only: Container[Var] | None = None) -> Expr:
         """The expression with the meanings of index bindings in the place of their names."""
-        named = {var: self._expanded[var] for var in expr.variables if var in self._expanded}
-        return substitute(expr, named) if named else expr
+        while named := {
+            var: meaning
+            for var in expr.variables
+            if var.dtype in (INDEX, BOOL)
+            and (only is None or var in only)
+            and (meaning := self.definitions.get(var))
+        }:
+            if (whole := substitute(expr, named)).size > MAX_EXPANSION:
+                break
+            expr = whole
+        return expr
 
     def simplify(self, expr: Expr) -> Expr:
         if isinstance(expr, Const):

@@ -30,7 +30,7 @@ def parse(text: str) -> Module:
     match _syntax(text, listing).body:
         case [ast.FunctionDef(decorator_list=[decorator]) as node]:
             options = _options(decorator, listing)
-            module = parse_function(Definition(node, listing), TEXT_NAMES, {})
+            module, _ = parse_function(Definition(node, listing), TEXT_NAMES, {})
             return replace(module, target=options["target"], index=options["index"])
     raise Error("Kernel IR is one function under @T.kernel, and nothing else.", listing.origin(1))
 

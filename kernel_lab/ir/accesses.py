@@ -48,20 +48,21 @@ def all_accesses(body: k.Body) -> Iterator[Access]:
         yield from accesses(stmt)
 
 
-def _reads(expr: Expr, guards: tuple[Expr, ...]) -> Iterator[Access]:
-    if expr.is_pure:
-        return
+def operand_guards(expr: Expr) -> list[tuple[Expr, ...]]:
+    """For each operand, the conditions under which it is evaluated."""
     match expr:
-        case Select(condition, then, otherwise):
-            yield from _reads(condition, guards)
-            yield from _reads(then, (*guards, condition))
-            yield from _reads(otherwise, (*guards, apply("logical_not", condition)))
-        case Op("logical_and" | "logical_or" as name, (first, second)):
-            yield from _reads(first, guards)
-            needed = first if name == "logical_and" else apply("logical_not", first)
-            yield from _reads(second, (*guards, needed))
-        case _:
-            for operand in expr.operands:
-                yield from _reads(operand, guards)
-            if isinstance(expr, Load):
-                yield Access(expr.buffer, expr.indices, False, guards)
+        case Select(condition):
+            return [(), (condition,), (apply("logical_not", condition),)]
+        case Op("logical_and", (first, _)):
+            return [(), (first,)]
+        case Op("logical_or", (first, _)):
+            return [(), (apply("logical_not", first),)]
+    return [()] * len(expr.operands)
+
+
+def _reads(expr: Expr, guards: tuple[Expr, ...]) -> Iterator[Access]:
+    if not expr.is_pure:
+        for operand, more in zip(expr.operands, operand_guards(expr), strict=True):
+            yield from _reads(operand, guards + more)
+        if isinstance(expr, Load):
+            yield Access(expr.buffer, expr.indices, False, guards)

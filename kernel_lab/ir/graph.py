@@ -6,8 +6,9 @@ shape. Scheduling gives every tensor a `domain` that leads on from the logical a
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from kernel_lab.errors import Origin
 from kernel_lab.ir.domain import Domain, Transform
@@ -28,6 +29,11 @@ class Tensor:
     cut: str = ""
     """Why it must go through memory, if a pass insists on that."""
     origin: Origin | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def header(self) -> dict[str, Any]:
+        """The keywords for another operation that takes this one's place."""
+        return {key: getattr(self, key) for key in ("name", "dtype", "shape", "origin")}
 
 
 @dataclass(frozen=True)
@@ -144,10 +150,17 @@ class Kernel:
     """What `schedule` decided for one segment of the graph."""
 
     strategy: str = ""
-    tiling: Tiling | None = None
+    tiling: Tiling = Tiling()
     chunks: int = 1
     """The pieces that a line is cut into, for different blocks to work on."""
+    planes: int = 0
+    """How many whole `[scan, inner]` planes a block takes, where those are small."""
     threads: int = 0
+
+    @property
+    def for_totals(self) -> Kernel:
+        """The same threads, set to work on the chunks' totals."""
+        return Kernel(self.strategy, replace(self.tiling, staged=False, align=1))
 
 
 @dataclass(frozen=True)
@@ -167,6 +180,12 @@ class Graph:
 
     def __getitem__(self, name: str) -> Tensor:
         return self._by_name[name]
+
+    @property
+    def symbols(self) -> tuple[Var, ...]:
+        """The named extents."""
+        shapes = (tensor.shape for tensor in self.tensors if isinstance(tensor, Argument))
+        return tuple(dict.fromkeys(n for shape in shapes for n in shape if isinstance(n, Var)))
 
     @cached_property
     def segments(self) -> tuple[tuple[Tensor, ...], ...]:

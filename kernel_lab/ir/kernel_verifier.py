@@ -73,7 +73,9 @@ class _Verifier:
         for operand in operands(stmt):
             self.expression(operand)
         for access in accesses(stmt):
-            _require(place != "host", "Code outside T.grid runs on the host, and cannot read arrays")
+            _require(
+                place != "host", "Code outside T.grid runs on the host, and cannot read arrays"
+            )
             self.access(access)
         _check_types(stmt)
         if isinstance(stmt, k.Assign) and place != "host":

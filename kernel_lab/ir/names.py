@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.expr import Var
+from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.kernel import Alias, Alloc, Module
 from kernel_lab.ir.traversal import bound_by, statements
 
@@ -24,9 +25,11 @@ class Names:
         self._last: dict[str, int] = {}
 
     @staticmethod
-    def of(module: Module) -> Names:
-        taken = [named.name for named in (*module.params, *module.symbols)]
-        for stmt in statements(module.body):
+    def of(program: Module | Graph) -> Names:
+        taken = [x if isinstance(x, str) else x.name for x in (*program.params, *program.symbols)]
+        if isinstance(program, Graph):
+            return Names([*taken, *(tensor.name for tensor in program.tensors)])
+        for stmt in statements(program.body):
             taken.extend(var.name for var in bound_by(stmt))
             if isinstance(stmt, Alloc | Alias):
                 taken.append(stmt.buffer.name)

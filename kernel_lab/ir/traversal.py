@@ -156,6 +156,13 @@ def loads(expr: Expr) -> Iterator[Load]:
             yield expr
 
 
+def map_loads(expr: Expr, change: Callable[[Load], Expr]) -> Expr:
+    if expr.is_pure:
+        return expr
+    expr = with_operands(expr, [map_loads(operand, change) for operand in expr.operands])
+    return change(expr) if isinstance(expr, Load) else expr
+
+
 def bound_by(stmt: Stmt) -> tuple[Var, ...]:
     var = getattr(stmt, "var", None)
     return (var,) if var else getattr(stmt, "vars", ())

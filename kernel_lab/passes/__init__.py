@@ -1,0 +1,1 @@
+"""The passes, one in each file, and the pipeline that runs them."""

@@ -23,11 +23,18 @@ MAX_NESTING = 60
 MAX_DEPTH = 120
 
 
+class OutsideKernel(Error):
+    """Something of the tile language was called as ordinary Python."""
+
+
 @dataclass(frozen=True)
 class Macro:
     """A Python function that a kernel calls to have IR built. It is given the builder first."""
 
     expand: Callable[..., Any]
+
+    def __call__(self, *args: Any) -> Any:
+        raise OutsideKernel("A macro works only inside a kernel.")
 
 
 class Builder:

@@ -18,8 +18,8 @@ import numpy as np
 from kernel_lab.errors import Error, first_line, unknown
 from kernel_lab.frontend.source import Listing
 from kernel_lab.frontend.tiles import indexing
-from kernel_lab.frontend.tiles.builder import Builder, Macro
-from kernel_lab.frontend.tiles.intrinsics import NAMES, Intrinsic, OutsideKernel, counted
+from kernel_lab.frontend.tiles.builder import Builder, Macro, OutsideKernel
+from kernel_lab.frontend.tiles.intrinsics import NAMES, Intrinsic, counted
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import BOOL, INDEX
@@ -90,7 +90,9 @@ class ExpressionParser:
     def blame(self, error: Error, node: ast.expr | ast.stmt) -> Error:
         if error.origin is None:
             error.origin = self.frame.listing.origin(node.lineno)
-            error.column = len(error.origin.text.encode()[: node.col_offset].decode(errors="ignore"))
+            error.column = len(
+                error.origin.text.encode()[: node.col_offset].decode(errors="ignore")
+            )
         return error
 
     def value(self, node: ast.expr, wanted: str | None = None) -> Any:
@@ -258,7 +260,9 @@ class ExpressionParser:
                     raise
         return self.inline(function, args, named) if is_helper else self._library(function, args)
 
-    def _build(self, function: Intrinsic, args: list[Any], named: dict[str, Any], wanted: Any) -> Any:
+    def _build(
+        self, function: Intrinsic, args: list[Any], named: dict[str, Any], wanted: Any
+    ) -> Any:
         self.b.wanted = wanted
         try:
             return function.build(self.b, *args, **named)

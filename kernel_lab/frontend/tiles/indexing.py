@@ -54,7 +54,9 @@ def subscript(b: Builder, array: Indexable, key: Any) -> Load | k.Region:
     remaining = iter([*keys, *[slice(None)] * (rank - len(keys))])
     axes = tuple(_pick(b, a, next(remaining)) if isinstance(a, k.Span) else a for a in whole.axes)
     indices = tuple(axis for axis in axes if isinstance(axis, Expr))
-    return Load(whole.buffer, indices) if len(indices) == len(axes) else k.Region(whole.buffer, axes)
+    return (
+        Load(whole.buffer, indices) if len(indices) == len(axes) else k.Region(whole.buffer, axes)
+    )
 
 
 def _pick(b: Builder, axis: k.Span, key: Any) -> Expr | k.Span:

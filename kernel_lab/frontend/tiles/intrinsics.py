@@ -12,7 +12,7 @@ import numpy as np
 
 from kernel_lab.errors import Error, unknown
 from kernel_lab.frontend.tiles import indexing
-from kernel_lab.frontend.tiles.builder import Builder
+from kernel_lab.frontend.tiles.builder import Builder, OutsideKernel
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import BOOL, INDEX
@@ -34,10 +34,6 @@ from kernel_lab.ir.operations import COMBINERS, OPERATIONS
 from kernel_lab.target import WARP_SIZE
 
 NAMES: dict[str, Any] = {"warp_size": WARP_SIZE, "inf": math.inf, "nan": math.nan}
-
-
-class OutsideKernel(Error):
-    """A name of the tile language was called as ordinary Python."""
 
 
 class Intrinsic:
@@ -284,9 +280,11 @@ def _atomic(op: str) -> Intrinsic:
 
 
 @intrinsic
-def ceildiv(b: Builder, a: Any, divisor: Any) -> Any:
+def ceildiv(b: Builder | None, a: Any, divisor: Any) -> Any:
     """`a / divisor`, rounded up."""
     if isinstance(a, Expr) or isinstance(divisor, Expr):
+        if b is None:
+            raise OutsideKernel("T.ceildiv of run-time values works only inside a kernel.")
         return (b.index(a) + (b.index(divisor) - 1)) // b.index(divisor)
     return -(-a // divisor)
 

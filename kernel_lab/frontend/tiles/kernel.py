@@ -26,6 +26,9 @@ from kernel_lab.ir.expr import Buffer, Expr, Var
 from kernel_lab.ir.kernel_verifier import verify_module
 from kernel_lab.ir.names import Names, identifier
 
+Params = dict[str, k.Param | Var]
+"""A module's parameters, by their names in the Python function."""
+
 
 @dataclass(frozen=True)
 class Annotation:
@@ -54,9 +57,9 @@ class Kernel:
     def __call__(self, *args: Any, **named: Any) -> None:
         raise Error("A tile kernel must be compiled first: kl.compile(kernel, *args)(*args).")
 
-    def parse(self, given: Mapping[str, Any]) -> k.Module:
-        module = parse_function(self.source, outside_of(self.function), given)
-        return replace(module, target=self.target, index=self.index)
+    def parse(self, given: Mapping[str, Any]) -> tuple[k.Module, Params]:
+        module, params = parse_function(self.source, outside_of(self.function), given)
+        return replace(module, target=self.target, index=self.index), params
 
 
 def kernel(function: Any = None, /, *, target: str = "", index: str = "int32") -> Any:
@@ -70,7 +73,7 @@ def kernel(function: Any = None, /, *, target: str = "", index: str = "int32") -
 
 def parse_function(
     source: Definition, outside: Mapping[str, Any], given: Mapping[str, Any]
-) -> k.Module:
+) -> tuple[k.Module, Params]:
     """`given` has a spec, a scalar's type or a constant for each parameter that is not annotated."""
     node, types = source.node, list[str]()
     name = identifier(getattr(node, "name", ""), "kernel")
@@ -96,7 +99,7 @@ def parse_function(
     module = k.Module(name, tuple(params.values()), body)
     verify_module(module)
     verify_collectives(module)
-    return module
+    return module, params
 
 
 def _arguments(node: ast.FunctionDef | ast.Lambda) -> list[ast.arg]:
@@ -118,7 +121,7 @@ def _is_annotated(parser: Parser, arg: ast.arg) -> bool:
 
 def _parameters(
     parser: Parser, node: ast.FunctionDef | ast.Lambda, given: Mapping[str, Any]
-) -> tuple[dict[str, k.Param | Var], dict[str, Any]]:
+) -> tuple[Params, dict[str, Any]]:
     """The module's parameters, and what each name stands for in the body."""
     if node.args.vararg or node.args.kwarg:
         raise parser.blame(Error("A tile kernel names each of its parameters."), node)
@@ -135,7 +138,7 @@ def _parameters(
     names = parser.b.names
     for symbol in {var.name for spec in specs for n in spec.extents for var in n.variables}:
         names.fresh(symbol)
-    params: dict[str, k.Param | Var] = {}
+    params: Params = {}
     values: dict[str, Any] = dict(symbols)
     for name, (what, role) in described.items():
         if isinstance(what, Spec):

@@ -57,7 +57,9 @@ class Parser(ExpressionParser):
         bound.apply_defaults()
         return self.translate(source, outside_of(function), bound.arguments)
 
-    def translate(self, source: Definition, outside: Mapping[str, Any], args: dict[str, Any]) -> Any:
+    def translate(
+        self, source: Definition, outside: Mapping[str, Any], args: dict[str, Any]
+    ) -> Any:
         """Emit a function's body, and give what it returns."""
         caller, origin = getattr(self, "frame", None), self.b.origin
         self.frame, self._depth = Frame(source.listing, outside), self._depth + 1
@@ -65,7 +67,9 @@ class Parser(ExpressionParser):
         returned = body[-1].value if body and isinstance(body[-1], ast.Return) else None
         changed = {name for stmt in body for name in syntax.assigned(stmt)}
         for name, value in args.items():
-            if name in changed or (isinstance(value, Expr) and (value.operands or not value.is_pure)):
+            if name in changed or (
+                isinstance(value, Expr) and (value.operands or not value.is_pure)
+            ):
                 self._bind(name, value, name in changed)
             else:
                 self.frame.scopes[0][name] = value
@@ -84,7 +88,9 @@ class Parser(ExpressionParser):
 
     def _block(self, block: Sequence[ast.stmt], after: Rest) -> None:
         following = [*block, *after]
-        last_assigned = {name: n for n, stmt in enumerate(following) for name in syntax.assigned(stmt)}
+        last_assigned = {
+            name: n for n, stmt in enumerate(following) for name in syntax.assigned(stmt)
+        }
         for position, stmt in enumerate(block):
             self._locate(stmt)
             again = {name for name in syntax.assigned(stmt) if last_assigned[name] > position}
@@ -212,7 +218,9 @@ class Parser(ExpressionParser):
             case [ast.Subscript() as target], ast.IfExp(mask, source, ast.Constant(0)) if (
                 isinstance(vector := self.value(target), k.Region)
             ):
-                self.b.emit(indexing.move(vector, self.value(source), self.b.truth(self.value(mask))))
+                self.b.emit(
+                    indexing.move(vector, self.value(source), self.b.truth(self.value(mask)))
+                )
             case _:
                 value = self.value(node)
                 for target in targets:

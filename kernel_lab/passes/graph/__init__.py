@@ -1,0 +1,1 @@
+"""Passes on graph IR, up to and including its lowering to loops."""

@@ -1,0 +1,41 @@
+"""Whether the lanes of a loop touch neighbouring elements, from an aligned start."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.ir.expr import Expr, Op, Var
+from kernel_lab.ir.polynomial import Polynomial, term
+
+
+class Run(NamedTuple):
+    start: Expr
+    """The lowest of the offsets."""
+    step: int
+    """1, or -1 if the lanes walk backward, or 0 if they all touch one element."""
+
+
+def run_of(scope: Scope, offset: Expr, lane: Var, lanes: int) -> Run | None:
+    poly = scope.polynomial(offset)
+    step = poly.terms.get((lane,), 0)
+    start = (poly - term((lane,), step) + min(step, 0) * (lanes - 1)).expr()
+    return Run(start, step) if abs(step) <= 1 and lane not in start.variables else None
+
+
+def alignment(scope: Scope, offset: Expr) -> int:
+    """A number that divides the offset, seen through bindings, and through `a - a % n`."""
+    poly = scope.polynomial(scope.expand(offset))
+    plain = scope.multiple_of(poly)
+    for monomial, coefficient in poly:
+        match monomial:
+            case (Op("remainder", (a, n)) as atom,):
+                unwrapped = Polynomial.of(a) - Polynomial.atom(a // n) * Polynomial.of(n)
+                poly += (unwrapped - Polynomial.atom(atom)) * coefficient
+    other = scope.multiple_of(poly)
+    return max(plain, other, key=lambda multiple: multiple & -multiple) if plain and other else 0
+
+
+def is_uniform_or_vector(scope: Scope, offset: Expr, lane: Var, lanes: int) -> bool:
+    run = run_of(scope, offset, lane, lanes)
+    return run is not None and (run.step == 0 or alignment(scope, run.start) % lanes == 0)

@@ -1,0 +1,180 @@
+"""What a program takes, and the checking and conversion of what it is given."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernel_lab.errors import Error, first_line
+from kernel_lab.frontend.specs import Scalar, Spec
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.evaluate import extents
+from kernel_lab.ir.expr import Const, Var
+from kernel_lab.runtime import array_module
+from kernel_lab.target import VECTOR_BYTES
+
+__all__ = ["Call", "Signature", "Spec", "as_array", "describe", "is_constant"]
+
+_CONSTANTS = (int, str, type(None), type, np.dtype, np.ufunc, slice, enum.Enum)
+
+
+def is_constant(value: Any) -> bool:
+    """Whether an argument is fixed when compiling: an int, a bool, a name, a tuple of those."""
+    if type(value) is tuple:
+        return all(map(is_constant, value))
+    return isinstance(value, _CONSTANTS) or callable(value)
+
+
+def as_array(value: Any, name: str) -> Any:
+    if type(value) is np.ndarray or array_module(value) is not np:
+        return value
+    if isinstance(value, Spec):
+        raise Error(f"{name} is a spec, which has no data. Pass an array.")
+    if isinstance(value, np.ma.MaskedArray):
+        raise Error(f"{name} is a masked array, and its mask would be lost. Pass {name}.filled().")
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise Error(f"{name} cannot be made an array: {first_line(error)}") from None
+    if array.dtype.kind in "OSU":
+        raise Error(f"{name} must be an array of numbers, not a {type(value).__name__}.")
+    return array
+
+
+def describe(value: Any, name: str, keeps_scalars: bool = False) -> Any:
+    """A spec for an array, a scalar's type, or else the constant itself."""
+    if isinstance(value, Spec) or is_constant(value):
+        return value
+    if type(value) is float:
+        return Scalar()
+    if isinstance(value, np.generic) and keeps_scalars:
+        return Scalar(dtypes.name_of(value.dtype))
+    array = as_array(value, name)
+    return Spec(tuple(map(Const, array.shape)), dtypes.name_of(array.dtype))
+
+
+class Call(NamedTuple):
+    arrays: dict[str, Any]
+    """By their names in the IR: contiguous, and in the machine's byte order."""
+    scalars: dict[str, Any]
+    written: dict[str, Any]
+    """The caller's own arrays, for those that the program writes into."""
+
+    @property
+    def unaligned(self) -> frozenset[str]:
+        """Device arrays that start between vectors. Host arrays are copied, and so aligned."""
+        on_device = ((n, a) for n, a in self.arrays.items() if type(a) is not np.ndarray)
+        return frozenset(name for name, array in on_device if array.data.ptr % VECTOR_BYTES)
+
+    def on_host(self) -> dict[str, Any]:
+        return {n: a if type(a) is np.ndarray else a.get() for n, a in self.arrays.items()}
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    slots: Mapping[str, Any]
+    """For each of the caller's arguments: the parameter that it fills, or the constant it must be."""
+    captured: Mapping[str, Any]
+
+    def bind(self, values: Sequence[Any]) -> Call:
+        slots = self.slots
+        if len(values) != len(slots):
+            slots = {n: s for n, s in slots.items() if getattr(s, "role", "") != "Out"}
+        if len(values) != len(slots):
+            listed = ", ".join(self.slots)
+            raise Error(f"{self.name} takes the arguments ({listed}), but got {len(values)}.")
+        call = Call(dict(self.captured), {}, {})
+        derived = []
+        for (name, slot), value in zip(slots.items(), values, strict=True):
+            if isinstance(slot, k.Param):
+                array = call.arrays[slot.name] = _array(name, slot, value, call.scalars)
+                if slot.role != "In":
+                    call.written[slot.name] = _writable(name, value)
+                if any(extent.operands for extent in slot.buffer.shape):
+                    derived.append((name, slot, array))
+            elif isinstance(slot, Var):
+                call.scalars[slot.name] = _number(name, slot, value)
+            elif type(value) is not type(slot) or value != slot:
+                raise Error(
+                    f"{name} was {slot!r} when {self.name} was compiled, and is fixed. Compile "
+                    f"again for {value!r}, or use kl.jit. Only floats and arrays vary by call."
+                )
+        for name, slot, array in derived:
+            if array.shape != (shape := shape_of(slot, call.scalars)):
+                raise Error(f"{name} must have the shape {shape}, but has {array.shape}.")
+        if call.written:
+            _separate(call)
+        return call
+
+
+def shape_of(param: k.Param, scalars: Mapping[str, Any]) -> tuple[int, ...]:
+    try:
+        return extents(param.buffer.shape, scalars)
+    except KeyError as error:
+        raise Error(f"No argument's shape gives {error}, which {param.name} needs.") from None
+
+
+def _array(name: str, param: k.Param, value: Any, named: dict[str, Any]) -> Any:
+    array, buffer = as_array(value, name), param.buffer
+    dtype = dtypes.NUMPY[buffer.dtype]
+    if array.dtype != dtype and array.dtype.newbyteorder("=") != dtype:
+        raise Error(
+            f"{name} must be {buffer.dtype}, but is {array.dtype}. Convert it with .astype, "
+            "compile again, or use kl.jit."
+        )
+    fits = array.ndim == len(buffer.shape)
+    for extent, size in zip(buffer.shape, array.shape, strict=False):
+        if isinstance(extent, Const):
+            fits &= extent.value == size
+        elif isinstance(extent, Var) and fits and named.setdefault(extent.name, size) != size:
+            raise Error(
+                f"{name} has the shape {array.shape}, but {extent} is {named[extent.name]}."
+            )
+    if not fits:
+        raise Error(
+            f"{name} must have the shape {Spec(buffer.shape, buffer.dtype).shape}, but has "
+            f"{array.shape}. To let an extent vary, name it in kl.spec, or use kl.jit."
+        )
+    return array if array.dtype == dtype and array.flags.c_contiguous else array.astype(dtype, "C")
+
+
+def _number(name: str, var: Var, value: Any) -> Any:
+    is_whole = isinstance(value, int | np.integer | np.bool_)
+    is_real = isinstance(value, float | np.floating) or getattr(value, "dtype", "") == "bfloat16"
+    if not (is_whole or (is_real and var.dtype in dtypes.FLOATS)):
+        raise Error(f"{name} must be a number of the type {var.dtype}, not {type(value).__name__}.")
+    low, high = dtypes.limits(var.dtype)
+    if is_whole and not low <= value <= high:
+        raise Error(f"{name} is {value}, which does not fit {var.dtype}.")
+    return float(value) if var.dtype in dtypes.FLOATS else value
+
+
+def _writable(name: str, value: Any) -> Any:
+    if not isinstance(value, array_module(value).ndarray):
+        raise Error(
+            f"The kernel writes into {name}, so it must be an array, not a list or a number."
+        )
+    if not getattr(value.flags, "writeable", True):
+        raise Error(f"The kernel writes into {name}, which is read-only. Pass a copy.")
+    return value
+
+
+def _separate(call: Call) -> None:
+    """Kernels assume that their arrays do not overlap. An input that does is read from a copy."""
+    for a, b in itertools.permutations(call.arrays, 2):
+        if a in call.written and _overlap(call.written[a], call.written.get(b, call.arrays[b])):
+            if b in call.written:
+                raise Error(f"The kernel writes into both {a} and {b}, which share memory.")
+            call.arrays[b] = call.arrays[b].copy()
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    xp = array_module(a)
+    return xp is array_module(b) and bool(xp.may_share_memory(a, b) and xp.shares_memory(a, b))

@@ -1,0 +1,52 @@
+"""Arguments for a check that was given none."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from kernel_lab import facts
+from kernel_lab.arguments import shape_of
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.expr import Var
+from kernel_lab.translation import Translation
+
+# Small, and ragged for every tile. The last extent takes the first, as it is the contiguous one.
+_RAGGED = (133, 37, 5, 3)
+_SCALES = (1, 2, 4, 8, 3, 16, 32, 64)
+_TRIES = 512
+
+
+def example_scalars(translation: Translation) -> dict[str, Any]:
+    ir = translation.ir
+    slots = translation.signature.slots.values()
+    numbers = {s.name: 1.5 if s.dtype in dtypes.FLOATS else 1 for s in slots if isinstance(s, Var)}
+    sizes = dict(
+        zip(reversed(ir.symbols), itertools.chain(_RAGGED, itertools.repeat(2)), strict=False)
+    )
+    scales = sorted(
+        itertools.islice(itertools.product(_SCALES, repeat=len(sizes)), _TRIES), key=sum
+    )
+    tries = (
+        numbers | {v.name: n * s for (v, n), s in zip(sizes.items(), scale, strict=True)}
+        for scale in scales
+    )
+    plain = numbers | {var.name: size for var, size in sizes.items()}
+    return next((scalars for scalars in tries if facts.hold(ir, scalars)), plain)
+
+
+def example_arguments(translation: Translation) -> list[Any]:
+    scalars, rng = example_scalars(translation), np.random.default_rng(0)
+
+    def example(slot: Any) -> Any:
+        if not isinstance(slot, k.Param):
+            return scalars[slot.name] if isinstance(slot, Var) else slot
+        shape, dtype = shape_of(slot, scalars), slot.buffer.dtype
+        is_float = dtype in dtypes.FLOATS
+        values = rng.uniform(-1, 1, shape) if is_float else rng.integers(0, 4, shape)
+        return np.array(values, dtypes.NUMPY[dtype])
+
+    return list(map(example, translation.signature.slots.values()))

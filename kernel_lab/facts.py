@@ -1,0 +1,118 @@
+"""The facts that a program is compiled under. A call with other facts uses a sibling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.ir import graph as g
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.dtypes import INDEX
+from kernel_lab.ir.evaluate import evaluate, extents
+from kernel_lab.ir.expr import Expr, Var, apply
+from kernel_lab.ir.traversal import operands
+
+MAX_32_BIT_ELEMENTS = 2**31 - 2**24
+"""A little short of the type's range, since indices run past an array's end before a guard."""
+SMALL_CALL = 1 << 14
+"""A call with fewer elements takes as long as its launch, so the general program serves it."""
+MAX_DIVISOR = 8
+MAX_EXACT_EXTENT = 128
+"""A scan's tiling depends on the exact length of a short row, and not only on its size class."""
+
+
+class Facts(NamedTuple):
+    conditions: tuple[Expr, ...] = ()
+    """Divisibility and size classes."""
+    unaligned: frozenset[str] = frozenset()
+    is_wide: bool = False
+
+
+def stated(ir: g.Graph | k.Module) -> tuple[Expr, ...]:
+    """What a program assumes of its arguments."""
+    if isinstance(ir, g.Graph):
+        return ir.facts
+    arguments = {*ir.symbols, *ir.params}
+    asserted = (stmt.condition for stmt in ir.body if isinstance(stmt, k.Assert))
+    return tuple(condition for condition in asserted if condition.variables <= arguments)
+
+
+def hold(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> bool:
+    return all(evaluate(fact, scalars) for fact in stated(ir))
+
+
+def facts_of(
+    ir: g.Graph | k.Module, scalars: Mapping[str, Any], unaligned: frozenset[str]
+) -> Facts:
+    size = _largest(ir, scalars)
+    conditions = tuple(_conditions(ir, scalars)) if size > SMALL_CALL else ()
+    return Facts(conditions, unaligned, size > MAX_32_BIT_ELEMENTS)
+
+
+def general_facts(ir: g.Graph | k.Module) -> Facts:
+    """What is known without a call: only whether static sizes already need wide indices."""
+    size = _largest(ir, dict.fromkeys((symbol.name for symbol in ir.symbols), 1))
+    return Facts(is_wide=size > MAX_32_BIT_ELEMENTS)
+
+
+def _largest(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> int:
+    if isinstance(ir, g.Graph):
+        shapes = {tensor.shape for tensor in ir.tensors}
+    else:
+        made = (stmt.buffer for stmt in ir.body if isinstance(stmt, k.Alloc))
+        shapes = {buffer.shape for buffer in (*made, *(param.buffer for param in ir.arrays))}
+    known = (s for s in shapes if all(var.name in scalars for n in s for var in n.variables))
+    return max((math.prod(extents(shape, scalars)) for shape in known), default=0)
+
+
+def _conditions(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> Iterator[Expr]:
+    folds = [t for t in getattr(ir, "tensors", ()) if isinstance(t, g.Accumulate | g.Reduction)]
+    within_planes: set[Var] = set()
+    for fold in folds:
+        first = fold.axis if isinstance(fold, g.Accumulate) else fold.axes[-1]
+        within_planes.update(v for n in ir[fold.args[0]].shape[first:] for v in n.variables)  # type: ignore[index]
+    for symbol in ir.symbols:
+        value = scalars[symbol.name]
+        if folds and (value == 1 or (value <= MAX_EXACT_EXTENT and symbol in within_planes)):
+            yield apply("equal", symbol, value)
+            continue
+        if (divisor := math.gcd(value, MAX_DIVISOR)) > 1:
+            yield apply("equal", symbol % divisor, 0)
+        if folds:
+            ceiling = 1 << (value - 1).bit_length()
+            yield from (symbol > ceiling // 2, symbol <= ceiling)
+
+
+def under(ir: g.Graph | k.Module, facts: Facts) -> g.Graph | k.Module:
+    """The program with these facts written into it, where the passes can see them."""
+    if isinstance(ir, g.Graph):
+        tensors = tuple(
+            replace(t, aligned=False)
+            if isinstance(t, g.Argument) and t.name in facts.unaligned
+            else t
+            for t in ir.tensors
+        )
+        index = "int64" if facts.is_wide else ir.index
+        return replace(ir, tensors=tensors, facts=(*ir.facts, *facts.conditions), index=index)
+    params = tuple(
+        replace(p, aligned=False) if isinstance(p, k.Param) and p.name in facts.unaligned else p
+        for p in ir.params
+    )
+    ir = replace(ir, params=params, body=(*map(k.Assert, facts.conditions), *ir.body))
+    return replace(ir, index="int64") if facts.is_wide or _overflows(ir) else ir
+
+
+def _overflows(module: k.Module) -> bool:
+    """Whether index arithmetic, such as a hash of a loop's index, is seen to leave 32 bits."""
+
+    def is_large(expr: Expr, scope: Scope) -> bool:
+        ends = scope.interval(expr) if expr.dtype == INDEX else ()
+        return any(2**31 <= abs(end) < math.inf for end in ends) or any(
+            is_large(operand, scope) for operand in expr.operands
+        )
+
+    visits = Scope.of(module).walk(module.body)
+    return any(is_large(operand, scope) for stmt, scope in visits for operand in operands(stmt))

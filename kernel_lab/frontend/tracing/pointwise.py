@@ -1,0 +1,180 @@
+"""Ufuncs, `where` and `astype`, with NumPy's broadcasting and NumPy's choice of dtypes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernel_lab.errors import Error
+from kernel_lab.frontend.tracing.recorder import Recorder, traces, unsupported
+from kernel_lab.frontend.tracing.shapes import broadcast, broadcast_shapes
+from kernel_lab.frontend.tracing.symbol import Symbol
+from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full, scalar
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import graph as g
+from kernel_lab.ir.dtypes import BOOL, FLOATS, INTEGERS
+from kernel_lab.ir.operations import ON_BOOLS, OPERATIONS
+
+_WEAK = (bool, int, float, Symbol)
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    return np.where(a == b, a + math.log(2), np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))))
+
+
+# Ufuncs that are traced as others. Their operands already have the type that NumPy computes in.
+_COMPOSED: dict[str, Callable[..., Any]] = {
+    "positive": np.copy,
+    "conjugate": np.copy,
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: 1 / x,
+    "fabs": np.absolute,
+    "float_power": np.power,
+    "isfinite": lambda x: ~(np.isnan(x) | np.isinf(x)),
+    "sign": lambda x: np.where(np.isnan(x), x, (x > 0).astype(x.dtype) - (x < 0)),
+    "heaviside": lambda x, at_zero: np.where(x == 0, at_zero, np.where(np.isnan(x), x, x > 0)),
+    "fmax": lambda a, b: np.where(np.isnan(a) | (b > a), b, a),
+    "fmin": lambda a, b: np.where(np.isnan(a) | (b < a), b, a),
+    "logaddexp": _logaddexp,
+    "logaddexp2": lambda a, b: _logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
+    "divmod": lambda a, b: (a // b, a % b),
+    **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
+}
+# NumPy has these ways round `pow` too, and they are exact.
+_POWERS: dict[Any, Callable[[Any], Any]] = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+
+
+def example(value: Any) -> Any:
+    """Something that NumPy gives the same dtypes and the same complaints for."""
+    if isinstance(value, Tracer):
+        return np.ones(1, value.dtype)
+    return value.example if isinstance(value, Symbol) else value
+
+
+def _operands(r: Recorder, values: Sequence[Any]) -> list[Any]:
+    return [value if type(value) in _WEAK else as_tracer(r, value) for value in values]
+
+
+def _typed(r: Recorder, value: Any, dtype: str) -> Tracer:
+    if isinstance(value, Tracer):
+        return convert(value, dtype)
+    # 16-bit floats compute in float32, and so do the Python numbers that they meet.
+    return full(r, scalar(value, dtypes.computed_as(dtype)), dtype, ())
+
+
+def pointwise(r: Recorder, op: str, dtype: str, *operands: Tracer) -> Tracer:
+    shape = broadcast_shapes(r, [operand.tensor.shape for operand in operands])
+    args = tuple(broadcast(operand, shape).tensor.name for operand in operands)
+    return Tracer(r, r.add(g.Pointwise, op, dtype=dtype, shape=shape, args=args))
+
+
+@traces("ufunc.__call__")
+def call(r: Recorder, ufunc: np.ufunc, *inputs: Any, dtype: Any = None, out: Any = None) -> Any:
+    name, operands = ufunc.__name__, _operands(r, inputs)
+    if not (name in OPERATIONS or name in _COMPOSED or name in ON_BOOLS):
+        raise unsupported(f"np.{name}")
+    examples = list(map(example, operands))
+    with np.errstate(all="ignore"):
+        ufunc(*examples, dtype=dtype)
+    given = [type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in examples]
+    wanted = (None,) * ufunc.nin + (dtype and np.dtype(dtype),) * ufunc.nout
+    loop = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=wanted)
+    kinds = [dtypes.name_of(kind) for kind in loop]
+    result = _apply(r, name, operands, kinds[: ufunc.nin], kinds[-1])
+    return result if out is None else _in_place(out[0], result)
+
+
+def _apply(r: Recorder, name: str, operands: list[Any], kinds: list[str], dtype: str) -> Any:
+    if name.startswith("logical"):
+        kinds = [BOOL] * len(kinds)
+    elif dtype == BOOL and kinds[0] in INTEGERS:
+        # NumPy compares integers exactly, even where no one dtype holds both.
+        for side, operand in enumerate(operands):
+            low, high = dtypes.limits(kinds[side])
+            if type(operand) is int and not low <= operand <= high:
+                answer = OPERATIONS[name].evaluate(*((1, 0) if (operand > 0) != side else (0, 1)))
+                return full(r, answer, BOOL, operands[1 - side].tensor.shape)
+            if isinstance(operand, Symbol) and kinds[side] != "uint64":
+                kinds = ["int64"] * len(kinds)
+    args = [_typed(r, operand, kind) for operand, kind in zip(operands, kinds, strict=True)]
+    if len(set(kinds)) > 1:
+        return _compare_across_signs(OPERATIONS[name].ufunc, *args)
+    if name == "power" and type(operands[1]) in (int, float) and operands[1] in _POWERS:
+        return _POWERS[operands[1]](args[0])
+    if name in _COMPOSED:
+        result = _COMPOSED[name](*args)
+        return result if isinstance(result, tuple) else convert(result, dtype)
+    name = ON_BOOLS.get(name, name) if kinds[0] == BOOL else name
+    if not (row := OPERATIONS[name]).takes(kinds[0]):
+        if len(args) == 1:  # Rounding a whole number, or asking whether it is NaN.
+            return full(r, False, BOOL, args[0].tensor.shape) if row.is_test else np.copy(args[0])
+        args = [convert(arg, "uint8") for arg in args]
+    return pointwise(r, name, dtype, *args)
+
+
+def _compare_across_signs(compare: np.ufunc, a: Any, b: Any) -> Any:
+    signed, if_negative = (a, compare(0, 1)) if a.dtype.kind == "i" else (b, compare(1, 0))
+    return np.where(signed < 0, if_negative, compare(a.astype("uint64"), b.astype("uint64")))
+
+
+def _in_place(target: Any, result: Tracer) -> Tracer:
+    if not isinstance(target, Tracer) or target.shares_memory:
+        raise Error(
+            "This would change an argument, a constant or a view in place, and a compiled function "
+            "only returns new arrays. Write x = x + y for x += y."
+        )
+    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise Error(f"Cannot cast the result from {result.dtype} to {target.dtype} in place.")
+    target.tensor = broadcast(convert(result, target.tensor.dtype), target.tensor.shape).tensor
+    return target
+
+
+@traces(np.where)
+def where(r: Recorder, condition: Any, x: Any, y: Any) -> Tracer:
+    sides = _operands(r, [x, y])
+    dtype = dtypes.name_of(np.where(True, *map(example, sides)).dtype)
+    test = convert(as_tracer(r, condition), BOOL)
+    return pointwise(r, "where", dtype, test, *(_typed(r, side, dtype) for side in sides))
+
+
+@traces(np.astype)
+def astype(r: Recorder, x: Any, dtype: Any, *, copy: bool = True) -> Tracer:
+    converted = convert(as_tracer(r, x), dtypes.name_of(dtype))
+    return Tracer(r, converted.tensor) if copy else converted
+
+
+@traces(np.copy)
+def copy(r: Recorder, a: Any, order: str = "K") -> Tracer:
+    return Tracer(r, as_tracer(r, a).tensor)
+
+
+@traces(np.clip)
+def clip(r: Recorder, a: Any, a_min: Any = None, a_max: Any = None, **named: Any) -> Any:
+    bounds = named.pop("min", a_min), named.pop("max", a_max)
+    if named:
+        raise unsupported(f"np.clip with {min(named)}=")
+    result = copy(r, a)
+    for bound, limit in zip(bounds, (np.maximum, np.minimum), strict=True):
+        if type(bound) is int and result.tensor.dtype in INTEGERS:
+            low, high = dtypes.limits(result.tensor.dtype)
+            bound = max(bound, low) if limit is np.maximum else min(bound, high)
+        result = result if bound is None else limit(result, bound)
+    return result
+
+
+@traces(np.round, np.around)
+def round_(r: Recorder, a: Tracer, decimals: int = 0) -> Any:
+    if a.tensor.dtype not in FLOATS and decimals >= 0:
+        return copy(r, a)
+    if decimals < 0:
+        return astype(r, np.rint(a / 10.0**-decimals) * 10.0**-decimals, a.dtype)
+    return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)
+
+
+@traces(np.result_type)
+def result_type(r: Recorder, *values: Any) -> Any:
+    return np.result_type(*map(example, values))

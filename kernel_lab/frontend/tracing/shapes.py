@@ -1,0 +1,278 @@
+"""Operations that keep every element and give it another place: reshapes, transposes, repeats."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from kernel_lab.errors import Error
+from kernel_lab.frontend.tracing.recorder import Recorder, make_static, traces, unsupported
+from kernel_lab.frontend.tracing.symbol import Symbol
+from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full, view
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import graph as g
+from kernel_lab.ir.domain import Broadcast, Merge, Split, Squeeze, Transform, merge_all, reorder
+from kernel_lab.ir.dtypes import INDEX
+from kernel_lab.ir.expr import ONE, ZERO, Const, Expr, apply, product
+from kernel_lab.ir.polynomial import Polynomial, normalize
+
+Shape = tuple[Expr, ...]
+
+
+def shares_memory(rule: Callable[..., Tracer]) -> Callable[..., Tracer]:
+    """NumPy gives a view here, so from now on neither array may be changed in place."""
+
+    @functools.wraps(rule)
+    def viewing(r: Recorder, a: Any, *args: Any, **named: Any) -> Tracer:
+        result = rule(r, source := as_tracer(r, a), *args, **named)
+        source.shares_memory = result.shares_memory = True
+        return result
+
+    return viewing
+
+
+def extent(value: Any) -> Expr:
+    if isinstance(value, Symbol) and value.expr.dtype == INDEX:
+        return value.expr
+    return Const(int(operator.index(value)))
+
+
+def shape_of(value: Any) -> Shape:
+    is_many = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)
+    return tuple(map(extent, value if is_many else [value]))
+
+
+def show(shape: Shape) -> str:
+    return f"({', '.join(map(str, shape))}{',' if len(shape) == 1 else ''})"
+
+
+def mismatch(why: str, a: Expr, b: Expr) -> Error:
+    if a.variables or b.variables:
+        return make_static(f"{why}, unless {a} is {b}. Give equal extents one name, or", a, b)
+    return Error(f"{why}.")
+
+
+def broadcast_shapes(r: Recorder, shapes: Sequence[Shape]) -> Shape:
+    result = [ONE] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, n in enumerate(shape, len(result) - len(shape)):
+            if result[axis] is ONE:
+                result[axis] = n
+            elif n is not ONE and not r.scope.equal(n, result[axis]):
+                listed = " and ".join(map(show, shapes))
+                raise mismatch(f"Cannot broadcast the shapes {listed} together", n, result[axis])
+    return tuple(result)
+
+
+def broadcast(x: Tracer, shape: Shape) -> Tracer:
+    r, source = x.recorder, x.tensor
+    if source.shape == shape:
+        return x
+    why = f"Cannot broadcast the shape {show(source.shape)} to {show(shape)}"
+    if (added := len(shape) - len(source.shape)) < 0 or any(r.scope.proves(n < 0) for n in shape):
+        raise Error(f"{why}.")
+    steps: list[Transform] = [Broadcast(axis, shape[axis]) for axis in range(added)]
+    for axis, n in enumerate(source.shape, added):
+        if not r.scope.equal(n, shape[axis]):
+            if n is not ONE:
+                raise mismatch(why, n, shape[axis])
+            steps += [Squeeze(axis), Broadcast(axis, shape[axis])]
+    return full(r, source.value, source.dtype, shape) if type(source) is g.Full else view(x, steps)
+
+
+@traces(np.broadcast_to)
+@shares_memory
+def broadcast_to(r: Recorder, array: Tracer, shape: Any) -> Tracer:
+    return broadcast(array, shape_of(shape))
+
+
+@traces(np.broadcast_arrays)
+def broadcast_arrays(r: Recorder, *arrays: Any) -> tuple[Tracer, ...]:
+    traced = [as_tracer(r, array) for array in arrays]
+    shape = broadcast_shapes(r, [x.tensor.shape for x in traced])
+    return tuple(broadcast_to(r, x, [Symbol(r, n) for n in shape]) for x in traced)
+
+
+def reshaped(x: Tracer, wanted: Shape) -> Tracer:
+    r, shape = x.recorder, x.tensor.shape
+    why = f"Cannot reshape an array of shape {show(shape)} into {show(wanted)}"
+    size = normalize(product(shape))
+    free = [axis for axis, n in enumerate(wanted) if r.scope.proves(n < 0)]
+    rest = normalize(product(n for axis, n in enumerate(wanted) if axis not in free))
+    if free:
+        quotient, left = Polynomial.of(size).factor(
+            Polynomial.of(rest if rest is not ZERO else ONE)
+        )
+        divides = left.is_zero or (not rest.variables and r.require(apply("equal", size % rest, 0)))
+        if len(free) > 1 or rest is ZERO or not divides:
+            raise make_static(why, size, rest) if rest.variables else Error(f"{why}.")
+        inferred = quotient.expr() if left.is_zero else r.scope.simplify(size // rest)
+        wanted = (*wanted[: free[0]], inferred, *wanted[free[0] + 1 :])
+    elif not r.scope.equal(size, rest):
+        is_rounded = size.variables and size.variables == rest.variables
+        if not (is_rounded and _require_exact_quotients(r, rest) and r.scope.equal(size, rest)):
+            raise mismatch(why, size, rest)
+    if size is ZERO:
+        return full(r, 0, x.tensor.dtype, wanted)
+    return view(x, _reshaping(r, shape, wanted))
+
+
+def _require_exact_quotients(r: Recorder, size: Expr) -> bool:
+    """As in `x.reshape(n // 4, 4)`, which is right only when 4 divides `n`."""
+    atoms = [atom for monomial, _ in Polynomial.of(size) for atom in monomial]
+    quotients = [
+        a.operands for a in atoms if getattr(a, "name", "") == "floor_divide" and a.operands
+    ]
+    return all(r.require(apply("equal", top % bottom, 0)) for top, bottom in quotients)
+
+
+def _reshaping(r: Recorder, old: Shape, new: Shape) -> list[Transform]:
+    """Merge each run of axes whose size a run of new axes has, and split it into those."""
+    if old == new:
+        return []
+    steps: list[Transform] = [Squeeze(a) for a in reversed(range(len(old))) if old[a] is ONE]
+    before, after = ([n for n in shape if n is not ONE] for shape in (old, new))
+    axis = 0
+    while before or after:
+        runs = ((i, j) for i in range(1, len(before)) for j in range(1, len(after)))
+        equal = (
+            run
+            for run in runs
+            if r.scope.equal(product(before[: run[0]]), product(after[: run[1]]))
+        )
+        i, j = next(equal, (len(before), len(after)))
+        steps += merge_all(axis, i) + ([] if j else [Squeeze(axis)])
+        for k in range(j - 1):
+            steps.append(Split(axis + k, normalize(product(after[k + 1 : j])), after[k]))
+        before, after, axis = before[i:], after[j:], axis + j
+    return steps + [Broadcast(axis) for axis, n in enumerate(new) if n is ONE]
+
+
+@traces(np.reshape)
+@shares_memory
+def reshape(r: Recorder, a: Tracer, shape: Any, order: str = "C", copy: Any = None) -> Tracer:
+    if order == "F":
+        return transpose(r, reshaped(transpose(r, a), shape_of(shape)[::-1]))
+    if order != "C":
+        raise unsupported(f"The order {order!r}, which depends on memory layout,")
+    return reshaped(a, shape_of(shape))
+
+
+@traces(np.ravel)
+def ravel(r: Recorder, a: Any, order: str = "C") -> Tracer:
+    return reshape(r, a, -1, order)
+
+
+@traces("flatten")
+def flatten(r: Recorder, a: Any, order: str = "C") -> Tracer:
+    return Tracer(r, ravel(r, Tracer(r, as_tracer(r, a).tensor), order).tensor)
+
+
+@traces(np.transpose)
+@shares_memory
+def transpose(r: Recorder, a: Tracer, axes: Any = None) -> Tracer:
+    order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    if len(order) != a.ndim:
+        raise Error(f"A transpose of {a.ndim} axes cannot take the order {tuple(order)}.")
+    return view(a, reorder(order))
+
+
+def _permuting(function: Callable[..., Any]) -> None:
+    """Trace a relative of `transpose`, by letting NumPy do it to an array with telling extents."""
+
+    @traces(function)
+    def rule(r: Recorder, a: Tracer, *args: Any, **named: Any) -> Tracer:
+        return transpose(r, a, function(np.empty(tuple(range(a.ndim))), *args, **named).shape)
+
+
+for _function in (np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose):
+    _permuting(_function)
+
+
+@traces(np.squeeze)
+@shares_memory
+def squeeze(r: Recorder, a: Tracer, axis: Any = None) -> Tracer:
+    shape = a.tensor.shape
+    ones = [position for position, n in enumerate(shape) if n is ONE or n.variables]
+    axes = ones if axis is None else normalize_axis_tuple(axis, a.ndim)
+    for position in axes:
+        if shape[position] is not ONE:
+            raise mismatch(f"Cannot squeeze axis {position} of {show(shape)}", shape[position], ONE)
+    return view(a, map(Squeeze, sorted(axes, reverse=True)))
+
+
+@traces(np.expand_dims)
+@shares_memory
+def expand_dims(r: Recorder, a: Tracer, axis: Any) -> Tracer:
+    axes = normalize_axis_tuple(axis, a.ndim + len(shape_of(axis)))
+    return view(a, map(Broadcast, sorted(axes)))
+
+
+def at_least(x: Tracer, ndim: int) -> Tracer:
+    return view(x, [Broadcast(0)] * (ndim - x.ndim))
+
+
+traces(np.atleast_1d)(shares_memory(lambda r, a: at_least(a, 1)))
+traces(np.atleast_2d)(shares_memory(lambda r, a: at_least(a, 2)))
+
+
+def _repeated(r: Recorder, axis: int, count: Expr, is_outer: bool) -> list[Transform]:
+    if not r.require(count >= 0):
+        raise Error(f"Cannot repeat {count} times.")
+    return [] if count is ONE else [Broadcast(axis + (not is_outer), count), Merge(axis)]
+
+
+@traces(np.tile)
+def tile(r: Recorder, A: Any, reps: Any) -> Tracer:
+    counts = shape_of(reps)
+    x = at_least(as_tracer(r, A), len(counts))
+    axes = enumerate(counts, x.ndim - len(counts))
+    return view(x, [step for axis, count in axes for step in _repeated(r, axis, count, True)])
+
+
+@traces(np.repeat)
+def repeat(r: Recorder, a: Any, repeats: Any, axis: int | None = None) -> Tracer:
+    x = flatten(r, a) if axis is None else at_least(as_tracer(r, a), 1)
+    if len(counts := shape_of(repeats)) != 1:
+        raise unsupported("np.repeat with a count for each element")
+    return view(x, _repeated(r, normalize_axis_index(axis or 0, x.ndim), counts[0], False))
+
+
+@traces(np.full_like)
+def full_like(
+    r: Recorder, a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None
+) -> Tracer:
+    like = as_tracer(r, a).tensor
+    kind = like.dtype if dtype is None else dtypes.name_of(dtype)
+    return _filled(r, like.shape if shape is None else shape_of(shape), fill_value, kind)
+
+
+def _filled(r: Recorder, shape: Shape, value: Any, dtype: str) -> Tracer:
+    if isinstance(value, Tracer) or np.ndim(value):
+        return Tracer(r, broadcast(convert(as_tracer(r, value), dtype), shape).tensor)
+    exact = value if isinstance(value, Symbol) else np.full((), value, dtypes.NUMPY[dtype])
+    return broadcast(full(r, exact, dtype, ()), shape)
+
+
+@traces(np.full)
+def full_(r: Recorder, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Tracer:
+    kind = as_tracer(r, fill_value).dtype if dtype is None else dtype
+    return _filled(r, shape_of(shape), fill_value, dtypes.name_of(kind))
+
+
+def _factories(value: int, like: Any, plain: Any) -> None:
+    traces(like)(lambda r, a, dtype=None, shape=None: full_like(r, a, value, dtype, shape=shape))
+    traces(plain)(lambda r, shape, dtype=None, order="C": full_(r, shape, value, dtype or float))
+
+
+_factories(0, np.zeros_like, np.zeros)
+_factories(0, np.empty_like, np.empty)
+_factories(1, np.ones_like, np.ones)
+traces(np.shape)(lambda r, a: as_tracer(r, a).shape)
+traces(np.ndim)(lambda r, a: getattr(a, "ndim", 0))
+traces(np.size)(lambda r, a, axis=None: a.size if axis is None else a.shape[axis])

@@ -1,0 +1,150 @@
+"""The stand-in for an array, which records what NumPy is asked to do with it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from kernel_lab.errors import Error
+from kernel_lab.frontend.tracing.recorder import Recorder, unsupported
+from kernel_lab.frontend.tracing.symbol import Symbol, number
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import graph as g
+from kernel_lab.ir.domain import Transform, axes_of, transformed
+from kernel_lab.ir.expr import Const, Expr, cast
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    return lambda self, *args, **named: self.recorder.dispatch(function, self, *args, **named)
+
+
+def _one_or_many(function: Any) -> Callable[..., Any]:
+    """`x.reshape(2, 3)` is `x.reshape((2, 3))`."""
+    return lambda self, *args, **named: _method(function)(
+        self, *(args if len(args) < 2 else [args]), **named
+    )
+
+
+class Tracer(NDArrayOperatorsMixin):
+    def __init__(self, recorder: Recorder, tensor: g.Tensor, shares_memory: bool = False) -> None:
+        self.recorder, self.tensor = recorder, tensor
+        self.shares_memory = shares_memory
+        """Whether changing it in place would show elsewhere: in an argument, or in a view."""
+
+    def __repr__(self) -> str:
+        return f"<traced {self.tensor.dtype} array of shape {self.shape}>"
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(number(self.recorder, extent) for extent in self.tensor.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return dtypes.NUMPY[self.tensor.dtype]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.tensor.shape)
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    T = property(_method(np.transpose))
+    mT = property(_method(np.matrix_transpose))
+    reshape, transpose = _one_or_many(np.reshape), _one_or_many(np.transpose)
+    astype, copy, flatten = _method(np.astype), _method(np.copy), _method("flatten")
+    __getitem__ = _method("getitem")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"An array has no attribute {name!r}")
+        if name in ("item", "tolist"):
+            self._no_value()
+        if not callable(getattr(np.ndarray, name)) or not hasattr(np, name):
+            raise unsupported(f"ndarray.{name}")
+        return _method(getattr(np, name)).__get__(self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **named: Any) -> Any:
+        return self.recorder.dispatch(f"ufunc.{method}", ufunc, *inputs, **named)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, named: Any) -> Any:
+        return self.recorder.dispatch(function, *args, **named)
+
+    def __array_namespace__(self, **_: Any) -> Any:
+        return np
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tracer]:
+        return (self[position] for position in range(len(self)))
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise Error(
+            "Cannot convert a traced array with np.asarray or np.array: it has no values yet. "
+            "Leave the conversion out, or use np.stack to join arrays."
+        )
+
+    def _no_value(self) -> NoReturn:
+        raise Error(
+            "Python needs an array's values here, and they exist only at run time. For a branch on "
+            "data, use np.where(condition, a, b)."
+        )
+
+    __bool__ = __int__ = __float__ = __index__ = _no_value
+
+    def __setitem__(self, *_: Any) -> NoReturn:
+        raise Error("Cannot assign into a traced array. Use np.where, np.pad or np.concatenate.")
+
+
+def as_tracer(r: Recorder, value: Any) -> Tracer:
+    """What `np.asarray` would make of a value."""
+    if isinstance(value, Tracer):
+        if value.recorder is not r:
+            raise Error("An array from the trace of another function is used here.")
+        return value
+    if isinstance(value, Symbol):
+        return full(r, value, dtypes.name_of(type(value.example)), ())
+    array = np.asarray(value)
+    dtype = dtypes.name_of(array.dtype)
+    if array.ndim == 0:
+        return full(r, array[()], dtype, ())
+    values = np.array(array, dtypes.NUMPY[dtype], order="C")
+    shape = tuple(map(Const, values.shape))
+    return Tracer(r, r.add(g.Captured, values, name="captured", dtype=dtype, shape=shape))
+
+
+def scalar(value: Any, dtype: str) -> Expr:
+    return cast(value.expr, dtype) if isinstance(value, Symbol) else Const(value, dtype)
+
+
+def full(r: Recorder, value: Any, dtype: str, shape: tuple[Expr, ...]) -> Tracer:
+    expr = value if isinstance(value, Expr) else scalar(value, dtype)
+    return Tracer(r, r.add(g.Full, expr, dtype=dtype, shape=shape))
+
+
+def view(x: Tracer, transforms: Iterable[Transform], fill: Expr | None = None) -> Tracer:
+    r, source, steps = x.recorder, x.tensor, tuple(transforms)
+    if not steps:
+        return Tracer(r, source)
+    shape = tuple(r.scope.simplify(a.extent) for a in transformed(axes_of(source.shape), steps))
+    common = {"dtype": source.dtype, "shape": shape, "args": (source.name,)}
+    return Tracer(r, r.add(g.View, source.shape, steps, fill, **common))
+
+
+def convert(x: Tracer, dtype: str) -> Tracer:
+    if x.tensor.dtype == dtype:
+        return x
+    common = {"dtype": dtype, "shape": x.tensor.shape, "args": (x.tensor.name,)}
+    return Tracer(x.recorder, x.recorder.add(g.Pointwise, "astype", **common))

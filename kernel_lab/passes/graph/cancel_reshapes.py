@@ -1,0 +1,104 @@
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from kernel_lab.analysis.sizes import largest_read
+from kernel_lab.ir import graph as g
+from kernel_lab.ir.domain import (
+    Broadcast,
+    Domain,
+    Merge,
+    Reorder,
+    Split,
+    Squeeze,
+    Transform,
+    axes_of,
+    reorder,
+)
+from kernel_lab.ir.expr import ONE, Expr, product
+from kernel_lab.ir.polynomial import Polynomial, normalize
+from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.graph.inheritance import Positions, demands, needs_segments, with_segments
+
+
+def cancel_reshapes(graph: g.Graph, ctx: PassContext) -> g.Graph:
+    """Undo reshapes in the result's loop domain, and order the loops like the largest input.
+
+    For `x.transpose(1, 0, 2).reshape(48, 64)`, with `x` of shape (8, 6, 64):
+
+    Before:  loop [48, 64]           After:  loop [8, 6, 64]
+
+    The result keeps its shape. Only the order in which its elements are visited changes.
+    """
+    needs_segments(graph, "cancel_reshapes")
+    at, segments = Positions(graph), []
+    for segment in graph.segments:
+        tensors, result = list(segment), segment[-1]
+        is_free = not (g.anchor_of(segment) or ctx.options.schedule or result.domain)
+        if is_free and (read := largest_read(graph, segment)):
+            loops = _Loops(result.shape)
+            if steps := loops.like(demands(graph, segment, at)[read.name].domain):
+                domain = Domain.of(axes_of(result.shape), steps)
+                tensors = [replace(t, domain=domain) if type(t) is g.Write else t for t in segment]
+                extents = ", ".join(str(axis.extent) for axis in domain.loops)
+                ctx.note(f"{result.name} loops over [{extents}], in the order of {read.args[0]}")
+        segments.append(tensors)
+    return with_segments(graph, segments)
+
+
+@dataclass(eq=False)
+class _Loop:
+    extent: Expr
+
+
+class _Loops:
+    """The result's loops, followed backward to an input, and split where a reshape merged axes."""
+
+    def __init__(self, shape: tuple[Expr, ...]) -> None:
+        self.loops = [_Loop(extent) for extent in shape]
+        self.splits: list[Transform] = []
+
+    def like(self, input_domain: Domain) -> list[Transform]:
+        # For each axis of the tensor that has been reached, the loops that it is made of.
+        axes, given = [[loop] for loop in self.loops], list(self.loops)
+        for link in reversed(list(input_domain.links())):
+            match step := link.transform:
+                case Merge(axis):
+                    outer, inner = (a.extent for a in link.axes[axis : axis + 2])
+                    axes[axis : axis + 1] = self._unmerge(axes[axis], outer, inner)
+                case Split(axis):
+                    axes[axis : axis + 2] = [axes[axis] + axes[axis + 1]]
+                case Broadcast(axis):
+                    del axes[axis]
+                case Squeeze(axis):
+                    axes.insert(axis, [])
+                case Reorder():
+                    axes = list(step.backward(tuple(axes), link.axes, lambda n: n)[0])
+        followed = [loop for axis in axes for loop in axis if loop.extent is not ONE]
+        in_order = iter(followed)
+        order = [self.loops.index(next(in_order) if x in followed else x) for x in self.loops]
+        # A split that neither moves a loop nor shows a repeat would be merged again.
+        shows_repeat = any(x not in (*followed, *given) and x.extent is not ONE for x in self.loops)
+        return [*self.splits, *reorder(order)] if reorder(order) or shows_repeat else []
+
+    def _unmerge(self, loops: list[_Loop], outer: Expr, inner: Expr) -> list[list[_Loop]]:
+        if normalize(product(loop.extent for loop in loops)) is normalize(outer * inner):
+            for count in reversed(range(len(loops))):
+                needed = _exactly(inner, product(loop.extent for loop in loops[count + 1 :]))
+                if needed is ONE:
+                    return [loops[: count + 1], loops[count + 1 :]]
+                left = needed and _exactly(loops[count].extent, needed)
+                if needed and left and left is not ONE:
+                    position, halves = self.loops.index(loops[count]), [_Loop(left), _Loop(needed)]
+                    self.splits.append(Split(position, needed, left))
+                    self.loops[position : position + 1] = halves
+                    return [[*loops[:count], halves[0]], [halves[1], *loops[count + 1 :]]]
+        # Resized since, or cut across: the loops stay as they are.
+        return [[], loops]
+
+
+def _exactly(a: Expr, b: Expr) -> Expr | None:
+    if (divisor := Polynomial.of(b)).is_zero:
+        return None
+    quotient, left = Polynomial.of(a).factor(divisor)
+    return quotient.expr() if left.is_zero else None

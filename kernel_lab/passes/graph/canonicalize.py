@@ -1,0 +1,112 @@
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from kernel_lab.ir import graph as g
+from kernel_lab.ir.domain import Broadcast, Merge, Reorder
+from kernel_lab.ir.expr import ONE, ZERO, Const, Expr, apply, cast, select
+from kernel_lab.ir.names import Names
+from kernel_lab.passes.context import BASELINES, PassContext
+
+
+def canonicalize(graph: g.Graph, ctx: PassContext) -> g.Graph:
+    """Fold constants, drop empty and dead tensors, share common work, and see repeats.
+
+    Before:                          After:
+        a = sin(x)                       a = sin(x)
+        b = sin(x)                       c = view(a)   # broadcast, merge
+        c = concatenate([a, b])
+
+    The baselines add their transposes here, and are then compiled like any other program.
+    """
+    made: dict[str, g.Tensor] = {}
+    by_work: dict[Any, str] = {}
+    renamed: dict[str, str] = {}
+    done = Counter[str]()
+    for old in graph.tensors:
+        tensor = replace(old, args=tuple(renamed[name] for name in old.args))
+        args = [made[name] for name in tensor.args]
+        if (value := _constant(tensor, args)) is not None:
+            tensor = g.Full(value, **tensor.header)
+            done["folded {} to constants"] += 1
+        elif repeat := _repeat(tensor, args):
+            tensor = repeat
+            ctx.note(f"{tensor.name} joins {tensor.args[0]} to itself, which is a repeat")
+        renamed[old.name] = by_work.setdefault(_work(tensor), tensor.name)
+        if renamed[old.name] == tensor.name:
+            made[tensor.name] = tensor
+        elif not isinstance(tensor, g.Full):
+            done["shared {} with an earlier one that does the same work"] += 1
+    results = tuple(renamed[name] for name in graph.results)
+    graph = without_dead(replace(graph, tensors=tuple(made.values()), results=results))
+    done["dropped {} that no result needs"] += len(made) - len(graph.tensors)
+    for what, count in (+done).items():
+        ctx.note(what.format(f"{count} tensor{'s' * (count > 1)}"))
+    return _transpose_scans(graph, ctx) if ctx.options.scan in BASELINES else graph
+
+
+def without_dead(graph: g.Graph) -> g.Graph:
+    live = {*graph.results, *(param for param in graph.params if isinstance(param, str))}
+    for tensor in reversed(graph.tensors):
+        if tensor.name in live:
+            live.update(tensor.args)
+    return replace(graph, tensors=tuple(t for t in graph.tensors if t.name in live))
+
+
+def _work(tensor: g.Tensor) -> Any:
+    if isinstance(tensor, g.Captured):
+        return tensor.dtype, tensor.shape, tensor.values.tobytes()
+    return tensor if isinstance(tensor, g.Argument) else replace(tensor, name="")
+
+
+def _constant(tensor: g.Tensor, args: list[g.Tensor]) -> Expr | None:
+    """The one value that all of a tensor's elements have, if that can be told."""
+    if isinstance(tensor, g.Argument | g.Full | g.Read | g.Write):
+        return None
+    if ZERO in tensor.shape:
+        return Const(0, tensor.dtype)
+    values = [arg.value for arg in args if isinstance(arg, g.Full)]
+    match tensor:
+        case g.Captured(array) if array.tobytes() == array.flat[:1].tobytes() * array.size:
+            return Const(array.flat[0], tensor.dtype)
+        case g.View(root, _, fill) if ZERO in root:
+            return fill
+        case g.View(_, _, fill) if values and fill in (None, values[0]):
+            return values[0]
+        case g.Pointwise(op) if [type(value) for value in values] == [Const] * len(args):
+            if op == "astype":
+                return cast(values[0], tensor.dtype)
+            return select(*values) if op == "where" else apply(op, *values)
+    return None
+
+
+def _repeat(tensor: g.Tensor, args: list[g.Tensor]) -> g.View | None:
+    match tensor, args:
+        case g.Join(axis), [g.View(root) as first, g.View() as second] if first.args == second.args:
+            twice = Broadcast(axis, Const(2)), Merge(axis)
+            return g.View(root, twice, args=first.args, **tensor.header)
+    return None
+
+
+def _transpose_scans(graph: g.Graph, ctx: PassContext) -> g.Graph:
+    names = Names.of(graph)
+    tensors: list[g.Tensor] = []
+    for scan in graph.tensors:
+        if not isinstance(scan, g.Accumulate) or set(scan.shape[scan.axis + 1 :]) <= {ONE}:
+            tensors.append(scan)
+            continue
+        last = len(scan.shape) - 1
+        order = (*(axis for axis in range(last + 1) if axis != scan.axis), scan.axis)
+        back = tuple(order.index(axis) for axis in range(last + 1))
+        shape = tuple(scan.shape[axis] for axis in order)
+        moved = g.View(scan.shape, (Reorder(0, order),), args=scan.args, **scan.header)
+        moved = replace(moved, name=names.fresh("transposed"), shape=shape, cut="the baseline")
+        rows = replace(
+            scan, name=names.fresh("scanned"), shape=shape, axis=last, args=(moved.name,)
+        )
+        result = g.View(shape, (Reorder(0, back),), args=(rows.name,), **scan.header)
+        tensors += [moved, rows, result]
+        ctx.note(f"{scan.name}: the baseline moves axis {scan.axis} last, scans, and moves it back")
+    return replace(graph, tensors=tuple(tensors))

@@ -1,0 +1,34 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+from kernel_lab.ir import graph as g
+from kernel_lab.ir.domain import Resize
+from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.graph.inheritance import Positions, demands, needs_segments, with_segments
+
+
+def propagate_resizes(graph: g.Graph, ctx: PassContext) -> g.Graph:
+    """Make each producer loop over its consumer's domain, through pads, slices and reshapes.
+
+    For `pad(sin(x), 1)`, with `x` of 8 elements:
+
+    Before:  sin loops over [8]      After:  sin loops over [10 = resize(8, 1, 1)]
+
+    All tensors of a kernel then have the same loops, so no value has to leave its thread.
+    """
+    needs_segments(graph, "propagate_resizes")
+    at, segments = Positions(graph), []
+    for segment in graph.segments:
+        if all(tensor.domain for tensor in segment):
+            segments.append(list(segment))
+            continue
+        wanted = demands(graph, segment, at)
+        segments.append([replace(t, domain=wanted[t.name].domain) for t in segment])
+        for read in (tensor for tensor in segment if isinstance(tensor, g.Read)):
+            steps = wanted[read.name].domain.transforms
+            if count := sum(isinstance(step, Resize) for step in steps):
+                ctx.note(
+                    f"{read.name} reads {read.args[0]} through {count} resize{'s' * (count > 1)}"
+                )
+    return with_segments(graph, segments)

@@ -1,0 +1,57 @@
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from kernel_lab.ir import graph as g
+from kernel_lab.ir.expr import FALSE, Const
+from kernel_lab.ir.names import Names
+from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.graph.inheritance import Demand, Positions, needs_segments, with_segments
+
+
+def recompute(graph: g.Graph, ctx: PassContext) -> g.Graph:
+    """Clone each producer that is needed under two index maps, so that every tensor has one.
+
+    Before:                          After:
+        s = sin(x)                       s = sin(x);  s_1 = sin(x)
+        y = s[:, 1:] + s[:, :-1]         y = s[:, 1:] + s_1[:, :-1]
+
+    Maps that compose to the same indices and guard share a clone, and one whose guard can never
+    hold needs none. That keeps chains from growing exponentially.
+    """
+    needs_segments(graph, "recompute")
+    at, names = Positions(graph), Names.of(graph)
+    return with_segments(graph, [_clone(graph, s, at, names, ctx) for s in graph.segments])
+
+
+def _clone(
+    graph: g.Graph, segment: tuple[g.Tensor, ...], at: Positions, names: Names, ctx: PassContext
+) -> list[g.Tensor]:
+    variants: dict[str, dict[object, tuple[str, Demand]]] = defaultdict(dict)
+
+    def variant(name: str, demand: Demand) -> str:
+        known, key = variants[name], at.key(demand)
+        if key not in known:
+            known[key] = names.fresh(name) if known else name, demand
+        return known[key][0]
+
+    made: list[g.Tensor] = []
+    for tensor in reversed(segment):
+        if isinstance(tensor, g.Write):
+            variant(tensor.name, Demand.of(tensor))
+        for name, demand in reversed(variants[tensor.name].values()):
+            operands = () if isinstance(tensor, g.Read) else tensor.args
+            wanted = [demand.inherited(tensor, graph[arg]) for arg in operands]
+            clone = replace(tensor, name=name)
+            if isinstance(tensor, g.View) and at(wanted[0].domain).guard is FALSE:
+                border = tensor.fill or Const(0, tensor.dtype)
+                clone = g.Full(border, kernel=tensor.kernel, **clone.header)
+            elif operands:
+                clone = replace(clone, args=tuple(map(variant, operands, wanted)))
+            made.append(clone)
+    for tensor in segment:
+        if (count := len(variants[tensor.name])) > 1 and not isinstance(tensor, g.Full):
+            how = "read" if isinstance(tensor, g.Read) else "computed"
+            ctx.note(f"{tensor.name} is needed under {count} index maps, so it is {how} for each")
+    return made[::-1]

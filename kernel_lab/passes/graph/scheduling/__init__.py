@@ -1,0 +1,1 @@
+"""The choices that `schedule` makes, for each kind of kernel."""

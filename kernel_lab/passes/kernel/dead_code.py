@@ -1,0 +1,76 @@
+"""Removes what no result depends on."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.accesses import accesses
+from kernel_lab.ir.expr import Buffer, Var
+from kernel_lab.ir.traversal import blocks, bound_by, map_blocks, operands, statements
+from kernel_lab.passes.kernel.editing import declared_by
+
+Live = set[Var | Buffer]
+
+
+def without_dead_code(module: k.Module) -> k.Module:
+    return replace(module, body=_sweep(module.body, set(), _needed_locals(module)))
+
+
+def _uses(stmt: k.Stmt) -> Live:
+    used: Live = {var for operand in operands(stmt) for var in operand.variables}
+    used.update(access.buffer for access in accesses(stmt))
+    if isinstance(stmt, k.Alloc | k.Alias):
+        used.update(var for extent in stmt.buffer.shape for var in extent.variables)
+    if isinstance(stmt, k.Alias):
+        used.add(stmt.arena)
+    return used
+
+
+def _private_target(stmt: k.Stmt) -> Var | Buffer | None:
+    """What a statement sets, if setting it is all that it does, and no other thread can tell."""
+    match stmt:
+        case k.Let(var) | k.Assign(var) | k.Shuffle(var) | k.Reduce(var):
+            return var
+        case k.Store(buffer) | k.Move(buffer) if buffer.space == "local":
+            return buffer
+        case k.Alloc(buffer) | k.Alias(buffer):
+            return buffer
+    return None
+
+
+def _needed_locals(module: k.Module) -> Live:
+    """All that something with an effect depends on, wherever in the text it is set."""
+    feeds: dict[Var | Buffer | None, Live] = {}
+    for stmt in statements(module.body):
+        feeds.setdefault(_private_target(stmt), set()).update(_uses(stmt))
+    needed: Live = set()
+    pending = list(feeds.get(None, ()))
+    while pending:
+        if (thing := pending.pop()) not in needed:
+            needed.add(thing)
+            pending.extend(feeds.get(thing, ()))
+    return needed
+
+
+def _sweep(body: k.Body, live: Live, needed: Live) -> k.Body:
+    """Backward through a block, with the names that what follows uses."""
+    kept: list[k.Stmt] = []
+    for stmt in reversed(body):
+        target = _private_target(stmt)
+        is_update = isinstance(stmt, k.Assign | k.Store | k.Move)
+        if target is not None and target not in (needed if is_update else live):
+            continue
+        if isinstance(stmt, k.Atomic) and stmt.var not in live:
+            stmt = replace(stmt, var=None)
+        if blocks(stmt):
+            within: Live = set()
+            stmt = map_blocks(stmt, partial(_sweep, live=within, needed=needed))
+            if not any(blocks(stmt)) and not isinstance(stmt, k.While):
+                continue
+            live |= within - set(bound_by(stmt))
+        live.difference_update(() if blocks(stmt) else declared_by(stmt))
+        live |= _uses(stmt)
+        kept.append(stmt)
+    return tuple(reversed(kept))

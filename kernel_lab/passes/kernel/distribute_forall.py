@@ -1,0 +1,103 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.analysis.uniformity import Uniformity
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.expr import (
+    THREAD,
+    ZERO,
+    Const,
+    Expr,
+    apply,
+    ceildiv,
+    delinearize,
+    product,
+    static,
+)
+from kernel_lab.ir.names import Names
+from kernel_lab.ir.traversal import operands, statements
+from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.kernel.editing import map_grids, map_scoped
+
+# Up to this many expression nodes, a second copy of a body costs less than a guard in every round.
+SMALL_BODY = 64
+MAX_UNROLLED_ROUNDS = 8
+
+
+def distribute_forall(module: k.Module, ctx: PassContext) -> k.Module:
+    """Map each forall onto the block's threads: number the items, and deal them out in rounds.
+
+    With 64 threads and 150 items, the last round has an overhang. `overhang=` picks its form:
+
+    strided:  for item in range(t, 150, 64): body
+    guarded:  for round in range(3): if round * 64 + t < 150: body
+    peeled:   for round in range(2): body
+              if t < 22: body
+
+    A store that is the same for all threads is the block's, so one thread is chosen to make it.
+    """
+    names = Names.of(module)
+
+    def distribute(grid: k.Grid, host: Scope) -> k.Grid:
+        uniformity = Uniformity(grid)
+
+        def rule(stmt: k.Stmt, scope: Scope) -> k.Body | None:
+            if isinstance(stmt, k.Forall):
+                return _distribute(stmt, grid.threads, scope, names, ctx)
+            if isinstance(stmt, k.Store) and stmt.buffer.space != "local":
+                is_for_all = not (uniformity.is_divergent(stmt) or uniformity.is_varying(stmt))
+                if is_for_all and grid.sync != "explicit" and grid.threads > 1:
+                    ctx.note(f"thread 0 stores to {stmt.buffer.name} for the whole block")
+                    return (k.If(apply("equal", THREAD, 0), (stmt,)),)
+            return None
+
+        return replace(grid, body=map_scoped(grid.body, host.enter(grid), rule))
+
+    return map_grids(module, distribute)
+
+
+def _distribute(
+    forall: k.Forall, threads: int, scope: Scope, names: Names, ctx: PassContext
+) -> k.Body:
+    # The body may change what an extent reads, so each is evaluated once, before it.
+    sides = [scope.simplify(apply("maximum", extent, ZERO)) for extent in forall.extents]
+    bound = {n: k.Let(names.var("extent"), n) for n in sides if not n.is_pure}
+    extents = tuple(bound[n].var if n in bound else n for n in sides)
+    count, item = scope.simplify(product(extents)), names.var("item")
+    indices = map(k.Let, forall.vars, delinearize(item, extents))
+    body = (*indices, *forall.body)
+
+    def rounds(number: Expr, work: k.Body) -> k.For:
+        turn, is_short = names.var("round"), 0 <= (static(number) or -1) <= MAX_UNROLLED_ROUNDS
+        numbered = k.Let(item, turn * threads + THREAD)
+        return k.For(turn, number, (numbered, *work), "unroll" if is_short else "serial")
+
+    what = f"forall({', '.join(map(str, forall.extents))})"
+    loops: k.Body
+    if static(count) is not None and scope.multiple(count) % threads == 0:
+        ctx.note(f"{what}: {threads} threads divide the items, so there is no overhang")
+        loops = (rounds(count // threads, body),)
+    else:
+        form, reason = _choose(forall, count, ctx)
+        ctx.note(f"{what}: the overhang is {form}, as {reason}")
+        if form == "strided":
+            loops = (k.For(item, count, body, start=THREAD, step=Const(threads)),)
+        elif form == "guarded":
+            loops = (rounds(ceildiv(count, threads), (k.If(item < count, body),)),)
+        else:
+            last = (k.Let(item, count // threads * threads + THREAD), *body)
+            loops = rounds(count // threads, body), k.If(THREAD < count % threads, last)
+    return (*bound.values(), k.Independent(loops))
+
+
+def _choose(forall: k.Forall, count: Expr, ctx: PassContext) -> tuple[str, str]:
+    if ctx.options.overhang:
+        return ctx.options.overhang, "was asked for"
+    size = sum(operand.size for stmt in statements(forall.body) for operand in operands(stmt))
+    if size <= SMALL_BODY:
+        return "peeled", f"a body of {size} nodes is cheap to copy, and full rounds need no guard"
+    if count.variables:
+        return "strided", f"a body of {size} nodes is too large to copy, and the count is symbolic"
+    return "guarded", f"a body of {size} nodes is too large to copy, and hides a guard's cost"

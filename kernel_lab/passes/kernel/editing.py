@@ -1,0 +1,72 @@
+"""Edits that several kernel passes make."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.expr import TRUE, Buffer, Expr, Var
+from kernel_lab.ir.names import Names
+from kernel_lab.ir.traversal import blocks, bound_by, map_blocks, map_statements, substitute
+
+Rule = Callable[[k.Stmt, Scope], Iterable[k.Stmt] | None]
+
+
+def map_grids(module: k.Module, change: Callable[[k.Grid, Scope], k.Grid]) -> k.Module:
+    """Change each launch. It is given what is known on the host at that point."""
+
+    def rule(stmt: k.Stmt, scope: Scope) -> list[k.Stmt] | None:
+        return [change(stmt, scope)] if isinstance(stmt, k.Grid) else None
+
+    return replace(module, body=map_scoped(module.body, Scope.of(module), rule))
+
+
+def map_scoped(body: k.Body, scope: Scope, rule: Rule) -> k.Body:
+    """`map_statements`, for a rule that needs to know the ranges of the variables."""
+
+    def visit(stmt: k.Stmt) -> Iterable[k.Stmt]:
+        made = rule(stmt, scope)
+        if made is None:
+            branches = iter(range(2))
+            made = [
+                map_blocks(stmt, lambda b: map_scoped(b, scope.enter(stmt, next(branches)), rule))
+            ]
+        scope.learn(stmt)
+        return made
+
+    return map_statements(body, visit)
+
+
+def when(condition: Expr, body: Iterable[k.Stmt]) -> k.Body:
+    return tuple(body) if condition is TRUE else (k.If(condition, tuple(body)),)
+
+
+def declared_by(stmt: k.Stmt) -> tuple[Var | Buffer, ...]:
+    return (stmt.buffer,) if isinstance(stmt, k.Alloc | k.Alias) else bound_by(stmt)
+
+
+def without_shadowing(module: k.Module) -> k.Module:
+    """Rename whatever hides another name, as can happen once a block is merged into its parent."""
+    names = Names.of(module)
+
+    def visit(body: k.Body, visible: frozenset[str] | set[str]) -> k.Body:
+        visible, rest = set(visible), list(body)
+        for position in range(len(rest)):
+            declared = declared_by(rest[position])
+            if clashes := [thing for thing in declared if thing.name in visible]:
+                renamed = {x: replace(x, name=names.fresh(x.name)) for x in clashes}
+                end = position + 1 if blocks(rest[position]) else len(rest)
+                rest[position:end] = substitute(tuple(rest[position:end]), renamed)
+                declared = declared_by(rest[position])
+            if blocks(rest[position]):
+                within = visible | {thing.name for thing in declared}
+                rest[position] = map_blocks(rest[position], partial(visit, visible=within))
+            else:
+                visible.update(thing.name for thing in declared)
+        return tuple(rest)
+
+    outermost = {named.name for named in (*module.params, *module.symbols)}
+    return replace(module, body=visit(module.body, outermost))

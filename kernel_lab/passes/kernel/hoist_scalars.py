@@ -1,0 +1,119 @@
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.expr import THREAD, Const, Expr, Op, Var
+from kernel_lab.ir.names import Names
+from kernel_lab.ir.traversal import (
+    blocks,
+    bound_by,
+    map_blocks,
+    map_operands,
+    operands,
+    with_operands,
+)
+from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.kernel.editing import map_grids
+from kernel_lab.target import WARP_SIZE
+
+_KNOWN = {THREAD % WARP_SIZE: "lane", THREAD // WARP_SIZE: "warp"}
+_NOUNS = {"floor_divide": "quotient", "remainder": "remainder"}
+MIN_SIZE = 7
+"""A smaller sum or condition is easier to read where it stands than under a name."""
+
+
+def hoist_scalars(module: k.Module, ctx: PassContext) -> k.Module:
+    """Name the index arithmetic that is repeated, or that a loop would do on every trip.
+
+    Before:                                  After:
+        for r in range(8):                       lane = T.thread_id() % 32
+            y[r, T.thread_id() % 32] = 0.0       for r in range(8):
+                                                     y[r, lane] = 0.0
+    """
+    hoister = _Hoister(Names.of(module))
+
+    def hoist(grid: k.Grid, _: Scope) -> k.Grid:
+        return replace(grid, body=hoister.block(grid.body, {}))
+
+    module = map_grids(module, hoist)
+    if hoister.count:
+        ctx.note(f"{hoister.count} expressions are now computed once")
+    return module
+
+
+class _Hoister:
+    def __init__(self, names: Names) -> None:
+        self.names, self.count = names, 0
+        self._uses: dict[int, Counter[Expr]] = {}
+        self._is_safe: dict[Expr, bool] = {}
+
+    def block(self, body: k.Body, named: dict[Expr, Var]) -> k.Body:
+        named, made = dict(named), list[k.Stmt]()
+        ahead = Counter[Expr]()
+        for stmt in body:
+            ahead.update(self.uses(stmt))
+        for stmt in body:
+            is_its_name = isinstance(stmt, k.Let) and not stmt.var.mutable
+            for expr in sorted(self.uses(stmt), key=lambda expr: expr.size):
+                is_bound_here = is_its_name and operands(stmt) == [expr]
+                if ahead[expr] > 1 and expr not in named and not is_bound_here:
+                    var = self.names.var(_name_for(expr), expr.dtype)
+                    made.append(k.Let(var, _renamed(expr, named), origin=stmt.origin))
+                    named[expr], self.count = var, self.count + 1
+            new = map_operands(stmt, partial(_renamed, named=named))
+            made.append(map_blocks(new, partial(self.block, named=named)))
+            if isinstance(stmt, k.Let) and is_its_name and self.is_candidate(stmt.value):
+                named.setdefault(stmt.value, stmt.var)
+        return tuple(made)
+
+    def uses(self, stmt: k.Stmt) -> Counter[Expr]:
+        """How often a statement evaluates each candidate that could be computed before it."""
+        if id(stmt) not in self._uses:
+            found = Counter(part for operand in operands(stmt) for part in self.parts(operand))
+            for block in blocks(stmt):
+                own = {var for inner in (stmt, *block) for var in bound_by(inner)}
+                weight = 2 if isinstance(stmt, k.For | k.While | k.Forall) else 1
+                for inner in block:
+                    for expr, count in self.uses(inner).items():
+                        if own.isdisjoint(expr.variables):
+                            found[expr] += count * weight
+            self._uses[id(stmt)] = found
+        return self._uses[id(stmt)]
+
+    def parts(self, expr: Expr, whole: Expr | None = None) -> Iterator[Expr]:
+        """Quotients and remainders anywhere, and sums and conditions that stand on their own."""
+        is_candidate = self.is_candidate(expr)
+        if is_candidate and (whole is None or expr in _KNOWN or _name_for(expr) in _NOUNS.values()):
+            yield expr
+        for operand in expr.operands:
+            yield from self.parts(operand, expr if is_candidate else None)
+
+    def is_candidate(self, expr: Expr) -> bool:
+        if not expr.is_pure or expr.dtype not in ("index", "bool") or not self.is_safe(expr):
+            return False
+        return expr.size >= MIN_SIZE or expr in _KNOWN or _name_for(expr) in _NOUNS.values()
+
+    def is_safe(self, expr: Expr) -> bool:
+        """Whether it may be computed outside its guards, which may keep a divisor from zero."""
+        if expr not in self._is_safe:
+            divides = isinstance(expr, Op) and expr.name in _NOUNS
+            is_risky = divides and not isinstance(expr.operands[1], Const)
+            self._is_safe[expr] = not is_risky and all(map(self.is_safe, expr.operands))
+        return self._is_safe[expr]
+
+
+def _name_for(expr: Expr) -> str:
+    if expr in _KNOWN or expr.dtype == "bool":
+        return _KNOWN.get(expr, "inside")
+    return _NOUNS.get(expr.name, "offset") if isinstance(expr, Op) else "offset"
+
+
+def _renamed(expr: Expr, named: dict[Expr, Var]) -> Expr:
+    if expr in named or not expr.operands:
+        return named.get(expr, expr)
+    return with_operands(expr, [_renamed(operand, named) for operand in expr.operands])

@@ -1,0 +1,87 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.analysis.uniformity import Uniformity
+from kernel_lab.errors import Error
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.expr import FALSE, THREAD, Buffer, Const, Expr, Load, apply, cast, select
+from kernel_lab.ir.names import Names
+from kernel_lab.ir.traversal import map_statements, statements
+from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.kernel.editing import map_grids
+from kernel_lab.target import WARP_SIZE
+
+
+def lower_shuffles(module: k.Module, ctx: PassContext) -> k.Module:
+    """On WebGPU, which promises no warps, send each shuffle through workgroup memory.
+
+    Before:                              After:
+        b = T.shuffle_xor(a, 1)              lanes[t] = a
+                                             b = lanes[t ^ 1]
+    """
+    if ctx.target.kind != "webgpu":
+        return module
+    names = Names.of(module)
+
+    def lower(grid: k.Grid, _: Scope) -> k.Grid:
+        shuffles = [stmt for stmt in statements(grid.body) if isinstance(stmt, k.Shuffle)]
+        if not shuffles:
+            return grid
+        uniformity, shape = Uniformity(grid), (Const(grid.threads),)
+        kinds = dict.fromkeys(shuffle.var.dtype for shuffle in shuffles)
+        scratch = {
+            kind: Buffer(names.fresh("lanes"), _storable(kind, module), shape, "shared")
+            for kind in kinds
+        }
+        barrier = (k.Barrier(),) if grid.sync == "explicit" else ()
+
+        def rule(stmt: k.Stmt) -> k.Body | None:
+            if not isinstance(stmt, k.Shuffle):
+                return None
+            if uniformity.is_divergent(stmt):
+                raise Error(
+                    "On WebGPU a shuffle needs a barrier, so all threads of the block must reach "
+                    "it. Move it out of the branch or loop that depends on the thread.",
+                    stmt.origin,
+                )
+            lanes = scratch[stmt.var.dtype]
+            put = k.Store(lanes, (THREAD,), cast(stmt.value, lanes.dtype))
+            return (put, *barrier, *_receive(stmt, lanes, grid.threads, names), *barrier)
+
+        ctx.note(f"{len(shuffles)} shuffles go through workgroup memory")
+        allocations = (k.Alloc(buffer, origin=grid.origin) for buffer in scratch.values())
+        return replace(grid, body=(*allocations, *map_statements(grid.body, rule)))
+
+    return map_grids(module, lower)
+
+
+def _storable(dtype: str, module: k.Module) -> str:
+    return module.index if dtype == "index" else dtype
+
+
+def _receive(shuffle: k.Shuffle, lanes: Buffer, threads: int, names: Names) -> k.Body:
+    if shuffle.mode != "warp_any":
+        source = _source(shuffle)
+        source = select(source < threads, source, THREAD) if threads % WARP_SIZE else source
+        return (k.Let(shuffle.var, cast(Load(lanes, (source,)), shuffle.var.dtype)),)
+    found, lane = names.var("found", "bool", mutable=True), names.var("lane")
+    first = THREAD // WARP_SIZE * WARP_SIZE
+    take = k.Assign(found, apply("logical_or", found, Load(lanes, (lane,))))
+    loop = k.For(lane, apply("minimum", first + WARP_SIZE, threads), (take,), start=first)
+    return k.Let(found, FALSE), loop, k.Let(shuffle.var, found)
+
+
+def _source(shuffle: k.Shuffle) -> Expr:
+    """The thread whose value this one gets. One that would look past its group keeps its own."""
+    width, given = shuffle.width, shuffle.lane
+    first, lane = THREAD // width * width, THREAD % width
+    if shuffle.mode == "shuffle_up":
+        return select(lane >= given, THREAD - given, THREAD)
+    if shuffle.mode == "shuffle_down":
+        return select(lane + given < width, THREAD + given, THREAD)
+    if shuffle.mode == "shuffle_xor":
+        other = apply("bitwise_xor", THREAD, given % WARP_SIZE)
+        return select(other < first + width, other, THREAD)
+    return first + given % width

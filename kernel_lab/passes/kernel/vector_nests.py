@@ -1,0 +1,192 @@
+"""A nest of vector loops: its accesses, and their moves between memory and registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+from kernel_lab.analysis.contiguity import Run
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.accesses import accesses, operand_guards
+from kernel_lab.ir.expr import TRUE, Buffer, Const, Expr, Load, Select, Var, all_of, apply
+from kernel_lab.ir.traversal import (
+    blocks,
+    bound_by,
+    map_blocks,
+    map_operands,
+    statements,
+    substitute,
+    with_operands,
+)
+from kernel_lab.passes.kernel.editing import when
+
+
+class Site(NamedTuple):
+    """An access, in terms of the nest's own loop variables and what is outside the nest."""
+
+    buffer: Buffer
+    offset: Expr
+    guard: Expr
+    writes: bool
+
+
+class Vector(NamedTuple):
+    run: Run
+    lanes: int
+    staging: Buffer
+
+
+@dataclass
+class Nest:
+    outer: list[k.For]
+    lane: Var
+    width: int
+    body: k.Body
+
+    def around(self, body: k.Body) -> k.Body:
+        for loop in reversed(self.outer):
+            body = (replace(loop, body=body, kind="unroll"),) if body else ()
+        return body
+
+    def each_lane(self, body: k.Body) -> k.Body:
+        return (k.For(self.lane, Const(self.width), body, "unroll"),)
+
+    def slot(self, within_vector: Expr) -> tuple[Expr, ...]:
+        return (*(loop.var for loop in self.outer), within_vector)
+
+
+class Sites:
+    """The accesses in a nest's body. One is None if it could not be made at another time."""
+
+    def __init__(self, body: k.Body, scope: Scope) -> None:
+        self.body, self.scope = body, scope
+        self.own = {var for stmt in statements(body) for var in bound_by(stmt)}
+        self.in_order: list[tuple[Buffer, Site | None]] = []
+        self._writes: list[bool] = []
+        self._replace: Callable[[Site], Load | None] = lambda site: None
+        self._block(body, scope.copy(), (), is_movable=True)
+
+    def may_reorder(self, buffer: Buffer, widened: Container[Site]) -> bool:
+        """Wide loads move before the body, and wide stores after it. No store may be overtaken."""
+        pairs = zip(self.in_order, self._writes, strict=True)
+        own = [(site, writes) for (other, site), writes in pairs if other is buffer]
+        order, stores = [writes for _, writes in own], [site for site, writes in own if writes]
+        is_in_loop = any(site is None for site, _ in own)
+        if not stores:
+            return True
+        return (
+            order == sorted(order) and not is_in_loop and len({s in widened for s in stores}) == 1
+        )
+
+    def staged(self, nest: Nest, vectors: dict[Site, Vector]) -> k.Body:
+        """The body, with registers in the place of the widened accesses."""
+
+        def register(site: Site) -> Load | None:
+            if (vector := vectors.get(site)) is None:
+                return None
+            return Load(vector.staging, nest.slot(_within(nest, vector)))
+
+        self._replace = register
+        return self._block(self.body, self.scope.copy(), (), is_movable=True)
+
+    def _block(
+        self, body: k.Body, scope: Scope, path: tuple[Expr, ...], is_movable: bool
+    ) -> k.Body:
+        made = []
+        for old in body:
+            visit = partial(self._expression, scope=scope, path=path, is_movable=is_movable)
+            stmt = map_operands(old, visit)
+            if isinstance(stmt, k.Store):
+                element = Load(stmt.buffer, stmt.indices)
+                if register := self._access(element, True, scope, path, is_movable):
+                    stmt = replace(stmt, buffer=register.buffer, indices=register.indices)
+            elif isinstance(stmt, k.Move | k.Atomic):
+                for access in accesses(stmt):
+                    self._access(Load(access.buffer, ()), access.writes, scope, path, False)
+            elif isinstance(stmt, k.If):
+                taken, skipped = (
+                    (*path, stmt.condition),
+                    (*path, apply("logical_not", stmt.condition)),
+                )
+                then = self._block(stmt.body, scope.copy(), taken, is_movable)
+                otherwise = stmt.otherwise and self._block(
+                    stmt.otherwise, scope.copy(), skipped, is_movable
+                )
+                stmt = replace(stmt, body=then, otherwise=otherwise)
+            elif blocks(stmt):
+                stmt = map_blocks(
+                    stmt, partial(self._block, scope=scope.copy(), path=path, is_movable=False)
+                )
+            scope.learn(old)
+            made.append(stmt)
+        return tuple(made)
+
+    def _expression(
+        self, expr: Expr, scope: Scope, path: tuple[Expr, ...], is_movable: bool
+    ) -> Expr:
+        if expr.is_pure:
+            return expr
+        paths = [(*path, *guards) for guards in operand_guards(expr)]
+        parts = [
+            self._expression(x, scope, p, is_movable)
+            for x, p in zip(expr.operands, paths, strict=True)
+        ]
+        match made := with_operands(expr, parts):
+            case Load():
+                return self._access(made, False, scope, path, is_movable) or made
+            # A vector's masked lanes are zero already.
+            case Select(_, Load(buffer) as register, zero) if zero is Const(0, zero.dtype):
+                was = expr.operands[1]
+                return register if isinstance(was, Load) and was.buffer is not buffer else made
+        return made
+
+    def _access(
+        self, element: Load, writes: bool, scope: Scope, path: tuple[Expr, ...], is_movable: bool
+    ) -> Load | None:
+        if element.buffer.space == "local":
+            return None
+        site = None
+        if is_movable:
+            offset = scope.expand(element.buffer.offset(element.indices), only=self.own)
+            guard = scope.expand(all_of(path), only=self.own)
+            if all(x.is_pure and self.own.isdisjoint(x.variables) for x in (offset, guard)):
+                site = Site(element.buffer, *map(self.scope.simplify, (offset, guard)), writes)
+        self.in_order.append((element.buffer, site))
+        self._writes.append(writes)
+        return self._replace(site) if site else None
+
+
+def _within(nest: Nest, vector: Vector) -> Expr:
+    return nest.lane if vector.run.step > 0 else nest.width - 1 - nest.lane
+
+
+def transfer(nest: Nest, site: Site, vector: Vector, scope: Scope) -> k.Body:
+    """Moves between memory and the staging registers, or single elements where a guard cuts in."""
+    staging, is_ragged = vector.staging, nest.lane in site.guard.variables
+    lanes = range(nest.width if is_ragged else 1)
+    whole = scope.simplify(all_of(substitute(site.guard, {nest.lane: Const(n)}) for n in lanes))
+    moves: list[k.Stmt] = []
+    for first in range(0, nest.width, vector.lanes):
+        memory, registers = (
+            (site.buffer, (vector.run.start + first,)),
+            (staging, nest.slot(Const(first))),
+        )
+        if site.writes:
+            moves.append(k.Move(*memory, *registers, vector.lanes))
+        else:
+            moves.append(k.Move(*registers, *memory, vector.lanes, TRUE if is_ragged else whole))
+    if not is_ragged:
+        return when(whole, moves) if site.writes else tuple(moves)
+    element, register = (
+        Load(site.buffer, (site.offset,)),
+        Load(staging, nest.slot(_within(nest, vector))),
+    )
+    if site.writes:
+        single = when(site.guard, [k.Store(site.buffer, element.indices, register)])
+    else:
+        value = Select(site.guard, element, Const(0, element.dtype))
+        single = (k.Store(staging, register.indices, value),)
+    return (k.If(whole, tuple(moves), nest.each_lane(single)),)

@@ -1,0 +1,208 @@
+"""The passes in order, and the loop that runs them."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from kernel_lab.analysis.uniformity import verify_collectives
+from kernel_lab.errors import Error, first_line, unknown
+from kernel_lab.frontend import text
+from kernel_lab.frontend.source import raising_line
+from kernel_lab.ir.graph import Graph
+from kernel_lab.ir.graph_verifier import verify_graph
+from kernel_lab.ir.kernel import Module
+from kernel_lab.ir.kernel_printer import module_lines
+from kernel_lab.ir.kernel_verifier import verify_module
+from kernel_lab.passes.context import Options, PassContext
+from kernel_lab.passes.graph.cancel_reshapes import cancel_reshapes
+from kernel_lab.passes.graph.canonicalize import canonicalize
+from kernel_lab.passes.graph.lower_to_loops import lower_to_loops
+from kernel_lab.passes.graph.propagate_resizes import propagate_resizes
+from kernel_lab.passes.graph.recompute import recompute
+from kernel_lab.passes.graph.schedule import schedule
+from kernel_lab.passes.graph.segment import segment
+from kernel_lab.passes.kernel.assign_layouts import assign_layouts
+from kernel_lab.passes.kernel.distribute_forall import distribute_forall
+from kernel_lab.passes.kernel.eliminate_pad_predicates import eliminate_pad_predicates
+from kernel_lab.passes.kernel.flatten_indices import flatten_indices
+from kernel_lab.passes.kernel.hoist_scalars import hoist_scalars
+from kernel_lab.passes.kernel.insert_barriers import insert_barriers
+from kernel_lab.passes.kernel.lower_shuffles import lower_shuffles
+from kernel_lab.passes.kernel.lower_tile_ops import lower_tile_ops
+from kernel_lab.passes.kernel.merge_shared import merge_shared
+from kernel_lab.passes.kernel.simplify import simplify
+from kernel_lab.passes.kernel.vectorize import vectorize
+from kernel_lab.target import Target
+
+IR = Graph | Module
+Pass = Callable[[Any, PassContext], IR]
+
+GRAPH_PASSES: tuple[Pass, ...] = (
+    canonicalize,
+    segment,
+    recompute,
+    cancel_reshapes,
+    propagate_resizes,
+    schedule,
+    lower_to_loops,
+)
+KERNEL_PASSES: tuple[Pass, ...] = (
+    eliminate_pad_predicates,
+    assign_layouts,
+    lower_tile_ops,
+    flatten_indices,
+    simplify,
+    vectorize,
+    distribute_forall,
+    lower_shuffles,
+    simplify,
+    hoist_scalars,
+    merge_shared,
+    insert_barriers,
+)
+
+
+class _Step(NamedTuple):
+    name: str
+    run: Pass
+    takes: type[IR]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """An immutable list of passes. A pass is `fn(ir, ctx) -> ir`, and is named after its function.
+
+    Where a pass runs twice, its name means the last run, but `without` and `replace` affect both.
+    """
+
+    _steps: tuple[_Step, ...]
+
+    @staticmethod
+    def default() -> Pipeline:
+        parts = (GRAPH_PASSES, Graph), (KERNEL_PASSES, Module)
+        return Pipeline(tuple(_step(fn, takes) for passes, takes in parts for fn in passes))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(step.name for step in self._steps)
+
+    def __repr__(self) -> str:
+        return f"Pipeline({', '.join(self.names)})"
+
+    def without(self, name: str) -> Pipeline:
+        self._position(name)
+        return Pipeline(tuple(step for step in self._steps if step.name != name))
+
+    def replace(self, name: str, fn: Pass) -> Pipeline:
+        self._position(name)
+        return Pipeline(tuple(_step(fn, s.takes) if s.name == name else s for s in self._steps))
+
+    def insert_before(self, name: str, fn: Pass) -> Pipeline:
+        return self._insert(self._position(name), fn)
+
+    def insert_after(self, name: str, fn: Pass) -> Pipeline:
+        return self._insert(self._position(name) + 1, fn)
+
+    def _insert(self, position: int, fn: Pass) -> Pipeline:
+        before, after = self._steps[:position], self._steps[position:]
+        return Pipeline((*before, _step(fn, after[0].takes if after else Module), *after))
+
+    def _position(self, name: str) -> int:
+        if name not in self.names:
+            raise unknown("pass", name, dict.fromkeys(self.names))
+        return len(self.names) - 1 - self.names[::-1].index(name)
+
+
+def _step(fn: Pass, takes: type[IR]) -> _Step:
+    if not callable(fn):
+        raise Error(f"A pass is a function fn(ir, ctx) that returns IR, not {fn!r}.")
+    named = getattr(fn, "func", fn)
+    return _Step(getattr(named, "__name__", type(named).__name__), fn, takes)
+
+
+class Record(NamedTuple):
+    """What one pass did."""
+
+    name: str
+    ir: IR
+    doc: str = ""
+    notes: tuple[str, ...] = ()
+    seconds: float = 0.0
+
+
+class PassFailure(Error):
+    def __init__(self, name: str, what: str, error: Exception) -> None:
+        cause = error.cause if isinstance(error, Error) else first_line(error)
+        kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
+        origin = getattr(error, "origin", None) or raising_line(error)
+        super().__init__(f"The pass {name!r} {what}. {kind}{cause}", origin)
+        self.name = name
+
+
+def run(pipeline: Pipeline, ir: IR, target: Target, options: Options) -> Iterator[Record]:
+    """The input and each pass's result. One that is ill-formed is yielded before it is refused."""
+    yield Record("input", ir, "The program as it was written.")
+    is_graph = isinstance(ir, Graph)
+    for name, fn, takes in pipeline._steps:
+        if takes is Graph and not is_graph:
+            continue
+        if takes is Module and isinstance(ir, Graph):
+            raise Error(f"{name} cannot run without lower_to_loops, which makes its kernel IR.")
+        ctx, start = PassContext(target, options), time.perf_counter()
+        try:
+            result = fn(ir, ctx)
+            if not isinstance(result, IR):
+                raise TypeError(f"it returned {type(result).__name__}, and not IR")
+        except Exception as error:
+            if isinstance(error, Error) and fn in (*GRAPH_PASSES, *KERNEL_PASSES):
+                raise  # A refusal of the program, and no fault of the pass.
+            raise PassFailure(name, "raised an error", error) from error
+        seconds = time.perf_counter() - start
+        result = ir if result == ir else result
+        yield Record(name, result, inspect.getdoc(fn) or "", tuple(ctx.notes), seconds)
+        if result is not ir:
+            try:
+                _verify(ir, result)
+            except Exception as error:
+                raise PassFailure(name, "left ill-formed IR", error) from error
+        ir = result
+
+
+def _verify(before: IR, after: IR) -> None:
+    if isinstance(after, Graph):
+        if not isinstance(before, Graph) or _interface(before) != _interface(after):
+            raise Error("The arguments or the results are not those of its input.")
+        verify_graph(after)
+        return
+    if isinstance(before, Module):
+        if _parameters(before) != _parameters(after):
+            raise Error("The parameters are not those of its input.")
+        if after.body and after.body[0].origin and after.body[0].origin.file == text.FILE:
+            _restore_origins(before, after)
+    verify_module(after)
+    verify_collectives(after)
+
+
+def _interface(graph: Graph) -> object:
+    results = (tensor for name in graph.results for tensor in graph.tensors if tensor.name == name)
+    return graph.params, [(tensor.dtype, len(tensor.shape)) for tensor in results]
+
+
+def _parameters(module: Module) -> object:
+    return [(p.name, getattr(p, "buffer", p).dtype) for p in module.params]
+
+
+def _restore_origins(before: Module, after: Module) -> None:
+    """A pass that goes through text loses the user's lines. A diff finds them again."""
+    old, new = module_lines(before), module_lines(after)
+    texts = ([line.text.strip() for line in lines] for lines in (old, new))
+    for _, first, end, start, stop in difflib.SequenceMatcher(None, *texts).get_opcodes():
+        for offset, line in enumerate(new[start:stop]):
+            origin = old[max(min(first + offset, end - 1), 0)].origin
+            if line.node and line.origin and line.origin.file == text.FILE and origin:
+                vars(line.node)["origin"] = origin

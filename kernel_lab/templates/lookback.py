@@ -1,0 +1,127 @@
+"""`lookback`: one pass over few long lines, with a block for each tile.
+
+A tile publishes its own total at once. It then looks back over the tiles before it, adding their
+totals until it meets one that knows its whole prefix, and publishes its own prefix in turn.
+"""
+
+from __future__ import annotations
+
+from kernel_lab import tile as T
+from kernel_lab.ir.dtypes import FLOATS, itemsize
+from kernel_lab.ir.graph import Kernel, Tiling
+from kernel_lab.templates.lines import Lines, Value
+from kernel_lab.templates.parts import (
+    Array,
+    add_offsets,
+    count_strips,
+    count_tiles,
+    leads,
+    load_tile,
+    locate,
+    seat,
+    store_tile,
+    tile_scan,
+)
+
+# What a tile has published. Zeroed memory reads as nothing.
+NOTHING, TOTAL, PREFIX = 0, 1, 2
+
+
+def lookback(lines: Lines, kernel: Kernel) -> None:
+    t = kernel.tiling
+    strips, tiles = count_strips(lines, t), count_tiles(lines, t)
+    tickets = T.temporary(1, "int32", zeroed=True)
+    board = T.temporary((strips, tiles, t.columns, words(lines)), "uint64", zeroed=True)
+    for _ in T.grid(strips * tiles, threads=t.threads, sync="shared"):
+        # Blocks start in any order. With tickets, a tile waits only for tiles that are running.
+        ticket = T.shared(1, "int32")
+        if T.thread_id() == 0:
+            ticket[0] = T.atomic_add(tickets[0], 1)
+        number = T.index(ticket[0]) % (strips * tiles)
+        strip, tile = number % strips, number // strips
+        o, column = locate(lines, t, strip)
+
+        items = load_tile(lines, t, o, column, tile)
+        offsets, totals = tile_scan(lines, t, items)
+
+        _, _, _, across = seat(t)
+        tile_totals = T.shared(t.columns, lines.dtype)
+        if leads(t):
+            for c in T.unroll(t.width):
+                tile_totals[across * t.width + c] = totals[c]
+        prefixes = exchange(lines, t, board[strip], tile, tile_totals)
+        for c in T.unroll(t.width):
+            offsets[c] = lines.combine(prefixes[across * t.width + c], offsets[c])
+        add_offsets(lines, items, offsets)
+        store_tile(lines, t, o, column, tile, items)
+
+
+def exchange(lines: Lines, t: Tiling, board: Array, tile: Value, tile_totals: Array) -> Array:
+    """Publish each column's total, and find out what comes before it."""
+    window = min(T.warp_size, 1 << (t.threads // t.columns).bit_length() - 1)
+    column, lane = T.thread_id() // window, T.thread_id() % window
+    speaks = column < t.columns and lane == 0
+    total = tile_totals[column] if speaks else lines.neutral
+    if speaks:
+        publish(lines, board[tile, column], TOTAL, total)
+    prefix = look_back(lines, board, tile, column, lane, window)
+    prefixes = T.shared(t.columns, lines.dtype)
+    if speaks:
+        publish(lines, board[tile, column], PREFIX, lines.combine(prefix, total))
+        prefixes[column] = prefix
+    return prefixes
+
+
+def look_back(
+    lines: Lines, board: Array, tile: Value, column: Value, lane: Value, window: int
+) -> Value:
+    """`window` lanes read as many earlier tiles at once, the nearest in the first lane."""
+    prefix = T.var(lines.neutral, lines.dtype)
+    nearest = T.var(tile - 1)
+    searching = T.var(column < board.shape[1] and tile > 0)
+    while T.warp_any(searching):
+        status = T.var(PREFIX, "uint32")
+        value = T.var(lines.neutral, lines.dtype)
+        if searching and nearest - lane >= 0:
+            status, value = peek(lines, board[nearest - lane, column])
+        # A total extends further back. A prefix ends the search, and a gap makes it wait.
+        for level in T.unroll(window.bit_length() - 1):
+            further_status = T.shuffle_down(status, 1 << level, window)
+            further_value = T.shuffle_down(value, 1 << level, window)
+            if status == TOTAL and lane + (1 << level) < window:
+                status = further_status
+                value = lines.combine(further_value, value)
+        found, found_value = T.shuffle(status, 0, window), T.shuffle(value, 0, window)
+        if searching and found != NOTHING:
+            prefix = lines.combine(found_value, prefix)
+            nearest = nearest - window
+            searching = found == TOTAL
+    return prefix
+
+
+# A status and 32 bits of value share one atomic word, so no fence has to order them.
+
+
+def words(lines: Lines) -> int:
+    return 2 if itemsize(lines.dtype) == 8 else 1
+
+
+def publish(lines: Lines, slot: Array, status: int, value: Value) -> None:
+    unsigned = T.uint64 if words(lines) == 2 else T.uint32
+    bits = T.uint64(T.bitcast(value, unsigned) if lines.dtype in FLOATS else unsigned(value))
+    for word in T.unroll(words(lines)):
+        T.atomic_store(slot[word], status << 32 | bits >> 32 * word & 0xFFFFFFFF)
+
+
+def peek(lines: Lines, slot: Array) -> tuple[Value, Value]:
+    """Two words belong together only if their statuses agree."""
+    low = T.atomic_load(slot[0])
+    if words(lines) == 1:
+        status, bits = T.uint32(low >> 32), T.uint32(low)
+    else:
+        high = T.atomic_load(slot[1])
+        status = T.uint32(low >> 32) if low >> 32 == high >> 32 else NOTHING
+        bits = high << 32 | low & 0xFFFFFFFF
+    return status, T.bitcast(bits, lines.dtype) if lines.dtype in FLOATS else T.cast(
+        bits, lines.dtype
+    )

@@ -1,0 +1,237 @@
+"""The parts that the strategies share: a thread's scan, a warp's, a team's, and a carry.
+
+A thread holds its share of a tile as `items[column, round, step]`. See `Tiling` for who holds what.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kernel_lab import tile as T
+from kernel_lab.ir.graph import Tiling
+from kernel_lab.templates.lines import Combiner, Lines, Value
+
+Array = Any
+
+
+def seat(t: Tiling) -> tuple[Value, Value, Value, Value]:
+    """This thread's team, warp, lane, and place across."""
+    thread = T.thread_id()
+    team = thread // t.team_size if t.teams > 1 else 0
+    return (
+        team,
+        thread // (t.lanes * t.across) % t.warps,
+        thread // t.across % t.lanes,
+        thread % t.across,
+    )
+
+
+def count_strips(lines: Lines, t: Tiling) -> Value:
+    """A strip is the neighbouring lines that one team scans together."""
+    return lines.outer * T.ceildiv(lines.inner, t.columns)
+
+
+def count_tiles(lines: Lines, t: Tiling) -> Value:
+    return T.ceildiv(lines.length + (t.align - 1), t.span)
+
+
+def locate(lines: Lines, t: Tiling, strip: Value) -> tuple[Value, Value]:
+    """A strip's outer index, and this thread's first column in it."""
+    _, _, _, across = seat(t)
+    o = strip // T.ceildiv(lines.inner, t.columns)
+    column = strip % T.ceildiv(lines.inner, t.columns) * t.columns + across * t.width
+    return o, column
+
+
+def filled(lines: Lines, count: int, value: Value) -> Array:
+    running = T.local(count, lines.dtype)
+    for c in T.unroll(count):
+        running[c] = value
+    return running
+
+
+# Between memory and registers
+
+
+def tile_start(lines: Lines, t: Tiling, o: Value, tile: Value) -> Value:
+    """A reverse scan takes the tiles from the end, since subtracting from a total loses bits.
+
+    Where lines start in the middle of a sector, their tiles start a little early, at its edge.
+    """
+    number = count_tiles(lines, t) - 1 - tile if lines.reverse else tile
+    return number * t.span - o * lines.length % t.align
+
+
+def place(lines: Lines, t: Tiling, r: Value, step: Value) -> Value:
+    """Where in its tile one of this thread's items lies."""
+    _, warp, lane, _ = seat(t)
+    ahead = ((warp * t.rounds + r) * t.lanes + lane) * t.run + step
+    return t.span - 1 - ahead if lines.reverse else ahead
+
+
+def load_tile(lines: Lines, t: Tiling, o: Value, column: Value, tile: Value) -> Array:
+    start = tile_start(lines, t, o, tile)
+    items = T.local((t.width, t.rounds, t.run), lines.dtype)
+    if t.staged:
+        slab = T.shared((t.span, lines.inner), lines.stored)
+        for n in T.forall(t.span * lines.inner):
+            slab.flat[n] = lines.load(o, start + n // lines.inner, n % lines.inner)
+    for r in T.vectorized(t.rounds):
+        for step in T.vectorized(t.run):
+            for c in T.vectorized(t.width):
+                if t.staged:
+                    at = place(lines, t, r, step)
+                    items[c, r, step] = slab[at, column] if column < lines.inner else lines.neutral
+                else:
+                    items[c, r, step] = lines.load(o, start + place(lines, t, r, step), column + c)
+    return items
+
+
+def store_tile(lines: Lines, t: Tiling, o: Value, column: Value, tile: Value, items: Array) -> None:
+    start = tile_start(lines, t, o, tile)
+    if t.staged:
+        slab = T.shared((t.span, lines.inner), lines.stored)
+    for r in T.vectorized(t.rounds):
+        for step in T.vectorized(t.run):
+            for c in T.vectorized(t.width):
+                at = place(lines, t, r, step)
+                if not t.staged:
+                    lines.store(o, start + at, column + c, items[c, r, step])
+                elif column < lines.inner:
+                    slab[at, column] = items[c, r, step]
+    if t.staged:
+        for n in T.forall(t.span * lines.inner):
+            lines.store(o, start + n // lines.inner, n % lines.inner, slab.flat[n])
+
+
+# Scans, from the smallest up
+
+
+def thread_scan(lines: Lines, items: Array, c: Value, r: Value, running: Value) -> Value:
+    """Scan one run in place, going on from `running`, and give where it ends."""
+    total = T.var(running, lines.dtype)
+    for step in T.unroll(items.shape[2]):
+        item = items[c, r, step]
+        if lines.exclusive:
+            items[c, r, step] = total
+        total = lines.combine(total, item)
+        if not lines.exclusive:
+            items[c, r, step] = total
+    return total
+
+
+def warp_scan(lines: Lines, t: Tiling, value: Value, backward: bool) -> tuple[Value, Value]:
+    """What the lanes before this one come to, and what all of them do. Each step doubles the reach."""
+    _, _, seated, across = seat(t)
+    lane = t.lanes - 1 - seated if backward else seated
+    from_before = T.shuffle_down if backward else T.shuffle_up
+    width = t.lanes * t.across
+    upto = T.var(value, lines.dtype)
+    for level in T.unroll(t.lanes.bit_length() - 1):
+        earlier = from_before(upto, t.across << level, width)
+        if lane >= 1 << level:
+            upto = lines.combine(earlier, upto)
+    before = from_before(upto, t.across, width)
+    total = T.shuffle(upto, across if backward else width - t.across + across, width)
+    return before if lane > 0 else lines.neutral, total
+
+
+def team_scan(lines: Lines, t: Tiling, totals: Array, backward: bool) -> Array:
+    """What the warps before this one come to. `totals` go in as a warp's, and come out as all's."""
+    team, seated, lane, across = seat(t)
+    warp = t.warps - 1 - seated if backward else seated
+    (count,) = totals.shape
+    before = filled(lines, count, lines.neutral)
+    if t.warps > 1:
+        warp_totals = T.shared((t.warps, count, t.teams * t.across), lines.dtype)
+        if lane == 0:
+            for c in T.unroll(count):
+                warp_totals[warp, c, team * t.across + across] = totals[c]
+        for c in T.unroll(count):
+            total = T.var(lines.neutral, lines.dtype)
+            for other in T.unroll(t.warps):
+                if other == warp:
+                    before[c] = total
+                total = lines.combine(total, warp_totals[other, c, team * t.across + across])
+            totals[c] = total
+    return before
+
+
+def tile_scan(lines: Lines, t: Tiling, items: Array, backward: bool = False) -> tuple[Array, Array]:
+    """Scan `items` within each warp. Give what comes before the warp, and the tile's totals."""
+    count, rounds, run = items.shape
+    totals = filled(lines, count, lines.neutral)
+    for c in T.unroll(count):
+        for r in T.unroll(rounds):
+            if t.lanes == 1:
+                totals[c] = thread_scan(lines, items, c, r, totals[c])
+            else:
+                mine = thread_scan(lines, items, c, r, lines.neutral)
+                lanes_before, all_lanes = warp_scan(lines, t, mine, backward)
+                offset = lines.combine(totals[c], lanes_before)
+                for step in T.unroll(run):
+                    items[c, r, step] = lines.combine(offset, items[c, r, step])
+                totals[c] = lines.combine(totals[c], all_lanes)
+    return team_scan(lines, t, totals, backward), totals
+
+
+def add_offsets(lines: Lines, items: Array, offsets: Array) -> None:
+    """Put what came earlier on the left of every item."""
+    count, rounds, run = items.shape
+    for c in T.unroll(count):
+        for r in T.unroll(rounds):
+            for step in T.unroll(run):
+                items[c, r, step] = lines.combine(offsets[c], items[c, r, step])
+
+
+# Along a line
+
+
+def walk(
+    lines: Lines, t: Tiling, o: Value, column: Value, first: Value, count: Value, carry: Array
+) -> None:
+    """Scan `count` tiles one after another, each going on from the carry of the one before."""
+    for n in range(count):
+        items = load_tile(lines, t, o, column, first + n)
+        if t.team_size == t.across:
+            for c in T.unroll(t.width):
+                for r in T.unroll(t.rounds):
+                    carry[c] = thread_scan(lines, items, c, r, carry[c])
+        else:
+            offsets, totals = tile_scan(lines, t, items)
+            for c in T.unroll(t.width):
+                offsets[c] = lines.combine(carry[c], offsets[c])
+                carry[c] = lines.combine(carry[c], totals[c])
+            add_offsets(lines, items, offsets)
+        store_tile(lines, t, o, column, first + n, items)
+
+
+def fold(
+    lines: Lines, t: Tiling, o: Value, column: Value, first: Value, count: Value, start: Value
+) -> Array:
+    """What `count` tiles come to. Threads meet only once, at the end."""
+    totals = filled(lines, t.width, start)
+    for n in range(count):
+        items = load_tile(lines, t, o, column, first + n)
+        for c in T.unroll(t.width):
+            for r in T.unroll(t.rounds):
+                for step in T.unroll(t.run):
+                    totals[c] = lines.combine(totals[c], items[c, r, step])
+    for c in T.unroll(t.width if t.lanes > 1 else 0):
+        totals[c] = warp_fold(lines, totals[c], t.lanes, t.across)
+    team_scan(lines, t, totals, False)
+    return totals
+
+
+def warp_fold(lines: Combiner, value: Value, lanes: int, across: int) -> Value:
+    """A butterfly, after which every lane has the total."""
+    total = T.var(value, lines.dtype)
+    for level in T.unroll(lanes.bit_length() - 1):
+        total = lines.combine(total, T.shuffle_xor(total, across << level))
+    return total
+
+
+def leads(t: Tiling) -> Value:
+    """Whether this is the one thread of its team that speaks for its columns."""
+    _, warp, lane, _ = seat(t)
+    return warp == 0 and lane == 0

@@ -1,0 +1,28 @@
+"""Rows or columns whose `[scan, inner]` planes are small, and fill no whole vectors."""
+
+from __future__ import annotations
+
+from kernel_lab import tile as T
+from kernel_lab.ir.graph import Kernel
+from kernel_lab.templates.lines import Lines, Value
+from kernel_lab.templates.tilings import MIN_THREADS
+
+
+def planes(lines: Lines, kernel: Kernel) -> None:
+    """Many planes together are one aligned run of memory. A block scans them as a shared tile."""
+    size = kernel.planes * lines.length * lines.inner
+    for block in T.grid(T.ceildiv(lines.outer, kernel.planes), threads=MIN_THREADS, sync="shared"):
+        tile = T.shared((kernel.planes, lines.length, lines.inner), lines.stored)
+        for n in T.forall(size):
+            tile.flat[n] = lines.load(*position(lines, block * kernel.planes, n))
+        T.scan(tile, 1, lines.combine, lines.exclusive, lines.reverse)
+        for n in T.forall(size):
+            lines.store(*position(lines, block * kernel.planes, n), tile.flat[n])
+
+
+def position(lines: Lines, first: Value, n: Value) -> tuple[Value, Value, Value]:
+    return (
+        first + n // lines.inner // lines.length,
+        n // lines.inner % lines.length,
+        n % lines.inner,
+    )

@@ -1,0 +1,44 @@
+"""Reductions: a team combines each line, or each chunk of one if lines are few."""
+
+from __future__ import annotations
+
+from kernel_lab import tile as T
+from kernel_lab.ir.graph import Kernel
+from kernel_lab.templates.lines import Lines, Value
+from kernel_lab.templates.parts import Array, count_strips, count_tiles, fold, leads, locate, seat
+
+
+def reduce(lines: Lines, kernel: Kernel) -> None:
+    if kernel.chunks == 1:
+        fold_into(lines, kernel, lines, lines.identity)
+    else:
+        partial = lines.over(fold_chunks(lines, kernel, lines.identity))
+        fold_into(partial, kernel.for_totals, lines, lines.identity)
+
+
+def fold_chunks(lines: Lines, kernel: Kernel, start: Value) -> Array:
+    chunk_totals = T.temporary((lines.outer, kernel.chunks, lines.inner), lines.dtype)
+    fold_into(lines, kernel, lines.over(chunk_totals), start)
+    return chunk_totals
+
+
+def fold_into(lines: Lines, kernel: Kernel, results: Lines, start: Value) -> None:
+    t = kernel.tiling
+    share = T.ceildiv(count_tiles(lines, t), kernel.chunks)
+    blocks = T.ceildiv(count_strips(lines, t) * kernel.chunks, t.teams)
+    for block in T.grid(blocks, threads=t.threads, sync="shared"):
+        o, column, chunk = chunk_of(lines, kernel, block)
+        totals = fold(lines, t, o, column, chunk * share, share, start)
+        if leads(t):
+            for c in T.vectorized(t.width):
+                results.store(o, chunk, column + c, totals[c])
+
+
+def chunk_of(lines: Lines, kernel: Kernel, block: Value) -> tuple[Value, Value, Value]:
+    """This team's outer index, this thread's column, and the chunk. Columns count fastest."""
+    t = kernel.tiling
+    team, _, _, _ = seat(t)
+    number = block * t.teams + team
+    side = T.ceildiv(lines.inner, t.columns)
+    o, column = locate(lines, t, number // side // kernel.chunks * side + number % side)
+    return o, column, number // side % kernel.chunks

@@ -1,0 +1,33 @@
+"""`serial`: each thread walks lines of its own."""
+
+from __future__ import annotations
+
+from kernel_lab import tile as T
+from kernel_lab.ir.graph import Kernel
+from kernel_lab.templates.lines import Lines
+from kernel_lab.templates.parts import (
+    count_strips,
+    count_tiles,
+    filled,
+    load_tile,
+    locate,
+    store_tile,
+    thread_scan,
+)
+
+
+def serial(lines: Lines, kernel: Kernel) -> None:
+    """Neighbouring threads take neighbouring columns, so a warp's accesses are coalesced.
+
+    No thread waits for another, and sums are added in NumPy's order. But only as many threads work
+    as there are columns.
+    """
+    t = kernel.tiling
+    for block in T.grid(T.ceildiv(count_strips(lines, t), t.teams), threads=t.teams, sync="shared"):
+        o, column = locate(lines, t, block * t.teams + T.thread_id())
+        running = filled(lines, t.width, lines.neutral)
+        for tile in range(count_tiles(lines, t)):
+            items = load_tile(lines, t, o, column, tile)
+            for c in T.unroll(t.width):
+                running[c] = thread_scan(lines, items, c, 0, running[c])
+            store_tile(lines, t, o, column, tile, items)

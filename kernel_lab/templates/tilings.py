@@ -1,0 +1,178 @@
+"""How threads should cover a scan's lines so that their accesses are wide and coalesced."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from kernel_lab.errors import Error
+from kernel_lab.ir.graph import Tiling
+from kernel_lab.target import SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE, Target
+
+THREADS = 256
+MIN_THREADS = 128
+LINE_VECTORS = 4
+"""Vectors that a thread loads before it uses the first, when a tile is part of one line."""
+PLANE_BYTES = 128
+"""The same in bytes of registers, when a tile has several columns."""
+MAX_ITEMS = 128
+MAX_WIDTH = 8
+MAX_SLAB_COLUMNS = 128
+SLAB_BYTES = 16 * 1024
+SMALL_PLANE_BYTES = 4096
+
+
+class Extent(NamedTuple):
+    size: int
+    """Its value, or a guess at it."""
+    multiple: int
+    is_static: bool
+
+    @property
+    def is_one(self) -> bool:
+        return self.is_static and self.size == 1
+
+
+@dataclass(frozen=True)
+class Problem:
+    outer: Extent
+    length: Extent
+    inner: Extent
+    itemsize: int
+    """The bytes of an element of the large arrays that are read and written."""
+    value_size: int
+    """The bytes of an element of the scan itself."""
+    target: Target
+
+    @property
+    def vector(self) -> int:
+        return min(VECTOR_BYTES // self.itemsize, MAX_WIDTH)
+
+    @property
+    def sector(self) -> int:
+        return SECTOR_BYTES // self.itemsize
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether some planes start in the middle of a sector."""
+        return (
+            not self.outer.is_one and self.length.multiple * self.inner.multiple % self.sector != 0
+        )
+
+    def strips(self, tiling: Tiling) -> int:
+        """The bundles of neighbouring lines, each of which is one team's work."""
+        return self.outer.size * ceil(self.inner.size, tiling.columns)
+
+
+def ceil(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_of_two(n: int) -> int:
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def solo(p: Problem, tile: int | None = None) -> Tiling:
+    """Each thread has lines of its own, and loads a few rows ahead."""
+    width = math.gcd(p.inner.multiple, p.vector)
+    if p.inner.is_static and p.inner.size <= p.vector:
+        width = p.inner.size
+    run = tile or min(8 if width == 1 else 4, power_of_two(p.length.size))
+    return _checked(Tiling(teams=MIN_THREADS, width=width, run=run), tile)
+
+
+def is_slab(p: Problem) -> bool:
+    """Whether rows are too short and odd for vectors, though a run of whole rows is contiguous."""
+    return (
+        p.inner.is_static and 1 < p.inner.size <= MAX_SLAB_COLUMNS and p.inner.size % p.vector != 0
+    )
+
+
+def planes_per_block(p: Problem) -> int:
+    """How many planes to stage at once, if they are so small that none fills whole vectors."""
+    size = p.length.size * p.inner.size * max(p.itemsize, p.value_size)
+    is_small = p.length.is_static and p.inner.is_static and size <= SMALL_PLANE_BYTES
+    is_awkward = is_slab(p) or (p.is_ragged and p.inner.is_one)
+    if not (is_small and is_awkward and p.target.kind == "cuda" and p.outer.size >= 8 * p.sector):
+        return 0
+    return ceil(SLAB_BYTES // 2, size * p.sector) * p.sector
+
+
+def team(
+    p: Problem, tile: int | None = None, whole_block: bool = False, may_stage: bool = True
+) -> Tiling:
+    """Teams of up to a block. With `whole_block`, or a slab to stage, a block is one team."""
+    if p.inner.is_one:
+        shape, steps = _along_a_line(p)
+    elif is_slab(p) and may_stage:
+        shape, steps = _through_a_slab(p)
+    else:
+        shape, steps = _across_columns(p)
+    # A step is one more vector for each thread of a warp.
+    positions = tile or p.length.size + shape.align - 1
+    if not (whole_block or shape.staged):
+        shape = replace(shape, lanes=min(shape.lanes, power_of_two(ceil(positions, shape.run))))
+    needed = ceil(positions, shape.span)
+    warps = min(THREADS // shape.team_size, ceil(needed, steps))
+    steps = ceil(needed, warps) if tile else min(steps, ceil(needed, warps))
+    shape = replace(shape, warps=warps)
+    # Steps along a run cost no shuffles, but then a warp's access has gaps.
+    fills_sectors = p.inner.multiple % p.sector == 0 and not shape.staged
+    if shape.lanes == 1 or fills_sectors or p.target.kind == "webgpu":
+        shape = replace(shape, run=shape.run * steps)
+    else:
+        shape = replace(shape, rounds=steps)
+    teams = 1 if whole_block or shape.staged else ceil(MIN_THREADS, shape.team_size)
+    return _checked(replace(shape, teams=teams), tile)
+
+
+def _along_a_line(p: Problem) -> tuple[Tiling, int]:
+    if p.is_ragged and p.length.size * p.itemsize >= 1024:
+        return Tiling(lanes=WARP_SIZE, run=p.vector, align=p.sector), LINE_VECTORS
+    run = p.vector if p.outer.is_one else math.gcd(p.length.multiple, p.vector)
+    return Tiling(lanes=WARP_SIZE, run=run), LINE_VECTORS
+
+
+def _through_a_slab(p: Problem) -> tuple[Tiling, int]:
+    across = power_of_two(p.inner.size)
+    shape = Tiling(lanes=ceil(WARP_SIZE, across), across=across, staged=True)
+    room = min(SLAB_BYTES, p.target.max_shared_bytes // 2)
+    steps = room // max(p.value_size, 4) // THREADS
+    return replace(shape, align=p.sector if p.is_ragged else 1), max(steps, 1)
+
+
+def _across_columns(p: Problem) -> tuple[Tiling, int]:
+    width = math.gcd(p.inner.multiple, p.vector)
+    # Rows of 128 bytes are enough where they are aligned, and leave lanes to go along the scan.
+    is_aligned = p.inner.multiple % p.sector == 0 and p.target.kind == "cuda"
+    across = min(power_of_two(ceil(p.inner.size, width)), 8 if is_aligned else WARP_SIZE)
+    steps = min(max(PLANE_BYTES // max(p.value_size, 4) // width, 1), 16)
+    return Tiling(lanes=WARP_SIZE // across, across=across, width=width), steps
+
+
+def _checked(tiling: Tiling, tile: int | None) -> Tiling:
+    if (items := tiling.rounds * tiling.run * tiling.width) > MAX_ITEMS:
+        raise Error(
+            f"tile={tile} would put {items} elements in each thread's registers. "
+            f"Here the largest tile is {tiling.span * MAX_ITEMS // items}."
+        )
+    return tiling
+
+
+def in_shared_memory(outer: int, length: int, inner: int, threads: int, target: Target) -> Tiling:
+    """For a scan of a shared tile. On either axis, a warp's lanes touch neighbouring words."""
+    across = math.gcd(power_of_two(inner), WARP_SIZE, threads)
+    lanes = min(WARP_SIZE // across, power_of_two(length)) if has_shuffles(threads, target) else 1
+    groups, strips = threads // (lanes * across), outer * ceil(inner, across)
+    # Threads that are left without a line of their own help along one, in up to 16 parts.
+    spare = min(groups // strips, ceil(length, lanes), 16) if strips else 1
+    warps = max(n for n in range(1, max(spare, 1) + 1) if groups % n == 0)
+    steps = max(min(ceil(length, lanes * warps), 8), 1)
+    rounds, run = (steps, 1) if lanes > 1 else (1, steps)
+    return Tiling(groups // warps, warps, lanes, across, rounds, run)
+
+
+def has_shuffles(threads: int, target: Target) -> bool:
+    """WebGPU promises no warps, and a warp that is not full has lanes that cannot be read."""
+    return target.kind == "cuda" and threads % WARP_SIZE == 0
