@@ -1,0 +1,86 @@
+// A drawing on the screen: pan, zoom, save, and the details of whatever is clicked.
+
+import { fill, h } from "./dom.js";
+
+const MIN_LEGIBLE = 0.7;
+
+/** `drawing` is `{svg, name, caption, details}`. `onPick` hears of the details that are opened. */
+export function figure(drawing, { tools = [], onPick = () => {}, actions = () => [] } = {}) {
+  const svg = parse(drawing.svg);
+  const { width, height } = svg.viewBox.baseVal;
+  const canvas = h(".canvas", {}, svg);
+  const details = h(".details", { hidden: true });
+
+  // Until the user zooms, the style sheet fits the drawing to whatever width there is.
+  const fit = (smallest) => {
+    svg.style.cssText = `width: clamp(${width * smallest}px, 100%, ${width}px); height: auto`;
+  };
+  const zoom = (factor, x = canvas.clientWidth / 2, y = canvas.clientHeight / 2) => {
+    const old = svg.getBoundingClientRect().width / width;
+    const scale = Math.min(4, Math.max(0.05, old * factor));
+    const [left, top] = [canvas.scrollLeft + x, canvas.scrollTop + y];
+    canvas.style.height = `${canvas.offsetHeight}px`;
+    svg.style.cssText = `width: ${width * scale}px; height: ${height * scale}px`;
+    canvas.scrollTo((left * scale) / old - x, (top * scale) / old - y);
+  };
+  fit(MIN_LEGIBLE);
+
+  canvas.addEventListener("wheel", (event) => {
+    if (!event.ctrlKey && !event.metaKey) return;
+    event.preventDefault();
+    const box = canvas.getBoundingClientRect();
+    zoom(Math.exp(-event.deltaY / 400), event.clientX - box.left, event.clientY - box.top);
+  });
+  let dragged = 0;
+  canvas.onpointerdown = () => (dragged = 0);
+  canvas.onpointermove = (event) => {
+    if (event.buttons !== 1 || event.pointerType !== "mouse") return;
+    dragged += Math.abs(event.movementX) + Math.abs(event.movementY);
+    canvas.scrollBy(-event.movementX, -event.movementY);
+  };
+  canvas.onclick = (event) => {
+    if (dragged > 4) return;
+    const node = event.target.closest("[data-node]");
+    const detail = drawing.details[node?.dataset.node];
+    svg.querySelector(".kl-picked")?.classList.remove("kl-picked");
+    details.hidden = !detail;
+    if (!detail) return;
+    node.classList.add("kl-picked");
+    const rows = detail.rows.map(([label, text]) => [h("dt", {}, label), h("dd", {}, text)]);
+    fill(details, h("b", {}, detail.title), actions(detail), h("dl", {}, rows));
+    onPick(detail);
+  };
+
+  const button = (text, title, onclick) => h("button", { title, onclick }, text);
+  const bar = h(
+    ".bar",
+    {},
+    tools,
+    h("span.spacer"),
+    h(
+      "span.switches",
+      {},
+      button("−", "Zoom out (or Ctrl and the wheel)", () => zoom(0.8)),
+      button("+", "Zoom in (or Ctrl and the wheel)", () => zoom(1.25)),
+      button("Fit", "Fit to the width", () => fit(0)),
+    ),
+    button("Save SVG", "Save this drawing", () => download(drawing)),
+  );
+  const legend = drawing.legend.map(([label, colour]) => {
+    const swatch = h("i");
+    swatch.style.setProperty("--colour", colour);
+    return h("span.key", {}, swatch, label);
+  });
+  return h(".figure", {}, bar, h(".caption", {}, drawing.caption, " ", legend), canvas, details);
+}
+
+function parse(text) {
+  const parsed = new DOMParser().parseFromString(text, "image/svg+xml");
+  return document.importNode(parsed.documentElement, true);
+}
+
+function download({ svg, name }) {
+  const href = URL.createObjectURL(new Blob([svg], { type: "image/svg+xml" }));
+  h("a", { href, download: `${name}.svg` }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 10_000);
+}

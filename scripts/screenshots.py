@@ -1,0 +1,150 @@
+"""Photograph the views in real JupyterLab, 1280 pixels wide, for the README and the docs.
+
+uv run python scripts/screenshots.py            the images in docs/images
+uv run python scripts/screenshots.py FOLDER     every view in both themes, to look through
+"""
+
+import io
+import sys
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+
+ROOT = Path(__file__).parent.parent
+sys.path.insert(0, str(ROOT / "tests"))
+from browser import lab  # noqa: E402
+
+CELLS = {
+    "scan": """\
+import ml_dtypes
+import numpy as np
+import kernel_lab as kl
+from kernel_lab import tile as T, views
+
+def running_total(x):
+    doubled = x * 2
+    return np.cumsum(doubled, axis=1)
+
+x = np.random.default_rng(0).random((4, 256, 64), dtype=np.float32)
+kl.compile(running_total, x, target="cuda")""",
+    "rope": """\
+def rope(x, cos, sin):
+    half = x.shape[-1] // 2
+    rotated = np.concatenate([-x[..., half:], x[..., :half]], -1)
+    return x * cos + rotated * sin
+
+angles = kl.spec((64, 128), ml_dtypes.bfloat16)
+kl.compile(rope, kl.spec((2, 8, 64, 128), ml_dtypes.bfloat16), angles, angles, target="cuda")""",
+    "tiles": """\
+@T.kernel
+def relay(x, out):
+    for _ in T.grid(1, threads=128):
+        a = T.shared((14, 24), "float32")
+        b = T.shared((24, 14), "float32")
+        c = T.shared((14, 24), "float32")
+        T.copy(x, a)
+        for i, j in T.forall(24, 14):
+            b[i, j] = a[j, i]
+        for i, j in T.forall(14, 24):
+            c[i, j] = b[23 - j, i]
+        for i, j in T.forall(14, 24):
+            out[i, j] = c[13 - i, j]
+
+tile = kl.spec((14, 24), "float32")
+kl.compile(relay, tile, tile, target="cuda")""",
+    "race": """\
+def drop_barriers(ir, ctx):
+    \"\"\"Delete every barrier, and hope.\"\"\"
+    return kl.ir.rewrite(ir, lambda node: [] if isinstance(node, kl.ir.Barrier) else None)
+
+hasty = kl.Pipeline.default().insert_after("insert_barriers", drop_barriers)
+kl.compile(relay, tile, tile, target="cuda", pipeline=hasty)""",
+    "explore": 'kl.explore(running_total, x, target="cuda:sm_90")',
+}
+PUBLISHED = {
+    ("stepper", "Light"),
+    ("graph", "Dark"),
+    ("threads", "Light"),
+    ("traffic", "Dark"),
+    ("explore", "Light"),
+}
+
+
+def tour(page):
+    """Walk through the views, and yield a name and an element at each."""
+    scan, rope, tiles, race, explore = (page.locator(".jp-OutputArea").nth(n) for n in range(5))
+
+    def go(view, stage, tab, *buttons):
+        view.locator(".kl-pass", has_text=stage).last.click()
+        view.get_by_role("tab", name=tab, exact=True).click()
+        page.keyboard.press("Escape")
+        for button in buttons:
+            view.get_by_role("button", name=button, exact=True).first.click()
+        view.locator(".kl-waiting").wait_for(state="detached")
+        return view.locator(".kl-root")
+
+    scan.get_by_role("button", name="Check").click()
+    scan.locator(".kl-header .kl-good").wait_for()
+    root = go(scan, "vectorize", "IR")
+    scan.locator(".kl-python .kl-line", has_text="x * 2").click()
+    yield "stepper", root
+    go(scan, "insert_barriers", "CUDA")
+    scan.locator(".kl-python .kl-line", has_text="x * 2").click()
+    yield "source", root
+    yield "ptx", go(scan, "insert_barriers", "PTX")
+    yield "sass", go(scan, "insert_barriers", "SASS")
+    yield "scan-threads", go(scan, "distribute_forall", "Threads")
+    yield "traffic", go(scan, "vectorize", "Traffic")
+    yield "graph-ir", go(rope, "schedule", "IR")
+    yield "tensors", go(rope, "recompute", "Graphs", "Tensors")
+    yield "axes", go(rope, "schedule", "Graphs", "One tensor")
+    yield "exact", go(rope, "schedule", "Graphs", "Exact")
+    root = go(rope, "schedule", "Graphs", "Loop")
+    rope.locator("[data-node^=g]", has_text="{64}").last.click()
+    yield "graph", root
+    yield "threads", go(tiles, "distribute_forall", "Threads")
+    yield "shared", go(tiles, "merge_shared", "Shared memory")
+    yield "banks", go(tiles, "insert_barriers", "Traffic")
+    race.get_by_role("button", name="Check").click()
+    race.locator(".kl-alert").first.wait_for()
+    yield "race", race.locator(".kl-root")
+    panel = explore.locator(".kl-bench")
+    for strategy in "columns", "transpose", "naive_transpose":
+        panel.get_by_label("strategy").select_option(strategy)
+        panel.get_by_role("button", name="Pin", exact=True).click()
+        panel.locator("td", has_text=f", {strategy}").wait_for()
+    panel.locator("button:enabled", has_text="Run").wait_for()
+    yield "explore", panel
+
+
+def photograph(element, path):
+    element.page.mouse.move(0, 0)
+    image = Image.open(io.BytesIO(element.screenshot())).convert("RGB")
+    image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+        path, optimize=True
+    )
+    print(path)
+
+
+def main(folder=None):
+    out = Path(folder or ROOT / "docs" / "images")
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as home, lab.Lab(home) as server, lab.chromium() as browser:
+        server.write("views.ipynb", list(CELLS.values()))
+        page = lab.new_page(browser, height=1500, device_scale_factor=1 if folder else 1.5)
+        server.run(page, "views.ipynb")
+        page.locator(".kl-bench").wait_for()
+        for theme in "Light", "Dark":
+            lab.set_theme(page, theme)
+            for name, element in tour(page):
+                if folder:
+                    photograph(element, out / f"{name}-{theme.lower()}.png")
+                elif (name, theme) in PUBLISHED:
+                    photograph(element, out / f"{name}.png")
+        if page.errors:
+            sys.exit("\n".join(page.errors))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,70 @@
+"""Programs for the views to show, in tests and in screenshots."""
+
+import numpy as np
+
+import kernel_lab as kl
+from kernel_lab import tile as T
+
+
+def running_total(x):
+    doubled = x * 2
+    return np.cumsum(doubled, axis=1)
+
+
+def rope(x, cos, sin):
+    half = x.shape[-1] // 2
+    rotated = np.concatenate([-x[..., half:], x[..., :half]], -1)
+    return x * cos + rotated * sin
+
+
+@T.kernel
+def increment(x, out):
+    m, n = x.shape
+    for _ in T.grid(1, threads=64):
+        for i, j in T.forall(m, n):
+            out[i, j] = x[i, j] + 1
+
+
+@T.kernel
+def relay(x, out):
+    for _ in T.grid(1, threads=128):
+        a = T.shared((512,), "float32")
+        b = T.shared((512,), "float32")
+        c = T.shared((512,), "float32")
+        T.copy(x, a)
+        for i in T.forall(512):
+            b[i] = a[511 - i]
+        for i in T.forall(512):
+            c[i] = b[(i + 37) % 512]
+        for i in T.forall(512):
+            out[i] = c[511 - i]
+
+
+@T.kernel
+def strided(x, out):
+    for _ in T.grid(1, threads=32):
+        s = T.shared((128,), "float32")
+        t = T.thread_id()
+        s[t * 4] = x[t * 4]
+        out[t] = s[t * 4]
+
+
+def drop_barriers(ir, ctx):
+    """Delete every barrier, which is wrong."""
+    return kl.ir.rewrite(ir, lambda node: [] if isinstance(node, kl.ir.Barrier) else None)
+
+
+def give_up(ir, ctx):
+    raise ValueError("<b>no</b>")
+
+
+def f32(*shape):
+    return kl.spec(shape, "float32")
+
+
+def compiled(fn, *shapes, **options):
+    return kl.compile(fn, *(f32(*shape) for shape in shapes), **{"target": "cuda", **options})
+
+
+def after_last(fn):
+    return kl.Pipeline.default().insert_after("insert_barriers", fn)

@@ -1,0 +1,68 @@
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from helpers import floats
+from views.samples import compiled, increment, relay, strided
+
+import kernel_lab as kl
+from kernel_lab import views
+
+
+def tips(drawing):
+    return [node.text for node in ElementTree.fromstring(drawing.svg).iterfind(".//{*}title")]
+
+
+@pytest.mark.parametrize("overhang", ["strided", "guarded", "peeled"])
+def test_the_thread_map_shows_each_element_once_and_the_overhang(overhang):
+    drawing = views.thread_map(compiled(increment, (10, 13), (10, 13), overhang=overhang))
+    busy = [tip for tip in tips(drawing) if "idle" not in tip]
+    expected = [f"out[{n // 13}, {n % 13}]: thread {n % 64}, round {n // 64}" for n in range(130)]
+    assert busy == expected
+    assert len(tips(drawing)) == 192 and "62 of their 192 turns are idle" in drawing.caption
+
+
+def test_the_thread_map_takes_named_extents_from_the_arguments():
+    prog, x = compiled(increment, ("m", "n"), ("m", "n")), floats(5, 13)
+    assert "63 of their 128 turns" in views.thread_map(prog, x, x.copy(), buffer="x").caption
+
+
+def test_the_last_block_is_the_ragged_one():
+    prog = compiled(lambda x: x + 1, (5001,))
+    assert "No thread is idle" in views.thread_map(prog, block=0).caption
+    busy = [tip for tip in tips(views.thread_map(prog)) if "idle" not in tip]
+    assert max(int(re.search(r"\[(\d+)\]", tip)[1]) for tip in busy) in range(4996, 5001)
+
+
+@pytest.mark.parametrize("target", ["cuda", "webgpu:gpu"])
+def test_shared_memory_shows_the_reuse(target):
+    drawing = views.shared_memory(compiled(relay, (512,), (512,), target=target))
+    assert "6 KiB → 4 KiB" in drawing.caption
+    places = [re.findall(r"\d+", tip.replace(",", "")) for tip in tips(drawing)]
+    _, offsets, firsts, lasts = np.array(places, int).T
+    assert offsets[:3].tolist() == [0, 2048, 4096] and offsets[3] == offsets[5] != offsets[4]
+    assert firsts[4] <= lasts[3] < firsts[5] <= lasts[4]
+
+
+def test_a_strided_warp_wastes_sectors_and_banks():
+    prog = compiled(strided, (128,), (32,))
+    assert "128 bytes of x, and so move 16 sectors" in views.warp_access(prog, buffer="x").caption
+    assert "move 4 sectors" in views.warp_access(prog, buffer="out").caption
+    banks = views.warp_access(prog, buffer="s", writes=True)
+    assert "4 passes over the banks, where 1 would do" in banks.caption
+    assert sorted(tips(banks)) == sorted(f"lane {t}: word {t * 4}" for t in range(32))
+
+
+def test_refusals():
+    prog = compiled(increment, (10, 13), (10, 13))
+    for call, message in [
+        (lambda: views.thread_map(prog, buffer="ot"), "Did you mean 'out'"),
+        (lambda: views.thread_map(prog, block=1), "no block 1"),
+        (lambda: views.thread_map(prog, buffer="x", writes=True), "No thread writes x"),
+        (lambda: views.thread_map(increment), "kl.compile"),
+        (lambda: views.shared_memory(prog), "no shared memory"),
+        (lambda: views.warp_access(prog, line=1), "lines that touch memory"),
+    ]:
+        with pytest.raises(kl.Error, match=message):
+            call()

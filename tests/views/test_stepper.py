@@ -1,0 +1,91 @@
+"""The Python side of the stepper. tests/browser has the other side."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from helpers import needs_nvrtc
+from views.samples import after_last, compiled, give_up, relay, rope, running_total
+
+import kernel_lab as kl
+from kernel_lab import views
+from kernel_lab.views import diagram
+from kernel_lab.views.parts import Parts
+from kernel_lab.views.records import describe
+
+
+@pytest.fixture(scope="module")
+def prog():
+    return compiled(running_total, (4, 32, 64))
+
+
+def test_the_record_holds_every_stage_and_links_it_to_python(prog):
+    record = json.loads(json.dumps(describe(prog)))
+    rows = None
+    for stage, sent in zip(prog.stages, record["stages"], strict=True):
+        rows = sent["lines"] or rows
+        assert [record["texts"][row[0]] for row in rows] == stage.text.splitlines()
+    linked = {
+        record["origins"][r[1]]["text"] for r in record["source"]["lines"] if r[1] is not None
+    }
+    assert {"doubled = x * 2", "return np.cumsum(doubled, axis=1)"} <= linked
+
+
+def test_showing_a_program_lays_out_and_assembles_nothing(prog, monkeypatch):
+    monkeypatch.setattr(diagram, "_lay_out", pytest.fail)
+    monkeypatch.setattr(type(prog), "resources", pytest.fail)
+    bundle = prog._repr_mimebundle_()
+    bundle = bundle[0] if isinstance(bundle, tuple) else bundle
+    assert "application/vnd.jupyter.widget-view+json" in bundle
+    assert re.search(r"lower_to_loops +\+\d+ -\d+", bundle["text/plain"])
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("scan", ["rows", "columns", "lookback", "two_pass", "transpose"])
+def test_every_part_of_a_scan_can_be_made(scan):
+    parts = Parts(compiled(running_total, (3, "n", 1 if scan == "rows" else 8), scan=scan))
+    missing = {part["missing"] for key in parts.exported() if "missing" in (part := parts[key])}
+    assert not [text for text in missing if not re.search("no shared memory|another block", text)]
+
+
+def test_missing_nvrtc_is_said_in_its_tab(prog, monkeypatch):
+    def refuse(_):
+        raise kl.Error("Install the nvrtc extra.")
+
+    monkeypatch.setattr(type(prog), "resources", refuse)
+    assert Parts(prog)["ptx"] == {"missing": "Install the nvrtc extra."}
+
+
+def test_a_failed_compilation_can_be_shown_and_saved(tmp_path):
+    with pytest.raises(kl.PassError) as caught:
+        compiled(rope, (4, 8), (4, 8), (4, 8), pipeline=after_last(give_up))
+    record = views.show(caught.value).record
+    assert "give_up" in record["failure"] and record["tabs"] == ["diff", "graph"]
+    assert record["start"]["stage"] == len(record["stages"]) - 1
+    views.save_html(caught.value, tmp_path / "page.html")
+    assert "<b>no</b>" not in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_refusals(prog, tmp_path):
+    for call, message in [
+        (lambda: views.show(prog, stage="vectorise"), "Did you mean 'vectorize'"),
+        (lambda: views.show(prog, stage=99), "no stage 99"),
+        (lambda: views.show(compiled(relay, (512,), (512,)), tab="graph"), "Unknown tab"),
+        (lambda: views.show(running_total), "kl.compile"),
+        (lambda: prog.save_html(tmp_path), "Cannot write"),
+        (lambda: prog.save_html(3), "path"),
+    ]:
+        with pytest.raises(kl.Error, match=message):
+            call()
+
+
+def test_a_page_and_a_summary_need_no_jupyter(tmp_path):
+    code = (
+        "import sys, kernel_lab as kl; from kernel_lab import views\n"
+        "prog = kl.compile(lambda x: x + 1, kl.spec(8, 'float32'), target='cuda:sm_90')\n"
+        "views.summary(prog); prog.save_html('page.html')\n"
+        "assert not {'anywidget', 'ipywidgets', 'matplotlib'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
