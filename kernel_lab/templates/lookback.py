@@ -44,14 +44,14 @@ def lookback(lines: Lines, kernel: Kernel) -> None:
         items = load_tile(lines, t, o, column, tile)
         offsets, totals = tile_scan(lines, t, items)
 
-        _, _, _, across = seat(t)
+        first = seat(t).across * t.width
         tile_totals = T.shared(t.columns, lines.dtype)
         if leads(t):
             for c in T.unroll(t.width):
-                tile_totals[across * t.width + c] = totals[c]
+                tile_totals[first + c] = totals[c]
         prefixes = exchange(lines, t, board[strip], tile, tile_totals)
         for c in T.unroll(t.width):
-            offsets[c] = lines.combine(prefixes[across * t.width + c], offsets[c])
+            offsets[c] = lines.combine(prefixes[first + c], offsets[c])
         add_offsets(lines, items, offsets)
         store_tile(lines, t, o, column, tile, items)
 

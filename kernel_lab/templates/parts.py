@@ -5,25 +5,29 @@ A thread holds its share of a tile as `items[column, round, step]`. See `Tiling`
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernel_lab import tile as T
+from kernel_lab.ir.expr import THREAD
 from kernel_lab.ir.graph import Tiling
 from kernel_lab.templates.lines import Combiner, Lines, Value
 
 Array = Any
 
 
-def seat(t: Tiling) -> tuple[Value, Value, Value, Value]:
-    """This thread's team, warp, lane, and place across."""
-    thread = T.thread_id()
-    team = thread // t.team_size if t.teams > 1 else 0
-    return (
-        team,
-        thread // (t.lanes * t.across) % t.warps,
-        thread // t.across % t.lanes,
-        thread % t.across,
-    )
+class Seat(NamedTuple):
+    """Where a thread sits in its tiling."""
+
+    team: Value
+    warp: Value
+    lane: Value
+    across: Value
+
+
+def seat(t: Tiling) -> Seat:
+    team = THREAD // t.team_size if t.teams > 1 else 0
+    warp = THREAD // (t.lanes * t.across) % t.warps
+    return Seat(team, warp, THREAD // t.across % t.lanes, THREAD % t.across)
 
 
 def count_strips(lines: Lines, t: Tiling) -> Value:
@@ -37,17 +41,16 @@ def count_tiles(lines: Lines, t: Tiling) -> Value:
 
 def locate(lines: Lines, t: Tiling, strip: Value) -> tuple[Value, Value]:
     """A strip's outer index, and this thread's first column in it."""
-    _, _, _, across = seat(t)
     o = strip // T.ceildiv(lines.inner, t.columns)
-    column = strip % T.ceildiv(lines.inner, t.columns) * t.columns + across * t.width
+    column = strip % T.ceildiv(lines.inner, t.columns) * t.columns + seat(t).across * t.width
     return o, column
 
 
 def filled(lines: Lines, count: int, value: Value) -> Array:
-    running = T.local(count, lines.dtype)
+    array = T.local(count, lines.dtype)
     for c in T.unroll(count):
-        running[c] = value
-    return running
+        array[c] = value
+    return array
 
 
 # Between memory and registers
@@ -64,8 +67,8 @@ def tile_start(lines: Lines, t: Tiling, o: Value, tile: Value) -> Value:
 
 def place(lines: Lines, t: Tiling, r: Value, step: Value) -> Value:
     """Where in its tile one of this thread's items lies."""
-    _, warp, lane, _ = seat(t)
-    ahead = ((warp * t.rounds + r) * t.lanes + lane) * t.run + step
+    me = seat(t)
+    ahead = ((me.warp * t.rounds + r) * t.lanes + me.lane) * t.run + step
     return t.span - 1 - ahead if lines.reverse else ahead
 
 
@@ -122,8 +125,8 @@ def thread_scan(lines: Lines, items: Array, c: Value, r: Value, running: Value) 
 
 def warp_scan(lines: Lines, t: Tiling, value: Value, backward: bool) -> tuple[Value, Value]:
     """What the lanes before this one come to, and what all of them do. Each step doubles the reach."""
-    _, _, seated, across = seat(t)
-    lane = t.lanes - 1 - seated if backward else seated
+    me = seat(t)
+    lane = t.lanes - 1 - me.lane if backward else me.lane
     from_before = T.shuffle_down if backward else T.shuffle_up
     width = t.lanes * t.across
     upto = T.var(value, lines.dtype)
@@ -132,27 +135,28 @@ def warp_scan(lines: Lines, t: Tiling, value: Value, backward: bool) -> tuple[Va
         if lane >= 1 << level:
             upto = lines.combine(earlier, upto)
     before = from_before(upto, t.across, width)
-    total = T.shuffle(upto, across if backward else width - t.across + across, width)
-    return before if lane > 0 else lines.neutral, total
+    last = T.shuffle(upto, me.across if backward else width - t.across + me.across, width)
+    return before if lane > 0 else lines.neutral, last
 
 
 def team_scan(lines: Lines, t: Tiling, totals: Array, backward: bool) -> Array:
     """What the warps before this one come to. `totals` go in as a warp's, and come out as all's."""
-    team, seated, lane, across = seat(t)
-    warp = t.warps - 1 - seated if backward else seated
+    me = seat(t)
+    warp = t.warps - 1 - me.warp if backward else me.warp
+    slot = me.team * t.across + me.across
     (count,) = totals.shape
     before = filled(lines, count, lines.neutral)
     if t.warps > 1:
         warp_totals = T.shared((t.warps, count, t.teams * t.across), lines.dtype)
-        if lane == 0:
+        if me.lane == 0:
             for c in T.unroll(count):
-                warp_totals[warp, c, team * t.across + across] = totals[c]
+                warp_totals[warp, c, slot] = totals[c]
         for c in T.unroll(count):
             total = T.var(lines.neutral, lines.dtype)
             for other in T.unroll(t.warps):
                 if other == warp:
                     before[c] = total
-                total = lines.combine(total, warp_totals[other, c, team * t.across + across])
+                total = lines.combine(total, warp_totals[other, c, slot])
             totals[c] = total
     return before
 
@@ -233,5 +237,4 @@ def warp_fold(lines: Combiner, value: Value, lanes: int, across: int) -> Value:
 
 def leads(t: Tiling) -> Value:
     """Whether this is the one thread of its team that speaks for its columns."""
-    _, warp, lane, _ = seat(t)
-    return warp == 0 and lane == 0
+    return T.thread_id() % t.team_size < t.across

@@ -37,8 +37,7 @@ def fold_into(lines: Lines, kernel: Kernel, results: Lines, start: Value) -> Non
 def chunk_of(lines: Lines, kernel: Kernel, block: Value) -> tuple[Value, Value, Value]:
     """This team's outer index, this thread's column, and the chunk. Columns count fastest."""
     t = kernel.tiling
-    team, _, _, _ = seat(t)
-    number = block * t.teams + team
+    number = block * t.teams + seat(t).team
     side = T.ceildiv(lines.inner, t.columns)
     o, column = locate(lines, t, number // side // kernel.chunks * side + number % side)
     return o, column, number // side % kernel.chunks

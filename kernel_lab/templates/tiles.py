@@ -20,9 +20,8 @@ from kernel_lab.templates.parts import (
 
 
 def scan_shared(lines: Lines, t: Tiling) -> None:
-    team, _, _, _ = seat(t)
     for turn in range(T.ceildiv(count_strips(lines, t), t.teams)):
-        o, column = locate(lines, t, turn * t.teams + team)
+        o, column = locate(lines, t, turn * t.teams + seat(t).team)
         carry = filled(lines, t.width, lines.neutral)
         walk(lines, t, o, column, 0, count_tiles(lines, t), carry)
 

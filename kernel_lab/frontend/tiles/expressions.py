@@ -69,6 +69,8 @@ class Frame:
     """Its closure and globals."""
     scopes: list[dict[str, Any]] = field(default_factory=lambda: [{}])
     """Its own names: a scope for each block that is decided at run time."""
+    renamed: dict[str, str] = field(default_factory=dict)
+    """What it declares in order to return it takes the name that its caller assigns it to."""
 
     def scope_of(self, name: str) -> dict[str, Any] | None:
         return next((scope for scope in reversed(self.scopes) if name in scope), None)
@@ -84,7 +86,9 @@ class ExpressionParser:
     def is_text(self) -> bool:
         return self.frame.outside is TEXT_NAMES
 
-    def inline(self, function: Any, args: list[Any], named: dict[str, Any]) -> Any:
+    def inline(
+        self, function: Any, args: list[Any], named: dict[str, Any], wanted: str | None = None
+    ) -> Any:
         raise NotImplementedError
 
     def blame(self, error: Error, node: ast.expr | ast.stmt) -> Error:
@@ -258,7 +262,11 @@ class ExpressionParser:
             except Error as error:
                 if not (is_helper and isinstance(error, OutsideKernel | _PythonError)):
                     raise
-        return self.inline(function, args, named) if is_helper else self._library(function, args)
+        return (
+            self.inline(function, args, named, wanted)
+            if is_helper
+            else self._library(function, args)
+        )
 
     def _build(
         self, function: Intrinsic, args: list[Any], named: dict[str, Any], wanted: Any

@@ -47,7 +47,9 @@ class Parser(ExpressionParser):
 
     # Functions
 
-    def inline(self, function: Any, args: list[Any], named: dict[str, Any]) -> Any:
+    def inline(
+        self, function: Any, args: list[Any], named: dict[str, Any], wanted: str | None = None
+    ) -> Any:
         if inspect.ismethod(function):
             function, args = function.__func__, [function.__self__, *args]
         if self._depth == MAX_CALL_DEPTH:
@@ -55,16 +57,22 @@ class Parser(ExpressionParser):
         source, signature = _helper(function)
         bound = natively(signature.bind, *args, **named)
         bound.apply_defaults()
-        return self.translate(source, outside_of(function), bound.arguments)
+        return self.translate(source, outside_of(function), bound.arguments, wanted)
 
     def translate(
-        self, source: Definition, outside: Mapping[str, Any], args: dict[str, Any]
+        self,
+        source: Definition,
+        outside: Mapping[str, Any],
+        args: dict[str, Any],
+        wanted: str | None = None,
     ) -> Any:
         """Emit a function's body, and give what it returns."""
         caller, origin = getattr(self, "frame", None), self.b.origin
         self.frame, self._depth = Frame(source.listing, outside), self._depth + 1
         body = syntax.single_exit(source.node)
         returned = body[-1].value if body and isinstance(body[-1], ast.Return) else None
+        if isinstance(returned, ast.Name) and wanted:
+            self.frame.renamed[returned.id] = wanted
         changed = {name for stmt in body for name in syntax.assigned(stmt)}
         for name, value in args.items():
             if name in changed or (
@@ -209,7 +217,7 @@ class Parser(ExpressionParser):
         match targets, node:
             case [ast.Name(name)], ast.Call() if not self.frame.scope_of(name):
                 start = len(self.b.statements)
-                value = self.value(node, wanted=name)
+                value = self.value(node, wanted=self.frame.renamed.get(name, name))
                 is_new = any(bound_by(s) == (value,) for s in self.b.statements[start:][-1:])
                 if is_new and (value.mutable or name not in again):
                     self.frame.scopes[-1][name] = value
@@ -228,6 +236,8 @@ class Parser(ExpressionParser):
 
     def _assign(self, target: ast.expr, value: Any, again: set[str]) -> None:
         match target:
+            case ast.Name("_") if not self.is_text:
+                pass
             case ast.Name(name):
                 self._bind(name, value, name in again)
             case ast.Subscript():

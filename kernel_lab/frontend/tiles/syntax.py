@@ -92,4 +92,4 @@ def _nested(stmt: ast.stmt) -> list[ast.stmt]:
 def _stored(target: ast.expr) -> list[str]:
     if isinstance(target, ast.Tuple | ast.List):
         return [name for element in target.elts for name in _stored(element)]
-    return [target.id] if isinstance(target, ast.Name) else []
+    return [target.id] if isinstance(target, ast.Name) and target.id != "_" else []

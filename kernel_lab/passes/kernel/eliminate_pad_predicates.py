@@ -19,7 +19,7 @@ from kernel_lab.ir.expr import (
     select,
 )
 from kernel_lab.ir.operations import OPERATIONS
-from kernel_lab.ir.traversal import statements
+from kernel_lab.ir.traversal import loads, statements
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_scoped
 
@@ -44,9 +44,10 @@ def eliminate_pad_predicates(module: k.Module, ctx: PassContext) -> k.Module:
             return None
         bindings.pop(stmt.var, None)
         made = stmt
-        if _is_pad(stmt):
-            assert isinstance(pad := stmt.value, Select)
-            if reason := _reason_to_keep(pad, bindings, scope, ctx):
+        pad = stmt.value
+        chain = _chain(pad.then, bindings) if isinstance(pad, Select) and _is_pad(stmt) else {}
+        if isinstance(pad, Select) and any(any(loads(value)) for value in chain.values()):
+            if reason := _reason_to_keep(pad, chain, scope, ctx):
                 ctx.note(f"{stmt.var.name} keeps its select: {reason}")
             else:
                 ctx.note(
@@ -70,20 +71,24 @@ def _is_about_indices(condition: Expr) -> bool:
     return all(part.operands and part.operands[0].dtype == "index" for part in conjuncts(condition))
 
 
-def _reason_to_keep(pad: Select, bindings: dict[Expr, Expr], scope: Scope, ctx: PassContext) -> str:
+def _chain(operand: Expr, bindings: dict[Expr, Expr]) -> dict[Expr, Expr]:
+    """The bindings that a value is computed through, in order."""
+    needed, pending = {operand}, [operand]
+    while pending:
+        if (var := pending.pop()) in bindings:
+            pending.extend(bindings[var].variables - needed)
+            needed |= bindings[var].variables
+    return {var: value for var, value in bindings.items() if var in needed}
+
+
+def _reason_to_keep(pad: Select, chain: dict[Expr, Expr], scope: Scope, ctx: PassContext) -> str:
     if not isinstance(pad.otherwise, Const):
         return f"the other side, {pad.otherwise}, is known only at run time"
-    needed, pending = {pad.then}, [pad.then]
-    while pending:
-        for var in bindings.get(pending.pop(), pad.otherwise).variables - needed:
-            needed.add(var)
-            pending.append(var)
-    chain = [(var, value) for var, value in bindings.items() if var in needed]
     # The border is where any one of the conditions fails, so each must be covered alone.
     for side in conjuncts(scope.simplify(pad.condition)):
         border = _Border(side, scope, folds_math=ctx.target.kind == "cuda")
         culprit = None
-        for var, value in chain:
+        for var, value in chain.items():
             border.values[var] = found = border.value(value)
             if culprit is None and value.operands and found and found is not Const(0, found.dtype):
                 culprit = var

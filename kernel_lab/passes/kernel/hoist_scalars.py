@@ -18,6 +18,7 @@ from kernel_lab.ir.traversal import (
     with_operands,
 )
 from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.kernel.dead_code import without_dead_code
 from kernel_lab.passes.kernel.editing import map_grids
 from kernel_lab.target import WARP_SIZE
 
@@ -43,7 +44,7 @@ def hoist_scalars(module: k.Module, ctx: PassContext) -> k.Module:
     module = map_grids(module, hoist)
     if hoister.count:
         ctx.note(f"{hoister.count} expressions are now computed once")
-    return module
+    return without_dead_code(module)
 
 
 class _Hoister:
@@ -68,7 +69,8 @@ class _Hoister:
             new = map_operands(stmt, partial(_renamed, named=named))
             made.append(map_blocks(new, partial(self.block, named=named)))
             if isinstance(stmt, k.Let) and is_its_name and self.is_candidate(stmt.value):
-                named.setdefault(stmt.value, stmt.var)
+                first = named.setdefault(stmt.value, stmt.var)
+                named |= {} if first is stmt.var else {stmt.var: first}
         return tuple(made)
 
     def uses(self, stmt: k.Stmt) -> Counter[Expr]:

@@ -62,7 +62,7 @@ def _best(p: Problem, tile: int | None, must_repeat: bool) -> tuple[str, str]:
         return "serial", f"{lines:,} columns keep the device busy with a thread for each few"
     tiling = tilings.team(p, tile)
     blocks, tiles = ceil(p.strips(tiling), tiling.teams), ceil(length, tiling.span)
-    is_idle = blocks < p.target.cores and tiles > 1
+    is_idle = blocks < p.target.cores <= blocks * tiles
     if is_idle or (blocks < BLOCKS_PER_CORE * p.target.cores and tiles >= MIN_TILES):
         few = f"whole lines would give only {blocks:,} blocks to {p.target.cores} multiprocessors"
         if p.target.kind != "cuda":
