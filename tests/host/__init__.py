@@ -36,17 +36,10 @@ class HostDevice(runtime.Device):
 HOST = HostDevice("g++", "none", target.cuda())
 
 
-def run_on_host(prog, *args, **named):
+def run_on_host(prog, *args):
     """Like `prog.run(*args, on="cuda")`."""
     with mock.patch.object(runtime.cuda, "find", return_value=HOST):
-        try:
-            return prog.run(*args, on="cuda", **named)
-        finally:
-            _forget_executables(prog)
-
-
-def _forget_executables(prog):
-    pass
+        return prog.run(*args, on="cuda")
 
 
 class _Executable:

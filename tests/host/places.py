@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import pytest
 from helpers import needs_cuda, needs_webgpu
 
-from host import HOST, needs_gxx
+from host import HOST, needs_gxx, run_on_host
 from kernel_lab import runtime
 from kernel_lab.frontend.text import parse
 from kernel_lab.ir.kernel_verifier import verify_module
@@ -24,6 +24,9 @@ class Runner:
         verify_module(module)
         device = HOST if self.place == "host" else runtime.require_device(self.place)
         return device.load(module, replace(device.target, max_buffers=16))
+
+    def program(self, prog, *args):
+        return run_on_host(prog, *args) if self.place == "host" else prog.run(*args, on=self.place)
 
     def __call__(self, module, /, **values):
         arrays = {name: value for name, value in values.items() if hasattr(value, "shape")}
