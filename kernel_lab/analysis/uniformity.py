@@ -7,7 +7,7 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import accesses
 from kernel_lab.ir.expr import THREAD, Expr, Var
 from kernel_lab.ir.kernel_printer import show_statement
-from kernel_lab.ir.traversal import blocks, bound_by, grids, loads, operands, statements
+from kernel_lab.ir.traversal import blocks, bound_by, grids, once, operands, statements
 
 _COLLECTIVE = (k.Forall, k.Copy, k.Scan, k.Reduce)
 
@@ -39,7 +39,9 @@ class Uniformity:
     ) -> None:
         varying = set(varying)
         for stmt in body:
-            varies = any(_varies(operand, varying) for operand in operands(stmt))
+            varies = _reads_a_local(stmt) or any(
+                not varying.isdisjoint(x.variables) for x in operands(stmt)
+            )
             if divergent:
                 self._divergent.add(id(stmt))
             if varies:
@@ -62,10 +64,9 @@ class Uniformity:
                         self._visit(block, within, declared, divergent or varies)
 
 
-def _varies(expr: Expr, varying: set[Var]) -> bool:
-    return not varying.isdisjoint(expr.variables) or any(
-        load.buffer.space == "local" for load in loads(expr)
-    )
+@once
+def _reads_a_local(stmt: k.Stmt) -> bool:
+    return any(access.buffer.space == "local" and not access.writes for access in accesses(stmt))
 
 
 def verify_collectives(module: k.Module) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import Buffer, Expr, Load, Op, Select, apply
-from kernel_lab.ir.traversal import operands, statements
+from kernel_lab.ir.traversal import once, operands, statements
 
 
 class Access(NamedTuple):
@@ -21,8 +21,13 @@ class Access(NamedTuple):
     atomic: bool = False
 
 
-def accesses(stmt: k.Stmt) -> Iterator[Access]:
+@once
+def accesses(stmt: k.Stmt) -> tuple[Access, ...]:
     """What a statement itself reads and then writes, leaving out the blocks that it holds."""
+    return tuple(_accesses(stmt))
+
+
+def _accesses(stmt: k.Stmt) -> Iterator[Access]:
     for operand in operands(stmt):
         yield from _reads(operand, ())
     match stmt:

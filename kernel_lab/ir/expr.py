@@ -10,7 +10,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -27,14 +27,18 @@ class Interned(type):
     """Makes a dataclass give the same object for the same fields."""
 
     def __call__(cls, *args: Any, **named: Any) -> Any:
-        key = (cls, *args)
-        if not named and cls is not Const and (known := _instances.get(key)) is not None:
+        if not named and (known := _instances.get(_key(cls, *args))) is not None:
             return known
         made = super().__call__(*args, **named)
-        values = [getattr(made, name) for name in made.__match_args__]
-        # By its text, a constant tells 0.0 from -0.0, and NaN equals itself.
-        key = (cls, repr(values[0]), values[1]) if cls is Const else (cls, *values)
-        return _instances.setdefault(key, made)
+        values = (getattr(made, name) for name in made.__match_args__)
+        return _instances.setdefault(_key(cls, *values), made)
+
+
+def _key(kind: type, *values: Any) -> tuple[Any, ...]:
+    if kind is not Const:
+        return kind, *values
+    # By its text, a constant tells 0.0 from -0.0, and NaN equals itself.
+    return kind, repr(values[0]), values[1] if values[1:] else INDEX
 
 
 class Shared(metaclass=Interned):
@@ -260,13 +264,18 @@ def apply(name: str, *operands: Operand) -> Expr:
         name = ON_BOOLS.get(name, name)
     constants = [x for x in args if isinstance(x, Const)]
     if len(constants) == len(args):
-        with np.errstate(all="ignore"):
-            values = (dtypes.NUMPY[dtype].type(x.value) for x in constants)
-            row = OPERATIONS[name]
-            return Const(row.evaluate(*values).item(), BOOL if row.is_test else dtype)
+        return _fold(name, *constants)
     if constants and (folded := _fold_one(name, args[0], args[1], constants[0])) is not None:
         return folded
     return Op(name, args)
+
+
+@lru_cache(maxsize=4096)
+def _fold(name: str, *constants: Const) -> Const:
+    row, dtype = OPERATIONS[name], constants[0].dtype
+    with np.errstate(all="ignore"):
+        result = row.evaluate(*(dtypes.NUMPY[dtype].type(x.value) for x in constants))
+    return Const(result.item(), BOOL if row.is_test else dtype)
 
 
 def _fold_one(name: str, left: Expr, right: Expr, constant: Const) -> Expr | None:

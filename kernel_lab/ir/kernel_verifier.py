@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Literal
 
@@ -10,10 +11,10 @@ from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import Access, accesses
 from kernel_lab.ir.dtypes import BOOL, INDEX
-from kernel_lab.ir.expr import THREAD, Bitcast, Buffer, Const, Expr, Load, Op, Select, Var
+from kernel_lab.ir.expr import THREAD, Bitcast, Buffer, Const, Expr, Op, Select, Var
 from kernel_lab.ir.kernel_printer import show_statement
 from kernel_lab.ir.operations import OPERATIONS
-from kernel_lab.ir.traversal import blocks, bound_by, operands
+from kernel_lab.ir.traversal import blocks, bound_by, once, operands
 from kernel_lab.target import VECTOR_BYTES
 
 Place = Literal["host", "block", "step"]
@@ -43,7 +44,6 @@ def verify_module(module: k.Module) -> None:
 class _Verifier:
     def __init__(self, module: k.Module) -> None:
         self.visible: dict[str, Var | Buffer] = {}
-        self.well_typed: set[Expr] = set()
         self.read_only = {param.buffer for param in module.arrays if param.role == "In"}
         self.host_variables: set[Var | Buffer] = set()
         self.declare(module.symbols)
@@ -61,7 +61,8 @@ class _Verifier:
     def block(self, body: k.Body, place: Place, is_top: bool = False) -> None:
         count = len(self.visible)
         for stmt in body:
-            _require(isinstance(stmt, k.Stmt), f"{stmt!r} stands where a statement should")
+            if not isinstance(stmt, k.Stmt):
+                raise Error(f"{stmt!r} stands where a statement should.")
             try:
                 self.statement(stmt, place, is_top)
             except _Fault as fault:
@@ -69,7 +70,8 @@ class _Verifier:
         self.forget(count)
 
     def statement(self, stmt: k.Stmt, place: Place, is_top: bool) -> None:
-        _require(isinstance(stmt, _ALLOWED[place]), f"This cannot stand {_MISPLACED[place]}")
+        if not isinstance(stmt, _ALLOWED[place]):
+            raise _Fault(f"This cannot stand {_MISPLACED[place]}")
         for operand in operands(stmt):
             self.expression(operand)
         for access in accesses(stmt):
@@ -128,12 +130,6 @@ class _Verifier:
     def expression(self, expr: Expr) -> None:
         for var in expr.variables:
             self.use(var)
-        pending = [expr]
-        while pending:
-            if (expr := pending.pop()) not in self.well_typed:
-                _check_expression(expr)
-                self.well_typed.add(expr)
-                pending.extend(expr.operands)
 
 
 def _place_within(stmt: k.Stmt, place: Place) -> Place:
@@ -148,7 +144,10 @@ def is_one_step(stmt: k.Stmt) -> bool:
     return is_vector_loop or isinstance(stmt, k.Forall | k.Independent)
 
 
+@functools.lru_cache(maxsize=4096)
 def _check_expression(expr: Expr) -> None:
+    for operand in expr.operands:
+        _check_expression(operand)
     match expr:
         case Op(name, args):
             row, kinds = OPERATIONS[name], [arg.dtype for arg in args]
@@ -163,11 +162,12 @@ def _check_expression(expr: Expr) -> None:
             _require(fits, "A bitcast is between two 32-bit types or two 64-bit types")
         case Var(_, dtype):
             _require(dtype == dtypes.computed_as(dtype), f"No value has the type {dtype}")
-        case Load() | Const():
-            pass
 
 
+@once
 def _check_types(stmt: k.Stmt) -> None:
+    for operand in operands(stmt):
+        _check_expression(operand)
     match stmt:
         case k.Let(var, value):
             _expect(value, var.dtype)

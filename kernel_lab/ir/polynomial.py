@@ -5,6 +5,7 @@ An atom is whatever is not a sum or a product: a variable, a quotient, a remaind
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
 
 from kernel_lab.ir.expr import ZERO, Const, Expr, Op, Var
@@ -33,6 +34,7 @@ class Polynomial:
         return Polynomial([((expr,), 1)])
 
     @staticmethod
+    @functools.lru_cache(maxsize=4096)
     def of(expr: Expr) -> Polynomial:
         match expr:
             case Op("add", (a, b)):

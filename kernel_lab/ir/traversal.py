@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -84,6 +85,20 @@ def located(nodes: Iterable[Any], origin: Origin | None) -> tuple[Any, ...]:
 # Kernel passes mostly look at statements, and these do not pay for visiting expressions.
 
 
+def once(question: Callable[[Stmt], N]) -> Callable[[Stmt], N]:
+    """Keep an answer on the statement, which is immutable, and which most passes leave as it is."""
+    key = f"_{question.__name__}"
+
+    @functools.wraps(question)
+    def remembered(stmt: Stmt) -> N:
+        known = vars(stmt)
+        if key not in known:
+            known[key] = question(stmt)
+        return known[key]  # type: ignore[no-any-return]
+
+    return remembered
+
+
 def blocks(stmt: Stmt) -> tuple[Body, ...]:
     if isinstance(stmt, If):
         return stmt.body, stmt.otherwise
@@ -98,8 +113,13 @@ def statements(body: Iterable[Stmt]) -> Iterator[Stmt]:
     """The statements of a block and of all blocks within it, in the order of the text."""
     for stmt in body:
         yield stmt
-        for block in blocks(stmt):
-            yield from statements(block)
+        if hasattr(stmt, "body"):
+            yield from _within(stmt)
+
+
+@once
+def _within(stmt: Stmt) -> tuple[Stmt, ...]:
+    return tuple(inner for block in blocks(stmt) for inner in statements(block))
 
 
 def map_statements(body: Body, rule: Callable[[Stmt], Iterable[Stmt] | None]) -> Body:
@@ -117,23 +137,38 @@ def grids(module: Module) -> list[Grid]:
     return [stmt for stmt in statements(module.body) if isinstance(stmt, Grid)]
 
 
-def operands(stmt: Stmt) -> list[Expr]:
+@once
+def operands(stmt: Stmt) -> tuple[Expr, ...]:
     """The expressions in a statement itself, and not in the blocks that it holds."""
-    found: list[Expr] = []
-    map_operands(stmt, lambda expr: found.append(expr) or expr)  # type: ignore[func-returns-value]
-    return found
+    return tuple(
+        expr for name in _operand_fields(type(stmt)) for expr in _exprs(getattr(stmt, name))
+    )
+
+
+def _exprs(value: Any) -> Iterable[Expr]:
+    if isinstance(value, Region | Span):
+        value = tuple(getattr(value, name) for name in _fields(value))
+    if type(value) is tuple:
+        return [expr for item in value for expr in _exprs(item)]
+    return (value,) if isinstance(value, Expr) else ()
+
+
+@functools.cache
+def _operand_fields(kind: type) -> list[str]:
+    return [name for name in _fields(kind) if name not in _NOT_OPERANDS]
 
 
 def map_operands(stmt: S, change: Callable[[Expr], Expr]) -> S:
+    changed = {old: new for old in operands(stmt) if (new := change(old)) is not old}
+
     def visit(value: Any) -> Any:
         if isinstance(value, Expr):
-            return change(value)
+            return changed.get(value, value)
         if type(value) is tuple:
-            new = tuple(map(visit, value))
-            return value if _same(value, new) else new
+            return tuple(map(visit, value))
         return _rebuilt(value, _fields(value), visit) if isinstance(value, Region | Span) else value
 
-    return _rebuilt(stmt, [name for name in _fields(stmt) if name not in _NOT_OPERANDS], visit)
+    return _rebuilt(stmt, _operand_fields(type(stmt)), visit) if changed else stmt
 
 
 def with_operands(expr: Expr, new: Iterable[Expr]) -> Expr:

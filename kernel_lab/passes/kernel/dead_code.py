@@ -8,7 +8,7 @@ from functools import partial
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import accesses
 from kernel_lab.ir.expr import Buffer, Var
-from kernel_lab.ir.traversal import blocks, bound_by, map_blocks, operands, statements
+from kernel_lab.ir.traversal import blocks, bound_by, map_blocks, once, operands, statements
 from kernel_lab.passes.kernel.editing import declared_by
 
 Live = set[Var | Buffer]
@@ -18,6 +18,7 @@ def without_dead_code(module: k.Module) -> k.Module:
     return replace(module, body=_sweep(module.body, set(), _needed_locals(module)))
 
 
+@once
 def _uses(stmt: k.Stmt) -> Live:
     used: Live = {var for operand in operands(stmt) for var in operand.variables}
     used.update(access.buffer for access in accesses(stmt))

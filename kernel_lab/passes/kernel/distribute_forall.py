@@ -17,7 +17,7 @@ from kernel_lab.ir.expr import (
     static,
 )
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import operands, statements
+from kernel_lab.ir.traversal import map_statements, operands, statements
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_grids, map_scoped
 
@@ -41,21 +41,33 @@ def distribute_forall(module: k.Module, ctx: PassContext) -> k.Module:
     names = Names.of(module)
 
     def distribute(grid: k.Grid, host: Scope) -> k.Grid:
-        uniformity = Uniformity(grid)
-
         def rule(stmt: k.Stmt, scope: Scope) -> k.Body | None:
-            if isinstance(stmt, k.Forall):
-                return _distribute(stmt, grid.threads, scope, names, ctx)
-            if isinstance(stmt, k.Store) and stmt.buffer.space != "local":
-                is_for_all = not (uniformity.is_divergent(stmt) or uniformity.is_varying(stmt))
-                if is_for_all and grid.sync != "explicit" and grid.threads > 1:
-                    ctx.note(f"thread 0 stores to {stmt.buffer.name} for the whole block")
-                    return (k.If(apply("equal", THREAD, 0), (stmt,)),)
-            return None
+            return (
+                _distribute(stmt, grid.threads, scope, names, ctx)
+                if isinstance(stmt, k.Forall)
+                else None
+            )
 
-        return replace(grid, body=map_scoped(grid.body, host.enter(grid), rule))
+        body = _elect_writers(grid, ctx)
+        return replace(grid, body=map_scoped(body, host.enter(grid), rule, k.Forall))
 
     return map_grids(module, distribute)
+
+
+def _elect_writers(grid: k.Grid, ctx: PassContext) -> k.Body:
+    if grid.sync == "explicit" or grid.threads == 1:
+        return grid.body
+    uniformity = Uniformity(grid)
+
+    def elect(stmt: k.Stmt) -> k.Body | None:
+        if not isinstance(stmt, k.Store) or stmt.buffer.space == "local":
+            return None
+        if uniformity.is_divergent(stmt) or uniformity.is_varying(stmt):
+            return None
+        ctx.note(f"thread 0 stores to {stmt.buffer.name} for the whole block")
+        return (k.If(apply("equal", THREAD, 0), (stmt,)),)
+
+    return map_statements(grid.body, elect)
 
 
 def _distribute(

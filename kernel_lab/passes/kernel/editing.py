@@ -5,12 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import TRUE, Buffer, Expr, Var
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import blocks, bound_by, map_blocks, map_statements, substitute
+from kernel_lab.ir.traversal import (
+    blocks,
+    bound_by,
+    map_blocks,
+    map_statements,
+    statements,
+    substitute,
+)
 
 Rule = Callable[[k.Stmt, Scope], Iterable[k.Stmt] | None]
 
@@ -21,18 +29,25 @@ def map_grids(module: k.Module, change: Callable[[k.Grid, Scope], k.Grid]) -> k.
     def rule(stmt: k.Stmt, scope: Scope) -> list[k.Stmt] | None:
         return [change(stmt, scope)] if isinstance(stmt, k.Grid) else None
 
-    return replace(module, body=map_scoped(module.body, Scope.of(module), rule))
+    return replace(module, body=map_scoped(module.body, Scope.of(module), rule, k.Grid))
 
 
-def map_scoped(body: k.Body, scope: Scope, rule: Rule) -> k.Body:
-    """`map_statements`, for a rule that needs to know the ranges of the variables."""
+def map_scoped(body: k.Body, scope: Scope, rule: Rule, kinds: Any = k.Stmt) -> k.Body:
+    """`map_statements`, for a rule that needs to know the ranges of the variables.
+
+    Blocks that hold no statement of these `kinds` are not entered.
+    """
 
     def visit(stmt: k.Stmt) -> Iterable[k.Stmt]:
         made = rule(stmt, scope)
-        if made is None:
+        if made is None and not any(isinstance(inner, kinds) for inner in statements([stmt])):
+            made = [stmt]
+        elif made is None:
             branches = iter(range(2))
             made = [
-                map_blocks(stmt, lambda b: map_scoped(b, scope.enter(stmt, next(branches)), rule))
+                map_blocks(
+                    stmt, lambda b: map_scoped(b, scope.enter(stmt, next(branches)), rule, kinds)
+                )
             ]
         scope.learn(stmt)
         return made

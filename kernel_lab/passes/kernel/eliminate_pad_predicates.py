@@ -35,7 +35,8 @@ def eliminate_pad_predicates(module: k.Module, ctx: PassContext) -> k.Module:
     In the border every load gives 0. The select can go if the operand then comes to the pad value
     bit for bit: so for `x * 2`, but not for `x + 1`, and not for `-x`, which gives negative zero.
     """
-    if not any(map(_is_pad, statements(module.body))):
+    lets = [stmt for stmt in statements(module.body) if isinstance(stmt, k.Let)]
+    if {let.value.operands[1] for let in lets if _is_pad(let)}.isdisjoint(let.var for let in lets):
         return module
     bindings: dict[Expr, Expr] = {}
 

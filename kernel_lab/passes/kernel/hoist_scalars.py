@@ -61,7 +61,7 @@ class _Hoister:
         for stmt in body:
             is_its_name = isinstance(stmt, k.Let) and not stmt.var.mutable
             for expr in sorted(self.uses(stmt), key=lambda expr: expr.size):
-                is_bound_here = is_its_name and operands(stmt) == [expr]
+                is_bound_here = is_its_name and operands(stmt) == (expr,)
                 if ahead[expr] > 1 and expr not in named and not is_bound_here:
                     var = self.names.var(_name_for(expr), expr.dtype)
                     made.append(k.Let(var, _renamed(expr, named), origin=stmt.origin))
