@@ -60,9 +60,10 @@ class Machine(Evaluator):
         """`names` has the host's variables and the global buffers."""
         column, index = blocks[:, None], self.setup.index
         lanes = Lanes(np.arange(self.grid.threads, dtype=index)[None])
-        position = zip(self.grid.vars, np.unravel_index(column, self.sides), strict=True)
+        # Given a column, NumPy 2.4's unravel_index goes wrong after 8,192 entries.
+        position = zip(self.grid.vars, np.unravel_index(blocks, self.sides), strict=True)
         names = {**names, THREAD: Value(lanes.numbers)}
-        names |= {var: Value(values.astype(index)) for var, values in position}
+        names |= {var: Value(values.astype(index)[:, None]) for var, values in position}
         slots = np.arange(len(blocks))[:, None]
         frames = [Frame(self.grid.body, None, names, lanes)]
         return Cohort(column, slots, len(slots), 0 * slots, frames)

@@ -115,6 +115,11 @@ def test_a_forall_may_differ_by_block_and_be_long(monkeypatch):
     np.testing.assert_array_equal(out, np.where(at % 100 < at // 100 * 30, x, 0))
 
 
+def test_many_small_blocks():
+    x, out = run(kernel("out[b] = x[19999 - b]", n=20_000, blocks=20_000, threads=1))
+    np.testing.assert_array_equal(out, x[::-1])
+
+
 def test_views_of_an_arena_share_its_bytes():
     x, out = run(
         kernel("""
