@@ -121,9 +121,7 @@ def tour(page):
 def photograph(element, path):
     element.page.mouse.move(0, 0)
     image = Image.open(io.BytesIO(element.screenshot())).convert("RGB")
-    image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
-        path, optimize=True
-    )
+    image.quantize(256, dither=Image.Dither.NONE).save(path, optimize=True)
     print(path)
 
 
@@ -135,6 +133,7 @@ def main(folder=None):
         page = lab.new_page(browser, height=1500, device_scale_factor=1 if folder else 1.5)
         server.run(page, "views.ipynb")
         page.locator(".kl-bench").wait_for()
+        page.set_default_timeout(30_000)
         for theme in "Light", "Dark":
             lab.set_theme(page, theme)
             for name, element in tour(page):

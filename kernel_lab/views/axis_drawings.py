@@ -13,7 +13,7 @@ from kernel_lab.analysis.indexing import Indexer
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.errors import unknown
 from kernel_lab.ir import graph as g
-from kernel_lab.ir.domain import Axes, Axis, Domain, Parallelize, Reorder, Resize, Transform
+from kernel_lab.ir.domain import Axes, Axis, Domain, Parallelize, Reorder, Transform
 from kernel_lab.ir.expr import TRUE, Expr, Var
 from kernel_lab.ir.graph_printer import IterDomain, Numbered, parameters
 from kernel_lab.views.diagram import MAX_NODES, Diagram
@@ -79,9 +79,11 @@ def domain_graph(graph: g.Graph, mode: str = "exact", before: g.Graph | None = N
         with nullcontext() if kernel is None else diagram.cluster(kernel, f"kernel {kernel}"):
             for group in groups:
                 add(group)
-    for number, (transform, taken, made) in enumerate(axes.edges):
-        sources, targets = ([f"g{group}" for group in side] for side in (taken, made))
-        _transform_node(diagram, f"t{number}", transform, sources, targets)
+            inside = set(groups)
+            for number, (transform, taken, made) in enumerate(axes.edges):
+                if (*taken, *made)[0] in inside:
+                    sources, targets = ([f"g{group}" for group in side] for side in (taken, made))
+                    _transform_node(diagram, f"t{number}", transform, sources, targets)
     return diagram
 
 
@@ -95,8 +97,8 @@ def tensor_domains(graph: g.Graph, name: str, before: g.Graph | None = None) -> 
     stops["logical"] = ways[name].logical
     if tensor.domain:
         stops["loop"] = links[-1][1]
-    route = " to its ".join(stops) + " axes" + ("" if tensor.domain else ". It has no loops yet")
-    diagram = Diagram(f"{graph.name}-{name}", f"{name}: its {route}.")
+    caption = f"The axes of {name}: {' → '.join(stops)}."
+    diagram = Diagram(f"{graph.name}-{name}", caption + " It has no loops." * (not tensor.domain))
 
     roles = defaultdict(list)
     for role, members in stops.items():
@@ -178,8 +180,7 @@ def _axis_node(diagram: Diagram, key: str, lines: list[str], axis: IterDomain, n
 def _transform_node(
     diagram: Diagram, key: str, step: Transform, taken: Sequence[str], made: Sequence[str]
 ) -> None:
-    joint = ", " if isinstance(step, Resize) else " "
-    diagram.node(key, [f"{type(step).__name__.lower()} {joint.join(parameters(step))}".strip()], "")
+    diagram.node(key, [f"{type(step).__name__.lower()} {', '.join(parameters(step))}".strip()], "")
     for source in taken:
         diagram.edge(source, key, "arrowhead=none")
     for target in made:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shutil
-import subprocess
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
-from kernel_lab.errors import Error, first_line
-from kernel_lab.views.drawing import CHARACTER, GREY, INK, RED, Detail, Drawing, svg_document
+from kernel_lab.errors import Error
+from kernel_lab.views.drawing import CHARACTER, GREY, INK, Detail, Drawing, svg_document
+from kernel_lab.views.layout import lay_out
 
 FONT_SIZE = 11
 # Layout time grows faster than the graph, and nobody can read one this large.
@@ -37,7 +34,7 @@ class Diagram(Drawing):
         self.legend: dict[str, str] = {}
         self.details: dict[str, Detail] = {}
         self._statements: list[str] = []
-        self._nodes = 0
+        self._nodes, self._has_changes = 0, False
 
     def node(self, key: str, lines: Sequence[str], colour: str, changed: bool = False) -> None:
         """A box of text. Without a colour it has no box, and names an operation."""
@@ -45,8 +42,8 @@ class Diagram(Drawing):
         height = (len(lines) * 12 + (7 if colour else 1)) / 72
         style = f'color="{colour}", fillcolor="{colour}38"' if colour else 'shape=plain, style=""'
         if changed:
-            style += f', color="{RED}", penwidth=2.2'
-            self.legend["changed by this pass"] = RED
+            style += f', color="{_INK}", penwidth=1.9'
+            self._has_changes = True
         label = "\\n".join(map(_quoted, lines))
         self._statements.append(
             f'{key} [id="{key}", label="{label}", width={width:.2f}, height={height:.2f}, {style}]'
@@ -77,7 +74,7 @@ class Diagram(Drawing):
 
     @cached_property
     def svg(self) -> str:
-        return _tidied(_lay_out(self.dot))
+        return _tidied(lay_out(self.dot))
 
     def record(self) -> dict[str, Any]:
         if self._nodes > MAX_NODES:
@@ -86,7 +83,8 @@ class Diagram(Drawing):
                 "unasked. Its `dot` is the description, and its `svg` makes the picture anyway."
             )
         details = {key: asdict(detail) for key, detail in self.details.items()}
-        return super().record() | {"legend": list(self.legend.items()), "details": details}
+        legend = [*self.legend.items(), *[("changed by this pass", "")] * self._has_changes]
+        return super().record() | {"legend": legend, "details": details}
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         from kernel_lab.views.widget import Figure
@@ -102,36 +100,6 @@ class Diagram(Drawing):
 def _quoted(text: str) -> str:
     """Text that graphviz takes literally. It would read `\\N` as a name, and `&lt;` as a sign."""
     return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
-
-
-def _lay_out(dot: str) -> str:
-    if program := shutil.which("dot"):
-        done = subprocess.run([program, "-Tsvg"], input=dot.encode(), capture_output=True)
-        if done.returncode == 0:
-            return done.stdout.decode()
-    try:
-        import pygraphviz
-    except ImportError as error:
-        raise Error(
-            f"Drawing a graph needs graphviz, and pygraphviz did not load: {first_line(error)}. "
-            "Run `pip install pygraphviz`, or put graphviz's `dot` on PATH."
-        ) from None
-    with _silenced():
-        svg: bytes = pygraphviz.AGraph(string=dot).draw(format="svg", prog="dot")
-    return svg.decode()
-
-
-@contextmanager
-def _silenced() -> Iterator[None]:
-    """pygraphviz's own Fontconfig complains of the system's files, from C, past `sys.stderr`."""
-    saved = os.dup(2)
-    with tempfile.TemporaryFile() as sink:
-        os.dup2(sink.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
 
 
 def _tidied(svg: str) -> str:

@@ -150,9 +150,9 @@ class Canvas:
 
 def show_bytes(count: float) -> str:
     for unit, size in ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10):
-        if count >= size:
+        if count >= size and (count >= 10_000 or count % size == 0):
             return f"{count / size:.4g} {unit}"
-    return f"{count:g} B"
+    return f"{count:,.0f} B"
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from kernel_lab import runtime
 from kernel_lab.errors import Error, Origin, unknown
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.graph import Graph, Tensor
+from kernel_lab.ir.graph import Argument, Graph, Tensor
 from kernel_lab.ir.listing import Line
 from kernel_lab.ir.traversal import bound_by
 from kernel_lab.target import Target
@@ -53,7 +53,7 @@ def describe(subject: Subject, stage: int | str | None = None, tab: str = "diff"
     if tab not in tabs:
         raise unknown("tab", tab, tabs)
     start = {"stage": _position(stages, stage, is_failure(subject)), "tab": tab}
-    record |= {"tabs": tabs, "start": start, "python": tables.python(listing)}
+    record |= {"tabs": tabs, "start": start, "python": tables.python(listing, stages[0].ir)}
     return record | {"texts": list(tables.texts), "origins": tables.origins()}
 
 
@@ -153,12 +153,17 @@ class _Tables:
             for origin in self._origins
         ]
 
-    def python(self, listing: Listing | None) -> list[Record]:
+    def python(self, listing: Listing | None, ir: Graph | k.Module) -> list[Record]:
         """The user's function, and then the lines of any function that it calls."""
         if listing is None:
             return []
         own = [listing.origin(listing.first_line + at) for at in range(len(listing.lines))]
         shown = {(origin.file, origin.line) for origin in own}
+        # An argument comes from the line that called `compile`, which is no part of the program.
+        arguments = (
+            (t for t in ir.tensors if isinstance(t, Argument)) if isinstance(ir, Graph) else ()
+        )
+        shown |= {(t.origin.file, t.origin.line) for t in arguments if t.origin}
         others = {(o.file, o.line): Origin(o.file, o.line, o.text) for o in self._origins}
         margin = len(own[0].text) - len(own[0].text.lstrip())
         rows, in_docstring = [], False
@@ -170,7 +175,7 @@ class _Tables:
         for place in sorted(others.keys() - shown):
             if place[0] != file:
                 file = place[0]
-                rows.append({"label": "", "text": f"# called, in {PurePath(file).name}"})
+                rows.append({"label": "", "text": f"# elsewhere, in {PurePath(file).name}"})
             rows.append(self._python_row(others[place], 0, False))
         return rows
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from kernel_lab.errors import Error
 from kernel_lab.ir import graph as g
+from kernel_lab.ir.domain import Resize, Transform
 from kernel_lab.ir.graph_printer import describe, parameters
 from kernel_lab.views.diagram import Diagram
 from kernel_lab.views.drawing import BLUE, GREEN, GREY, PINK, Detail, counted
@@ -41,7 +42,8 @@ def tensor_graph(graph: g.Graph, before: g.Graph | None = None) -> Diagram:
                     add(tensor)
     for tensor in graph.tensors:
         for name in filter(keys.__contains__, dict.fromkeys(tensor.args)):
-            diagram.edge(keys[name], keys[tensor.name])
+            crosses = graph[name].kernel != tensor.kernel
+            diagram.edge(keys[name], keys[tensor.name], "minlen=2" * crosses)
     return diagram
 
 
@@ -70,9 +72,15 @@ def _operation(tensor: g.Tensor) -> str:
     if isinstance(tensor, g.Full):
         return str(tensor.value)
     if isinstance(tensor, g.View) and tensor.fill is None:
-        kinds = dict.fromkeys(type(step).__name__.lower() for step in tensor.transforms)
+        kinds = dict.fromkeys(map(_step_name, tensor.transforms))
         return ", ".join(kinds) if 0 < len(kinds) <= 2 else "view"
     return describe(tensor).partition("(")[0]
+
+
+def _step_name(step: Transform) -> str:
+    if isinstance(step, Resize):
+        return "pad" if step.grows else "slice"
+    return type(step).__name__.lower()
 
 
 def _detail(tensor: g.Tensor) -> Detail:

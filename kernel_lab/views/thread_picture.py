@@ -20,7 +20,7 @@ from kernel_lab.views.thread_trace import Round, Trace, trace
 
 T = TypeVar("T")
 LEFT, WIDTH, ROW = 104, 704, 15
-MAX_ROWS, MAX_ROUNDS = 20, 6
+MAX_ROWS, MAX_IDLE_ROWS, MAX_ROUNDS = 18, 6, 6
 MAX_CELLS = 150_000
 
 
@@ -72,7 +72,7 @@ class ThreadMaps:
         if not found:
             raise Error("No thread touches memory at an index that is known without the data.")
         self.sites = sorted(
-            list(found)[::-1], key=lambda s: (s.buffer.space != "global", not s.writes)
+            found, key=lambda s: (s.buffer.space != "global", not s.writes, -s.launch)
         )
 
     def draw(self, site: Site, block: int) -> Drawing:
@@ -108,9 +108,10 @@ def _draw(site: Site, launch: Launch, block: int, traced: Trace) -> Drawing:
     y = _draw_rounds(canvas, rounds, threads, top=y + 30)
     x: float = LEFT
     for warp in range(min(-(-threads // WARP_SIZE), len(SERIES))):
-        more = "…" if threads > (warp + len(SERIES)) * WARP_SIZE else ""
-        x = canvas.key(x, y + 14, f"warp {warp}{more}", SERIES[warp])
-    canvas.key(x, y + 14, "idle: overhang", RED, "dashed")
+        alike = range(warp, -(-threads // WARP_SIZE), len(SERIES))
+        numbers = ",".join(map(str, alike[:2])) + "…" * (len(alike) > 2)
+        x = canvas.key(x, y + 14, f"warp {numbers}", SERIES[warp])
+    canvas.key(x, y + 14, "idle", RED, "dashed")
 
     busy = sum(int(r.active.sum()) for r in rounds)
     idle = len(rounds) * threads - busy
@@ -122,6 +123,8 @@ def _draw(site: Site, launch: Launch, block: int, traced: Trace) -> Drawing:
     caption += share if idle else "No thread is idle."
     if traced.cut_short or len(drawn) < len(rounds):
         caption += " Long loops are followed only for their first trips."
+    if traced.ticketed:
+        caption += " Tickets are drawn as if blocks took them in order."
     if traced.assumed:
         caption += " Branches on data are drawn as taken."
     return Drawing(f"threads-{name}", caption, canvas.svg(LEFT + WIDTH + 2, y + 24))
@@ -169,7 +172,10 @@ def _draw_elements(
     for column in range(0, columns, max(1, columns // 8)):
         canvas.text(LEFT + column * size + 1, top - 7, f"+{column}", 9, colour=GREY)
     y = top
-    for row in _ends(sorted(rows), MAX_ROWS):
+    order = sorted(rows)
+    busy = [at for at, row in enumerate(order) if any(c.active for c in rows[row].values())]
+    end = max(busy, default=-1) + 1
+    for row in _ends(order[:end], MAX_ROWS) + _ends(order[end:], MAX_IDLE_ROWS):
         if isinstance(row, int):
             canvas.text(LEFT, y + ROW / 2, f"⋮ {counted(row, 'more row')}", 10, colour=GREY)
         else:

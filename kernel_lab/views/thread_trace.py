@@ -18,8 +18,8 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import accesses
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.evaluate import evaluate
-from kernel_lab.ir.expr import THREAD, Buffer, Expr
-from kernel_lab.ir.traversal import bound_by, loads
+from kernel_lab.ir.expr import ONE, THREAD, Buffer, Const, Expr, Load, Var
+from kernel_lab.ir.traversal import bound_by, loads, substitute
 
 MAX_TRIPS = 256
 MAX_STEPS = 8_000
@@ -41,6 +41,8 @@ class Trace:
     cut_short: bool = False
     assumed: bool = False
     """Whether a branch on data was taken to be entered."""
+    ticketed: bool = False
+    """Whether the block drew a ticket, which was taken to be its own number."""
 
 
 def trace(launch: Launch, block: int) -> Trace:
@@ -54,10 +56,13 @@ class _Tracer:
         self._values = {**launch.scalars, THREAD.name: np.arange(grid.threads)}
         place = np.unravel_index(block, launch.extents)
         self._values.update(zip((var.name for var in grid.vars), place, strict=True))
+        self._block = block
+        self._posted: dict[Expr, Expr] = {}
         self._run(grid.body, np.ones(grid.threads, bool))
 
     def _value(self, expr: Expr) -> Any:
         """A value for each thread, or None if it depends on data."""
+        expr = substitute(expr, self._posted) if self._posted and not expr.is_pure else expr
         if any(var.name not in self._values for var in expr.variables) or any(loads(expr)):
             return None
         return np.broadcast_to(evaluate(expr, self._values), self._threads)
@@ -98,6 +103,11 @@ class _Tracer:
                         self._run(stmt.body, going)
                 case k.Independent(inner):
                     self._run(inner, active)
+                case k.Atomic(Var(name), "add", _, (Const(),), Const(1)) if active.sum() == 1:
+                    self.made.ticketed = True
+                    self._bind(name, np.asarray(self._block))
+                case k.Store(buffer) if buffer.space == "shared":
+                    self._post(stmt, active)
                 case k.Forall() | k.Copy() | k.Scan():
                     raise Error(
                         "This work has not been given to threads. Keep lower_tile_ops and "
@@ -107,6 +117,15 @@ class _Tracer:
                 case _:
                     for var in bound_by(stmt):
                         self._bind(var.name, None)
+
+    def _post(self, store: k.Store, active: Array) -> None:
+        """Remember a number that one thread leaves for the whole block, as it does a ticket."""
+        if store.buffer.length is not ONE:
+            return
+        cell, value = Load(store.buffer, store.indices), self._value(store.value)
+        self._posted.pop(cell, None)
+        if value is not None and active.sum() == 1:
+            self._posted[cell] = Const(value[active].item(), cell.dtype)
 
     def _trips(self, loop: k.For | k.While, active: Array) -> Iterator[Array]:
         """The threads that make each trip. A loop whose end depends on data makes one."""

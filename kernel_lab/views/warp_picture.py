@@ -97,7 +97,8 @@ def _sectors(lanes: dict[int, list[int]], width: int, used: int) -> tuple[str, s
         gap = 0 if sector + 1 in sectors else 12
         byte = (pitch - 3 - gap) / SECTOR_BYTES
         canvas.text(x, y - 7, f"+{(sector - first) * SECTOR_BYTES:,}", 9, colour=GREY)
-        canvas.box(x, y, byte * SECTOR_BYTES, 20, RED, 0.08, outline="dashed")
+        if sum(size for _, size in pieces) < SECTOR_BYTES:
+            canvas.box(x, y, byte * SECTOR_BYTES, 20, RED, 0.08, outline="dashed")
         if gap and sector != max(sectors):
             canvas.label(x + byte * SECTOR_BYTES, y + 10, gap + 3, "…")
         for address, size in pieces:
@@ -109,7 +110,9 @@ def _sectors(lanes: dict[int, list[int]], width: int, used: int) -> tuple[str, s
     x = canvas.key(1, bottom, "asked for, by this lane", BLUE)
     canvas.key(x, bottom, f"the rest of a {SECTOR_BYTES}-byte sector: moved anyway", RED, "dashed")
     moved = len(sectors) * SECTOR_BYTES
-    outcome = f"and so move {counted(len(sectors), 'sector')}: {used / moved:.0%} of use."
+    outcome = (
+        f"and so move {counted(len(sectors), 'sector')}, of which {used / moved:.0%} is wanted."
+    )
     return outcome, canvas.svg(WIDTH, bottom + 10)
 
 

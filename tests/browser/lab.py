@@ -21,7 +21,7 @@ FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
 ]
-PATIENCE = 180
+PATIENCE = 90
 KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -124,5 +124,5 @@ def command(page, name, **args):
 def set_theme(page, theme):
     """`theme` is "Light" or "Dark"."""
     command(page, "apputils:change-theme", theme=f"JupyterLab {theme}")
-    page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {theme}']")
+    page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {theme}']", state="attached")
     page.wait_for_selector("#jupyterlab-splash", state="detached")

@@ -1,4 +1,5 @@
 import re
+import subprocess
 import sys
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -9,7 +10,7 @@ from views.samples import compiled, rope
 
 import kernel_lab as kl
 from kernel_lab import views
-from kernel_lab.views import diagram
+from kernel_lab.views import layout
 
 
 @pytest.fixture(scope="module")
@@ -62,14 +63,25 @@ def test_names_are_text_in_labels(prog):
     assert f"{name} = argument" in texts(views.tensor_graph(graph).svg)
 
 
-def test_without_graphviz_the_description_is_still_there(prog, monkeypatch):
-    monkeypatch.setattr(diagram.shutil, "which", lambda _: None)
-    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+def test_without_graphviz_the_description_is_still_there(prog, monkeypatch, tmp_path):
+    monkeypatch.setattr(layout.shutil, "which", lambda _: None)
+    (tmp_path / "pygraphviz.py").write_text("raise ImportError('libX11.so.6 is missing')")
+    monkeypatch.syspath_prepend(tmp_path)
+    layout._engine.stop()
     drawn = prog.domains()
     assert drawn.dot.startswith("digraph")
     assert "pip install pygraphviz" in drawn._repr_mimebundle_()["text/plain"]
-    with pytest.raises(kl.Error, match="graphviz"):
+    with pytest.raises(kl.Error, match="libX11"):
         _ = drawn.svg
+
+
+def test_looking_for_an_adapter_after_drawing_does_not_crash():
+    code = (
+        "import kernel_lab as kl\n"
+        "kl.compile(lambda x: x + 1, kl.spec(8, 'float32'), target='cuda:sm_90').domains().svg\n"
+        "kl.devices()"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_refusals(prog, tmp_path):

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from helpers import floats
-from views.samples import compiled, increment, relay, strided
+from views.samples import compiled, increment, relay, running_total, strided
 
 import kernel_lab as kl
 from kernel_lab import views
@@ -33,6 +33,12 @@ def test_the_last_block_is_the_ragged_one():
     assert "No thread is idle" in views.thread_map(prog, block=0).caption
     busy = [tip for tip in tips(views.thread_map(prog)) if "idle" not in tip]
     assert max(int(re.search(r"\[(\d+)\]", tip)[1]) for tip in busy) in range(4996, 5001)
+
+
+def test_a_look_back_block_is_followed_through_its_ticket():
+    prog = compiled(running_total, (1, 20_000), scan="lookback")
+    assert tips(views.thread_map(prog, buffer="x", block=0))[0].startswith("x[0, 0]: thread 0")
+    assert any(tip.startswith("x[0, 19996]") for tip in tips(views.thread_map(prog, buffer="x")))
 
 
 @pytest.mark.parametrize("target", ["cuda", "webgpu:gpu"])

@@ -34,7 +34,7 @@ def test_the_record_holds_every_stage_and_links_it_to_python(prog):
 
 
 def test_showing_a_program_lays_out_and_assembles_nothing(prog, monkeypatch):
-    monkeypatch.setattr(diagram, "_lay_out", pytest.fail)
+    monkeypatch.setattr(diagram, "lay_out", pytest.fail)
     monkeypatch.setattr(type(prog), "resources", pytest.fail)
     bundle = prog._repr_mimebundle_()
     bundle = bundle[0] if isinstance(bundle, tuple) else bundle

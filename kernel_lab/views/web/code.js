@@ -38,11 +38,18 @@ function folded(rows, shown, wanted, build, describe, onOpen) {
       button.replaceWith(...folded(hidden, all, [], build, describe, onOpen));
       onOpen();
     };
-    const button = h("button.fold", { onclick: open }, `⋯ ${describe(hidden)}`);
+    const isRest = shown[at];
+    const button = h("button.fold", { onclick: open, isRest }, `⋯ ${describe(hidden)}`);
     elements.push(button);
     at = end;
   }
   return elements;
+}
+
+/** Rows that were put off only to save time come by themselves when the end is near. */
+function onscroll({ target: box }) {
+  const isNearEnd = box.scrollHeight - box.scrollTop < 2 * box.clientHeight;
+  if (isNearEnd && box.lastChild.isRest) box.lastChild.click();
 }
 
 function withContext(flags) {
@@ -61,7 +68,7 @@ export function listingView(listing, lit, onOpen) {
   const wanted = wantedRows(lines, (line) => lit.has(line));
   const describe = (hidden) => plural(hidden.length, "more line");
   const rows = folded(lines, lines.map(Boolean), wanted, (line) => codeLine(line), describe, onOpen);
-  return h(".code", {}, rows);
+  return h(".code", { onscroll }, rows);
 }
 
 export function diffView(before, after, lit, unified, onOpen) {
@@ -77,6 +84,6 @@ export function diffView(before, after, lit, unified, onOpen) {
   };
   const shown = withContext(rows.map((row) => row.kind !== "same"));
   const wanted = wantedRows(rows, (row) => lit.has(row.left) || lit.has(row.right));
-  const box = h(unified ? ".code.unified" : ".code.split");
+  const box = h(unified ? ".code.unified" : ".code.split", { onscroll });
   return fill(box, folded(rows, shown, wanted, build, describe, onOpen));
 }

@@ -43,7 +43,7 @@ export function plural(count, noun) {
 export function reveal(box, element) {
   if (!element) return;
   const [outer, inner] = [box.getBoundingClientRect(), element.getBoundingClientRect()];
-  if (inner.top < outer.top || inner.bottom > outer.bottom) {
+  if (inner.top < outer.top || inner.bottom > outer.bottom - 4) {
     box.scrollTop += inner.top - outer.top - outer.height / 3;
   }
 }

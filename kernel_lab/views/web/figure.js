@@ -67,11 +67,12 @@ export function figure(drawing, { tools = [], onPick = () => {}, actions = () =>
     button("Save SVG", "Save this drawing", () => download(drawing)),
   );
   const legend = drawing.legend.map(([label, colour]) => {
-    const swatch = h("i");
+    const swatch = h(colour ? "i" : "i.changed");
     swatch.style.setProperty("--colour", colour);
-    return h("span.key", {}, swatch, label);
+    return [h("span.key", {}, swatch, label), " "];
   });
-  return h(".figure", {}, bar, h(".caption", {}, drawing.caption, " ", legend), canvas, details);
+  const caption = h(".caption", {}, drawing.caption, " ", legend);
+  return h(".figure", {}, bar, caption, h(".easel", {}, canvas, details));
 }
 
 function parse(text) {

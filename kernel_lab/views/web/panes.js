@@ -114,7 +114,7 @@ function trafficPane(ui) {
     const earlier = base && !base.tensors ? ui.part(`traffic/${base.position}`)?.totals : null;
     const total = ([label, value, meaning], at) => {
       const was = earlier?.[at][1] ?? value;
-      const change = was !== value && h("s", { title: after(base) }, was);
+      const change = was !== value && h("small", { title: after(base) }, `was ${was}`);
       return h(".total", { title: meaning }, h("span", {}, label), h("b", {}, value), change);
     };
     const lit = closest(ui.picked, stage.listing);

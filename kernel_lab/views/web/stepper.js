@@ -8,7 +8,7 @@ import { PANES } from "./panes.js";
 import { unpack } from "./program.js";
 
 const VERDICTS = { ok: "✓", unchanged: "✓", bad: "✗", "not run": "·" };
-const REGIONS = ["header", "alerts", "passes", "about", "python", "tabs", "pane", "status"];
+const REGIONS = "header alerts passes about python more tabs pane status".split(" ");
 
 export class Stepper {
   /** `host.load(key)` promises a part. `host.live` says whether Python is there to run things. */
@@ -31,7 +31,7 @@ export class Stepper {
       h("label", {}, h("input", { type: "checkbox", onchange: hide }), "hide unchanged"),
     );
     const story = h(".story", {}, this.about, this.python);
-    const main = h(".main", {}, controls, story, this.tabs, this.pane, this.status);
+    const main = h(".main", {}, controls, story, this.more, this.tabs, this.pane, this.status);
     fill(root, this.header, this.alerts, h(".body", {}, this.passes, main));
     root.addEventListener("keydown", (event) => this.onKey(event));
     root.addEventListener("click", (event) => this.onClick(event));
@@ -99,6 +99,7 @@ export class Stepper {
     const hasLines = finding.lines.length > 0;
     this.picked = finding.lines.map((number) => lines[number - 1]).filter(Boolean);
     this.set({ stage: finding.stage, base: null, tab: hasLines ? "diff" : this.state.tab });
+    this.pick(this.picked, false);
   }
 
   async check() {
@@ -168,9 +169,8 @@ export class Stepper {
 
   /** Redrawing may remove the focused button, and then keys would go to the notebook. */
   keepingFocus(redraw) {
-    const isInside = () => this.root.contains(this.root.getRootNode().activeElement);
-    const wasInside = isInside();
-    if (wasInside && !this.slider.matches(":focus")) this.root.focus({ preventScroll: true });
+    const isInside = this.root.matches(":focus-within");
+    if (isInside && !this.slider.matches(":focus")) this.root.focus({ preventScroll: true });
     redraw();
   }
 
@@ -219,11 +219,11 @@ export class Stepper {
         h("span.name", {}, stage.name),
         added > 0 && h("span.plus", {}, `+${added}`),
         removed > 0 && h("span.minus", {}, `−${removed}`),
-        h("span.time", {}, stage.time),
+        h("span.time", {}, stage.time.replace(" ", "")),
       );
     };
     const listed = stages.filter((stage) => this.isListed(stage));
-    fill(this.passes, listed.map(entry)).style.setProperty("--count", listed.length);
+    fill(this.passes, listed.map(entry));
     Object.assign(this.slider, { max: stages.length - 1, value: this.state.stage });
     const bases = [[null, "the stage before"], ...stages.map((it) => [it.position, it.name])];
     const choose = (base) => this.set({ base });
@@ -235,15 +235,19 @@ export class Stepper {
     const [summary, ...more] = stage.doc.split(/\n\s*\n/);
     // Paragraphs are re-flowed, but not a pass's example of before and after.
     const paragraph = (text) => h(/^ |\S {3}/m.test(text) ? "pre" : "p", {}, withCode(text));
+    const { explained } = this.state;
+    const toggle = { "aria-expanded": !!explained, onclick: () => this.set({ explained: !explained }) };
+    const link = more.length > 0 && h("button.link", toggle, explained ? "Less" : "More…");
+    fill(this.more, more.map(paragraph)).hidden = !explained || !more.length;
     fill(
       this.about,
-      h("p", {}, h("b", {}, stage.name), " ", withCode(summary)),
+      h("p", {}, h("b", {}, stage.name), " ", withCode(summary), " ", link),
       stage.notes.length > 0 && h("ul", {}, stage.notes.map((it) => h("li", {}, withCode(it)))),
-      more.map(paragraph),
     ).scrollTop = 0;
     this.python.hidden = !program.python.lines.length;
     if (this.python.listing === program.python) return;
     this.python.listing = program.python;
+    this.root.style.setProperty("--python-lines", program.python.lines.length);
     fill(this.python, listingView(program.python, new Set(), () => this.paint()));
   }
 
