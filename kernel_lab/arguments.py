@@ -80,7 +80,7 @@ class Call(NamedTuple):
 class Signature:
     name: str
     slots: Mapping[str, Any]
-    """For each of the caller's arguments: the parameter that it fills, or the constant it must be."""
+    """For each argument: the parameter that it fills, or the constant it must be."""
     captured: Mapping[str, Any]
 
     def bind(self, values: Sequence[Any]) -> Call:

@@ -107,7 +107,7 @@ class Program:
         """`on` is "cuda", "webgpu" or "sim". A tile kernel writes into its arguments."""
         program, call = self._serving(args)
         if on is None and (device := runtime.default_device(self._target)) is None:
-            _say_once(f"There is no {self._target.kind} device, so this runs in the simulator.")
+            _announce_simulator(self._target.kind)
         elif on is not None:
             device = None if on == "sim" else self._device(on)
         if device is None:
@@ -252,8 +252,9 @@ class Program:
 
 
 @functools.cache
-def _say_once(message: str) -> None:
-    print(f"kernel_lab: {message}", file=sys.stderr)
+def _announce_simulator(kind: str) -> None:
+    message = f"there is no {kind} device, so this runs in the simulator, which is slow."
+    print(f"kernel_lab: {message} kl.devices() lists what else is here.", file=sys.stderr)
 
 
 @at_the_users_line

@@ -137,5 +137,8 @@ class PassError(Error):
         super().__init__(failure.cause, failure.origin)
         self.pass_name, self.stages, self.python = failure.name, stages, translation.python
 
+    def __repr__(self) -> str:
+        return views.summary(self)
+
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return views.show(self)._repr_mimebundle_(**options)

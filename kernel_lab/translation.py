@@ -140,9 +140,9 @@ def _param(argument: g.Tensor) -> k.Param:
 
 
 def _of_kernel(callee: Callee, given: Mapping[str, Any]) -> Translation:
-    kernel, fixed, fixed_by_name = callee.function, (), {}
+    kernel, fixed, fixed_by_name = callee.function, tuple[Any, ...](), dict[str, Any]()
     if isinstance(kernel, functools.partial):
-        kernel, fixed, fixed_by_name = kernel.func, kernel.args, kernel.keywords
+        fixed, fixed_by_name, kernel = kernel.args, kernel.keywords, kernel.func
     signature = inspect.signature(kernel.function)
     named = fixed_by_name | {key: given[key] for key in callee.keywords}
     try:

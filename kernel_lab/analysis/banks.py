@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,8 @@ def conflicts_of_first_warp(
     """The extra passes that a forall's first 32 items need, with all other variables at 0."""
     sides = [static(extent) or WARP_SIZE for extent in extents]
     items = np.unravel_index(np.arange(min(WARP_SIZE, int(np.prod(sides)))), sides)
-    values = defaultdict(int, zip((var.name for var in variables), items, strict=True))
+    values: dict[str, Any] = {var.name: 0 for var in offset.variables}
+    values.update(zip((var.name for var in variables), items, strict=True))
     starts = np.atleast_1d(evaluate(offset, values)) * itemsize
     words = np.unique((starts[:, None] + np.arange(itemsize)) // BANK_BYTES)
     return int(np.bincount(words % BANKS).max()) - -(-len(words) // BANKS)

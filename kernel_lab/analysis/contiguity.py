@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from kernel_lab.analysis.ranges import Scope
@@ -26,14 +27,13 @@ def run_of(scope: Scope, offset: Expr, lane: Var, lanes: int) -> Run | None:
 def alignment(scope: Scope, offset: Expr) -> int:
     """A number that divides the offset, seen through bindings, and through `a - a % n`."""
     poly = scope.polynomial(scope.expand(offset))
-    plain = scope.multiple_of(poly)
+    forms = [poly]
     for monomial, coefficient in poly:
         match monomial:
             case (Op("remainder", (a, n)) as atom,):
                 unwrapped = Polynomial.of(a) - Polynomial.atom(a // n) * Polynomial.of(n)
-                poly += (unwrapped - Polynomial.atom(atom)) * coefficient
-    other = scope.multiple_of(poly)
-    return max(plain, other, key=lambda multiple: multiple & -multiple) if plain and other else 0
+                forms.append(poly + (unwrapped - Polynomial.atom(atom)) * coefficient)
+    return math.lcm(*map(scope.multiple_of, forms))
 
 
 def is_uniform_or_vector(scope: Scope, offset: Expr, lane: Var, lanes: int) -> bool:

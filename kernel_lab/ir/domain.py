@@ -239,7 +239,7 @@ class Domain(Shared):
         return tuple(link.transform for link in self.links() if link.transform)
 
     def fold(self, known: dict[Domain, Any], step: Callable[[Domain, Any], Any]) -> Any:
-        """Compute `step(link, result for the rest)` from the loops back, sharing through `known`."""
+        """Compute `step(link, result for the rest)` from the loops back, once for each link."""
         pending = []
         for link in self.links():
             if link in known:

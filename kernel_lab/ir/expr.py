@@ -10,7 +10,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -313,7 +313,7 @@ def cast(value: Expr, dtype: str) -> Expr:
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: apply("logical_and", a, b), conditions, TRUE)
+    return reduce(partial(apply, "logical_and"), conditions, as_expr(TRUE))
 
 
 def conjuncts(condition: Expr) -> list[Expr]:
@@ -324,7 +324,7 @@ def conjuncts(condition: Expr) -> list[Expr]:
 
 
 def product(extents: Iterable[Expr]) -> Expr:
-    return reduce(lambda a, b: a * b, extents, ONE)
+    return reduce(partial(apply, "multiply"), extents, as_expr(ONE))
 
 
 def ceildiv(a: Operand, b: Operand) -> Expr:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Op, Var
+from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Var
 from kernel_lab.ir.expr_printer import show, show_element, show_tuple, show_typed
 from kernel_lab.ir.listing import Line
+from kernel_lab.ir.polynomial import normalize
 from kernel_lab.ir.traversal import blocks
 from kernel_lab.target import WARP_SIZE
 
@@ -68,8 +69,8 @@ def show_statement(stmt: k.Stmt) -> str:
             return f"{_element(buffer, indices)} = {show(value)}"
         case k.Move(buffer, indices, source, source_indices, lanes, mask):
             masked = "" if mask is TRUE else f" if {show_typed(mask)} else 0"
-            target = _vector(buffer, indices, lanes)
-            return f"{target} = {_vector(source, source_indices, lanes)}{masked}"
+            into = _vector(buffer, indices, lanes)
+            return f"{into} = {_vector(source, source_indices, lanes)}{masked}"
         case k.For(var, stop, _, kind, start, step):
             bounds = [start, stop, step] if step is not ONE else [start, stop][start is ZERO :]
             return f"for {var.name} in {_LOOPS[kind]}({_list(bounds)}):"
@@ -122,7 +123,7 @@ def _element(buffer: Buffer, indices: tuple[Expr, ...]) -> str:
 
 def _vector(buffer: Buffer, indices: tuple[Expr, ...], lanes: int) -> str:
     *leading, start = indices
-    stop = start + lanes if isinstance(start, Const) else Op("add", (start, Const(lanes)))
+    stop = normalize(start + lanes)
     return show_element(buffer, [*map(show, leading), f"{show(start)}:{show(stop)}"])
 
 

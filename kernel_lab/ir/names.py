@@ -38,8 +38,9 @@ class Names:
     def fresh(self, wanted: str) -> str:
         name = wanted
         while name in self._taken:
-            self._last[wanted] = self._last.get(wanted, 0) + 1
-            name = f"{wanted}_{self._last[wanted]}"
+            stem = re.sub(r"(?<=.)_\d+$", "", wanted)
+            self._last[stem] = self._last.get(stem, 0) + 1
+            name = f"{stem}_{self._last[stem]}"
         self._taken.add(name)
         return name
 

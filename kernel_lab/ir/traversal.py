@@ -45,8 +45,8 @@ def rewrite(node: N, rule: Callable[[Any], Any]) -> N:
             return old if _same(old, new) else new
         if isinstance(old, Expr | Buffer):
             if old not in seen:
-                rebuilt = _rebuilt(old, _fields(old), visit)
-                seen[old] = rule(rebuilt) or rebuilt
+                shared = _rebuilt(old, _fields(old), visit)
+                seen[old] = rule(shared) or shared
             return seen[old]
         if not isinstance(old, _NODES):
             return old
@@ -140,9 +140,7 @@ def grids(module: Module) -> list[Grid]:
 @once
 def operands(stmt: Stmt) -> tuple[Expr, ...]:
     """The expressions in a statement itself, and not in the blocks that it holds."""
-    return tuple(
-        expr for name in _operand_fields(type(stmt)) for expr in _exprs(getattr(stmt, name))
-    )
+    return tuple(expr for name in _operand_fields(stmt) for expr in _exprs(getattr(stmt, name)))
 
 
 def _exprs(value: Any) -> Iterable[Expr]:
@@ -153,9 +151,8 @@ def _exprs(value: Any) -> Iterable[Expr]:
     return (value,) if isinstance(value, Expr) else ()
 
 
-@functools.cache
-def _operand_fields(kind: type) -> list[str]:
-    return [name for name in _fields(kind) if name not in _NOT_OPERANDS]
+def _operand_fields(stmt: Stmt) -> list[str]:
+    return [name for name in _fields(stmt) if name not in _NOT_OPERANDS]
 
 
 def map_operands(stmt: S, change: Callable[[Expr], Expr]) -> S:
@@ -168,7 +165,7 @@ def map_operands(stmt: S, change: Callable[[Expr], Expr]) -> S:
             return tuple(map(visit, value))
         return _rebuilt(value, _fields(value), visit) if isinstance(value, Region | Span) else value
 
-    return _rebuilt(stmt, _operand_fields(type(stmt)), visit) if changed else stmt
+    return _rebuilt(stmt, _operand_fields(stmt), visit) if changed else stmt
 
 
 def with_operands(expr: Expr, new: Iterable[Expr]) -> Expr:

@@ -15,7 +15,7 @@ from kernel_lab.frontend import text
 from kernel_lab.frontend.source import raising_line
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.graph_verifier import verify_graph
-from kernel_lab.ir.kernel import Module
+from kernel_lab.ir.kernel import Module, Param
 from kernel_lab.ir.kernel_printer import module_lines
 from kernel_lab.ir.kernel_verifier import verify_module
 from kernel_lab.passes.context import Options, PassContext
@@ -194,14 +194,14 @@ def _interface(graph: Graph) -> object:
 
 
 def _parameters(module: Module) -> object:
-    return [(p.name, getattr(p, "buffer", p).dtype) for p in module.params]
+    return [(p.name, p.buffer.dtype if isinstance(p, Param) else p.dtype) for p in module.params]
 
 
 def _restore_origins(before: Module, after: Module) -> None:
     """A pass that goes through text loses the user's lines. A diff finds them again."""
     old, new = module_lines(before), module_lines(after)
-    texts = ([line.text.strip() for line in lines] for lines in (old, new))
-    for _, first, end, start, stop in difflib.SequenceMatcher(None, *texts).get_opcodes():
+    was, now = ([line.text.strip() for line in lines] for lines in (old, new))
+    for _, first, end, start, stop in difflib.SequenceMatcher(None, was, now).get_opcodes():
         for offset, line in enumerate(new[start:stop]):
             origin = old[max(min(first + offset, end - 1), 0)].origin
             if line.node and line.origin and line.origin.file == text.FILE and origin:

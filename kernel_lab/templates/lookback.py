@@ -9,6 +9,7 @@ from __future__ import annotations
 from kernel_lab import tile as T
 from kernel_lab.ir.dtypes import FLOATS, itemsize
 from kernel_lab.ir.graph import Kernel, Tiling
+from kernel_lab.target import WARP_SIZE
 from kernel_lab.templates.lines import Lines, Value
 from kernel_lab.templates.parts import (
     Array,
@@ -31,7 +32,10 @@ def lookback(lines: Lines, kernel: Kernel) -> None:
     t = kernel.tiling
     strips, tiles = count_strips(lines, t), count_tiles(lines, t)
     tickets = T.temporary(1, "int32", zeroed=True)
-    board = T.temporary((strips, tiles, t.columns, words(lines)), "uint64", zeroed=True)
+    # What one warp reads at once lies together: a window of tiles, for a few columns.
+    few = T.warp_size // window_of(t)
+    shape = strips, T.ceildiv(t.columns, few), words(lines), tiles, few
+    board = T.temporary(shape, "uint64", zeroed=True)
     for _ in T.grid(strips * tiles, threads=t.threads, sync="shared"):
         # Blocks start in any order. With tickets, a tile waits only for tiles that are running.
         ticket = T.shared(1, "int32")
@@ -56,34 +60,40 @@ def lookback(lines: Lines, kernel: Kernel) -> None:
         store_tile(lines, t, o, column, tile, items)
 
 
+def window_of(t: Tiling) -> int:
+    """The lanes that look back together, for each column."""
+    return min(WARP_SIZE, 1 << (t.threads // t.columns).bit_length() - 1)
+
+
 def exchange(lines: Lines, t: Tiling, board: Array, tile: Value, tile_totals: Array) -> Array:
     """Publish each column's total, and find out what comes before it."""
-    window = min(T.warp_size, 1 << (t.threads // t.columns).bit_length() - 1)
+    window, few = window_of(t), board.shape[-1]
     column, lane = T.thread_id() // window, T.thread_id() % window
+    posts = board[column // few, :, :, column % few]
     speaks = column < t.columns and lane == 0
     total = tile_totals[column] if speaks else lines.neutral
     if speaks:
-        publish(lines, board[tile, column], TOTAL, total)
-    prefix = look_back(lines, board, tile, column, lane, window)
+        publish(lines, posts[:, tile], TOTAL, total)
+    prefix = look_back(lines, posts, tile, column < t.columns, lane, window)
     prefixes = T.shared(t.columns, lines.dtype)
     if speaks:
-        publish(lines, board[tile, column], PREFIX, lines.combine(prefix, total))
+        publish(lines, posts[:, tile], PREFIX, lines.combine(prefix, total))
         prefixes[column] = prefix
     return prefixes
 
 
 def look_back(
-    lines: Lines, board: Array, tile: Value, column: Value, lane: Value, window: int
+    lines: Lines, posts: Array, tile: Value, has_column: Value, lane: Value, window: int
 ) -> Value:
     """`window` lanes read as many earlier tiles at once, the nearest in the first lane."""
     prefix = T.var(lines.neutral, lines.dtype)
     nearest = T.var(tile - 1)
-    searching = T.var(column < board.shape[1] and tile > 0)
+    searching = T.var(has_column and tile > 0)
     while T.warp_any(searching):
         status = T.var(PREFIX, "uint32")
         value = T.var(lines.neutral, lines.dtype)
         if searching and nearest - lane >= 0:
-            status, value = peek(lines, board[nearest - lane, column])
+            status, value = peek(lines, posts[:, nearest - lane])
         # A total extends further back. A prefix ends the search, and a gap makes it wait.
         for level in T.unroll(window.bit_length() - 1):
             further_status = T.shuffle_down(status, 1 << level, window)

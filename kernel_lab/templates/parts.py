@@ -124,7 +124,7 @@ def thread_scan(lines: Lines, items: Array, c: Value, r: Value, running: Value) 
 
 
 def warp_scan(lines: Lines, t: Tiling, value: Value, backward: bool) -> tuple[Value, Value]:
-    """What the lanes before this one come to, and what all of them do. Each step doubles the reach."""
+    """What the lanes before this one come to, and what all do. Each level doubles the reach."""
     me = seat(t)
     lane = t.lanes - 1 - me.lane if backward else me.lane
     from_before = T.shuffle_down if backward else T.shuffle_up

@@ -43,7 +43,7 @@ def scan_registers(lines: Lines, t: Tiling, count: int) -> None:
 
 
 def block_fold(lines: Combiner, value: Value, threads: int, lanes: int) -> Value:
-    """Combine a value from each thread. All read the result from shared memory, so it is uniform."""
+    """Combine a value from each thread. Read from shared memory, the result is uniform."""
     mine = warp_fold(lines, value, lanes, 1) if lanes > 1 else value
     partial: Array = T.shared(threads // lanes, lines.dtype)
     if T.thread_id() % lanes == 0:

@@ -14,7 +14,7 @@ from kernel_lab.templates.rows_and_columns import whole_lines
 
 
 def two_pass(lines: Lines, kernel: Kernel) -> None:
-    """Reduce each chunk, scan the chunks' totals, then scan each chunk from what comes before it."""
+    """Reduce each chunk, scan the chunks' totals, then scan each chunk on from its prefix."""
     t = kernel.tiling
     totals = lines.over(fold_chunks(lines, kernel, lines.neutral), exclusive=True)
     whole_lines(totals, kernel.for_totals)

@@ -67,7 +67,8 @@ class Builder:
         if len(self._blocks) > MAX_NESTING:
             raise Error(f"Blocks are nested more than {MAX_NESTING} deep.")
         origin = self.origin
-        self._blocks.append(body := [])
+        body: list[k.Stmt] = []
+        self._blocks.append(body)
         yield body
         self._blocks.pop()
         self.origin = origin

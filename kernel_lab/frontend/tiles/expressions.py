@@ -146,7 +146,7 @@ class ExpressionParser:
         raise unsupported(node)
 
     def _values(self, nodes: list[ast.expr]) -> list[Any]:
-        values = []
+        values: list[Any] = []
         for node in nodes:
             is_starred = isinstance(node, ast.Starred)
             value = self.value(node.value if isinstance(node, ast.Starred) else node)

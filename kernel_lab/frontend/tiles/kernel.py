@@ -74,7 +74,7 @@ def kernel(function: Any = None, /, *, target: str = "", index: str = "int32") -
 def parse_function(
     source: Definition, outside: Mapping[str, Any], given: Mapping[str, Any]
 ) -> tuple[k.Module, Params]:
-    """`given` has a spec, a scalar's type or a constant for each parameter that is not annotated."""
+    """`given` has a spec, a scalar's type or a constant for each unannotated parameter."""
     node, types = source.node, list[str]()
     name = identifier(getattr(node, "name", ""), "kernel")
     while True:

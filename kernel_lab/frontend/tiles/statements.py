@@ -223,8 +223,8 @@ class Parser(ExpressionParser):
                     self.frame.scopes[-1][name] = value
                 else:
                     self._bind(name, value, name in again)
-            case [ast.Subscript() as target], ast.IfExp(mask, source, ast.Constant(0)) if (
-                isinstance(vector := self.value(target), k.Region)
+            case [ast.Subscript() as place], ast.IfExp(mask, source, ast.Constant(0)) if isinstance(
+                vector := self.value(place), k.Region
             ):
                 self.b.emit(
                     indexing.move(vector, self.value(source), self.b.truth(self.value(mask)))

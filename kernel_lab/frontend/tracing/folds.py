@@ -59,7 +59,7 @@ def _result_type(ufunc: np.ufunc, given: Any, dtype: Any) -> str:
 def _scan(x: Tracer, ufunc: np.ufunc, axis: int, dtype: Any, *flags: bool) -> Tracer:
     source = convert(x, _result_type(ufunc, x.dtype, dtype)).tensor
     how = _COMBINERS[ufunc.__name__], normalize_axis_index(axis, x.ndim), *flags
-    common = {"dtype": source.dtype, "shape": source.shape, "args": (source.name,)}
+    common: dict[str, Any] = {"dtype": source.dtype, "shape": source.shape, "args": (source.name,)}
     return Tracer(x.recorder, x.recorder.add(g.Accumulate, *how, **common))
 
 
@@ -89,7 +89,7 @@ def reduce(
             raise Error(f"The {op} of an empty axis is undefined: it has no identity.")
         result = full(r, identity(op, source.dtype), source.dtype, shape)
     else:
-        common = {"dtype": source.dtype, "shape": shape, "args": (source.name,)}
+        common: dict[str, Any] = {"dtype": source.dtype, "shape": shape, "args": (source.name,)}
         result = Tracer(r, r.add(g.Reduction, op, axes, bool(keepdims), **common))
     return result if initial is None else ufunc(result, np.full_like(result, initial))
 

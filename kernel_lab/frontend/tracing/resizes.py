@@ -176,7 +176,11 @@ def _join(r: Recorder, parts: Sequence[Tracer], axis: int) -> Tracer:
     boundary = a.tensor.shape[axis]
     first = view(a, [Resize(axis, ZERO, b.tensor.shape[axis], grows=True)]).tensor
     second = view(b, [Resize(axis, boundary, ZERO, grows=True)]).tensor
-    common = {"dtype": first.dtype, "shape": first.shape, "args": (first.name, second.name)}
+    common: dict[str, Any] = {
+        "dtype": first.dtype,
+        "shape": first.shape,
+        "args": (first.name, second.name),
+    }
     return Tracer(r, r.add(g.Join, axis, boundary, **common))
 
 

@@ -58,7 +58,7 @@ def mismatch(why: str, a: Expr, b: Expr) -> Error:
 
 
 def broadcast_shapes(r: Recorder, shapes: Sequence[Shape]) -> Shape:
-    result = [ONE] * max(map(len, shapes))
+    result: list[Expr] = [ONE] * max(map(len, shapes))
     for shape in shapes:
         for axis, n in enumerate(shape, len(result) - len(shape)):
             if result[axis] is ONE:

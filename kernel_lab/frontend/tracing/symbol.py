@@ -28,7 +28,7 @@ def _arithmetic(name: str, reflected: bool = False) -> Callable[..., Any]:
 
 
 class Symbol:
-    """Like the Python number that it stands for, it takes on the dtype of an array that it meets."""
+    """Like the number that it stands for, it takes on the dtype of an array that it meets."""
 
     def __init__(self, recorder: Recorder, expr: Expr) -> None:
         self.recorder, self.expr = recorder, expr

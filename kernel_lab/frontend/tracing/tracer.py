@@ -139,12 +139,12 @@ def view(x: Tracer, transforms: Iterable[Transform], fill: Expr | None = None) -
     if not steps:
         return Tracer(r, source)
     shape = tuple(r.scope.simplify(a.extent) for a in transformed(axes_of(source.shape), steps))
-    common = {"dtype": source.dtype, "shape": shape, "args": (source.name,)}
+    common: dict[str, Any] = {"dtype": source.dtype, "shape": shape, "args": (source.name,)}
     return Tracer(r, r.add(g.View, source.shape, steps, fill, **common))
 
 
 def convert(x: Tracer, dtype: str) -> Tracer:
     if x.tensor.dtype == dtype:
         return x
-    common = {"dtype": dtype, "shape": x.tensor.shape, "args": (x.tensor.name,)}
+    common: dict[str, Any] = {"dtype": dtype, "shape": x.tensor.shape, "args": (x.tensor.name,)}
     return Tracer(x.recorder, x.recorder.add(g.Pointwise, "astype", **common))

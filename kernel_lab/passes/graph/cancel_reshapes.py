@@ -2,7 +2,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from kernel_lab.analysis.sizes import largest_read
+from kernel_lab.analysis.axis_graphs import AxisGraph
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.analysis.sizes import large
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import (
     Broadcast,
@@ -31,19 +33,33 @@ def cancel_reshapes(graph: g.Graph, ctx: PassContext) -> g.Graph:
     The result keeps its shape. Only the order in which its elements are visited changes.
     """
     needs_segments(graph, "cancel_reshapes")
-    at, segments = Positions(graph), []
+    if ctx.options.schedule or not any(isinstance(tensor, g.View) for tensor in graph.tensors):
+        return graph
+    at, axes, segments = Positions(graph), AxisGraph(graph, "broadcast"), []
     for segment in graph.segments:
         tensors, result = list(segment), segment[-1]
-        is_free = not (g.anchor_of(segment) or ctx.options.schedule or result.domain)
-        if is_free and (read := largest_read(graph, segment)):
-            loops = _Loops(result.shape)
-            if steps := loops.like(demands(graph, segment, at)[read.name].domain):
-                domain = Domain.of(axes_of(result.shape), steps)
+        reads = large([t for t in segment if isinstance(t, g.Read)], Scope.of(graph))
+        candidates = [read for read in reads if not _lines_up(read, result, axes)]
+        if candidates and not (g.anchor_of(segment) or result.domain):
+            wanted = demands(graph, segment, at)
+            orders = (
+                (read, _Loops(result.shape).like(wanted[read.name].domain)) for read in candidates
+            )
+            if found := next((order for order in orders if order[1]), None):
+                domain = Domain.of(axes_of(result.shape), found[1])
                 tensors = [replace(t, domain=domain) if type(t) is g.Write else t for t in segment]
                 extents = ", ".join(str(axis.extent) for axis in domain.loops)
-                ctx.note(f"{result.name} loops over [{extents}], in the order of {read.args[0]}")
+                ctx.note(
+                    f"{result.name} loops over [{extents}], in the order of {found[0].args[0]}"
+                )
         segments.append(tensors)
     return with_segments(graph, segments)
+
+
+def _lines_up(read: g.Tensor, result: g.Tensor, axes: AxisGraph) -> bool:
+    """Whether an input's axes are the result's own, in order, with nothing to cancel."""
+    remaining = map(axes.group, axes.tensor_axes(result.name))
+    return all(axes.group(axis) in remaining for axis in axes.tensor_axes(read.name))
 
 
 @dataclass(eq=False)

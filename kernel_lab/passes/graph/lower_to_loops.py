@@ -1,7 +1,9 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
+from kernel_lab.analysis.axis_graphs import AxisGraph
 from kernel_lab.errors import Error
 from kernel_lab.frontend.tiles.builder import Builder, Macro
 from kernel_lab.frontend.tiles.statements import expand
@@ -16,7 +18,7 @@ from kernel_lab.passes.graph.inheritance import prologue
 from kernel_lab.templates import TEMPLATES
 from kernel_lab.templates.lines import Lines
 
-_LOOP_NAMES = {"block": "block", "thread": "t", "serial": "i", "unroll": "u", "vector": "v"}
+_LOOP_NAMES = {"block": "block", "thread": "j", "serial": "i", "unroll": "u", "vector": "v"}
 
 
 def lower_to_loops(graph: g.Graph, ctx: PassContext) -> k.Module:
@@ -34,7 +36,7 @@ def lower_to_loops(graph: g.Graph, ctx: PassContext) -> k.Module:
     b = Builder(Names([*buffers, *(var.name for var in (*graph.symbols, *scalars))]))
     for fact in graph.facts:
         b.emit(k.Assert(fact))
-    emitter = Emitter(b, graph, buffers)
+    emitter, axes = Emitter(b, graph, buffers), AxisGraph(graph, "loop")
     for kernel, segment in zip(graph.kernels, graph.segments, strict=True):
         anchor = g.anchor_of(segment)
         b.origin = (anchor or segment[-1]).origin
@@ -42,9 +44,9 @@ def lower_to_loops(graph: g.Graph, ctx: PassContext) -> k.Module:
             if write.name not in graph.results:
                 b.emit(k.Alloc(buffers[write.name]), write.origin)
         if kernel.strategy != "empty" and anchor:
-            _lower_fold(emitter, kernel, segment, anchor)
+            _lower_fold(emitter, kernel, segment, anchor, axes)
         elif kernel.strategy != "empty":
-            _LoopNest(emitter, segment).emit(kernel.threads)
+            _LoopNest(emitter, segment, _loops(segment, axes)).emit(kernel.threads)
 
     def param(name: str, role: k.Role) -> k.Param:
         return k.Param(buffers[name], role, getattr(graph[name], "aligned", True))
@@ -55,14 +57,17 @@ def lower_to_loops(graph: g.Graph, ctx: PassContext) -> k.Module:
     return k.Module(graph.name, tuple(params), tuple(b.statements), ctx.target.name, graph.index)
 
 
-def _loops(tensors: list[g.Tensor] | tuple[g.Tensor, ...]) -> Axes:
-    """The loops that these tensors share."""
+def _loops(tensors: Sequence[g.Tensor], axes: AxisGraph) -> Axes:
+    """The loops that these tensors share: one for each of their groups in the loop graph."""
     last = tensors[-1]
+    shared = [axes.group(axis) for axis in axes.loop_axes(last.name)]
     for tensor in tensors:
-        if not (tensor.domain and last.domain and tensor.domain.loops == last.domain.loops):
+        if (
+            not tensor.domain
+            or [axes.group(axis) for axis in axes.loop_axes(tensor.name)] != shared
+        ):
             raise Error(f"{tensor.name} and {last.name} have different loops.", tensor.origin)
-    assert last.domain
-    return last.domain.loops
+    return tuple(loop.axis for loop in axes.loop_axes(last.name))
 
 
 def _lower_fold(
@@ -70,6 +75,7 @@ def _lower_fold(
     kernel: g.Kernel,
     segment: tuple[g.Tensor, ...],
     anchor: g.Accumulate | g.Reduction,
+    axes: AxisGraph,
 ) -> None:
     feeding = prologue(segment)
     before = [tensor for tensor in segment if tensor.name in feeding]
@@ -81,8 +87,8 @@ def _lower_fold(
     def write(b: Builder, position: tuple[Expr, ...], value: Expr) -> None:
         emitter.store(after, position, emitter.compute(after, position, given={anchor.name: value}))
 
-    _loops(after)
-    outer, length, inner = (emitter.scope.simplify(axis.extent) for axis in _loops(before))
+    _loops(after, axes)
+    outer, length, inner = (emitter.scope.simplify(axis.extent) for axis in _loops(before, axes))
     flags = (anchor.exclusive, anchor.reverse) if isinstance(anchor, g.Accumulate) else ()
     lines = Lines(anchor.dtype, anchor.op, outer, length, inner, Macro(read), Macro(write), *flags)
     emitter.bind_host_values(segment)
@@ -92,9 +98,9 @@ def _lower_fold(
 class _LoopNest:
     """Blocks become a grid, threads a forall, and the other loops stand within that."""
 
-    def __init__(self, emitter: Emitter, segment: tuple[g.Tensor, ...]) -> None:
+    def __init__(self, emitter: Emitter, segment: tuple[g.Tensor, ...], loops: Axes) -> None:
         self.emitter, self.b, self.segment = emitter, emitter.b, segment
-        self.loops = _loops(segment)
+        self.loops = loops
         self.indices: list[Expr] = [ZERO] * len(self.loops)
 
     def emit(self, threads: int) -> None:
@@ -112,7 +118,8 @@ class _LoopNest:
 
     def _open(self, kind: Parallel) -> tuple[tuple[Var, ...], tuple[Expr, ...]]:
         chosen = [n for n, axis in enumerate(self.loops) if axis.kind == kind]
-        variables = tuple(self.b.names.var(_LOOP_NAMES[kind]) for _ in chosen or [0])
+        wanted = [f"{_LOOP_NAMES[kind]}{n}" for n in chosen] if chosen[1:] else [_LOOP_NAMES[kind]]
+        variables = tuple(map(self.b.names.var, wanted))
         for position, var in zip(chosen, variables, strict=False):
             self.indices[position] = var
         return variables, tuple(self.loops[position].extent for position in chosen) or (ONE,)
@@ -122,7 +129,8 @@ class _LoopNest:
         reads = [t for t in self.segment if isinstance(t, g.Read) and t.staged]
         if not reads:
             return {}
-        items, sides = (part[::-1] for part in self._open("thread"))
+        variables, extents = self._open("thread")
+        items, sides = variables[::-1], extents[::-1]
         tiles = {}
         for read in reads:
             tile = Buffer(self.b.names.fresh(f"{read.args[0]}_tile"), read.dtype, sides, "shared")

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Reorder
@@ -174,12 +175,12 @@ def _group(graph: g.Graph, cones: _Cones, limit: int, may_share: bool) -> list[_
 def _assemble(graph: g.Graph, kernels: list[_Kernel], cuts: dict[str, str]) -> g.Graph:
     names = Names.of(graph)
     order = {tensor.name: position for position, tensor in enumerate(graph.tensors)}
-    tensors = [tensor for tensor in graph.tensors if isinstance(tensor, _SOURCES)]
+    tensors: list[g.Tensor] = [tensor for tensor in graph.tensors if isinstance(tensor, _SOURCES)]
     in_memory = {tensor.name: tensor.name for tensor in tensors}
     results, placed = list(graph.results), set[str]()
 
     def moved(kind: type[g.Tensor], like: str, name: str, source: str, kernel: int) -> g.Tensor:
-        header = graph[like].header | {"name": names.fresh(name)}
+        header: dict[str, Any] = graph[like].header | {"name": names.fresh(name)}
         return kind(args=(source,), kernel=kernel, **header)
 
     for number, kernel in enumerate(kernels):

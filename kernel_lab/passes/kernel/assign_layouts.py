@@ -87,14 +87,14 @@ def _pad_tiles(grid: k.Grid, ctx: PassContext) -> k.Grid:
     if not tiles:
         return grid
     walked_down: dict[Buffer, str] = {}
+    is_serial = not has_shuffles(grid.threads, ctx.target)
     for stmt in statements(grid.body):
         if isinstance(stmt, k.Forall):
             for access in all_accesses(stmt.body):
                 if access.indices and _goes_down(access.indices, stmt):
                     walked_down[access.buffer] = "a forall walks down its columns"
-        elif isinstance(stmt, k.Scan) and not has_shuffles(grid.threads, ctx.target):
-            if stmt.axis == len(stmt.tile.shape) - 1:
-                walked_down[stmt.tile.buffer] = "each lane scans a row of its own"
+        elif isinstance(stmt, k.Scan) and is_serial and stmt.axis == len(stmt.tile.shape) - 1:
+            walked_down[stmt.tile.buffer] = "each lane scans a row of its own"
     # An offset into a tile means another element once the tile is padded.
     elementwise = [access for access in all_accesses(grid.body) if access.indices]
     by_offset = {a.buffer for a in elementwise if len(a.indices or ()) == 1 or a.lanes > 1}

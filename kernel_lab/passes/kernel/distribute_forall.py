@@ -77,9 +77,10 @@ def _distribute(
     sides = [scope.simplify(apply("maximum", extent, ZERO)) for extent in forall.extents]
     bound = {n: k.Let(names.var("extent"), n) for n in sides if not n.is_pure}
     extents = tuple(bound[n].var if n in bound else n for n in sides)
-    count, item = scope.simplify(product(extents)), names.var("item")
-    indices = map(k.Let, forall.vars, delinearize(item, extents))
-    body = (*indices, *forall.body)
+    count, item, body = scope.simplify(product(extents)), forall.vars[0], forall.body
+    if len(extents) > 1:
+        item = names.var("item")
+        body = (*map(k.Let, forall.vars, delinearize(item, extents)), *body)
 
     def rounds(number: Expr, work: k.Body) -> k.For:
         turn, is_short = names.var("round"), 0 <= (static(number) or -1) <= MAX_UNROLLED_ROUNDS
@@ -100,7 +101,10 @@ def _distribute(
             loops = (rounds(ceildiv(count, threads), (k.If(item < count, body),)),)
         else:
             last = (k.Let(item, count // threads * threads + THREAD), *body)
-            loops = rounds(count // threads, body), k.If(THREAD < count % threads, last)
+            loops = (
+                rounds(count // threads, body),
+                k.If(apply("less", THREAD, count % threads), last),
+            )
     return (*bound.values(), k.Independent(loops))
 
 

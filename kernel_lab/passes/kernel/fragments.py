@@ -33,7 +33,7 @@ def choose_layout(shape: tuple[Expr, ...], threads: int) -> Layout:
 
 
 class Fragment:
-    """Each thread holds some whole rows' worth of `rounds` vectors: `[row, round, lane of vector]`."""
+    """A fragment as its threads see it. Each holds its share as `[row, round, vector]`."""
 
     def __init__(self, buffer: Buffer, threads: int) -> None:
         assert buffer.layout

@@ -27,7 +27,7 @@ def insert_barriers(module: k.Module, ctx: PassContext) -> k.Module:
         out[t] = s[63 - t]               T.barrier()
                                          out[t] = s[63 - t]
 
-    It runs after the merge and reasons on the arena's bytes, because reuse makes new hazards. A grid
+    It runs after the merge and reasons on the arena's bytes, as reuse makes new hazards. A grid
     that is already marked `sync="explicit"` is left alone, so a deleted barrier stays deleted.
     """
 
@@ -108,7 +108,7 @@ class _Placer:
         return pending
 
     def is_fresh_loop(self, stmt: k.Stmt) -> bool:
-        """Whether a loop has no barriers of its own, so that one before it saves one in each trip."""
+        """Whether a loop needs no barriers within, so that any belongs before it."""
         if not isinstance(stmt, k.For | k.While):
             return False
         inside = list(self.footprints(stmt))
@@ -116,7 +116,7 @@ class _Placer:
         return not has_barrier and not _hazard(frozenset(inside), inside)
 
     def branches(self, branch: k.If, pending: Pending) -> Pending:
-        """Where threads may take different sides, the first side's steps come before the other's."""
+        """Where threads may take different sides, the first comes before the other."""
         then = self.flow(branch.body, pending)
         return then | self.flow(
             branch.otherwise, then if self.uniformity.is_varying(branch) else pending

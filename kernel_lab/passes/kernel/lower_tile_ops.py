@@ -43,7 +43,7 @@ _TILE_OPS = (k.Copy, k.Scan, k.Reduce)
 
 
 def lower_tile_ops(module: k.Module, ctx: PassContext) -> k.Module:
-    """Expand copies, scans and reductions of tiles into loops and shuffles, and fragments to locals.
+    """Expand tile operations into loops and shuffles, and fragments into each thread's locals.
 
     Before:                        After:
         T.copy(x[8:72], s)             for i in T.forall(64):

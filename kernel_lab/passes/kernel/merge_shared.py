@@ -156,9 +156,8 @@ class _Merger:
         self.head += [k.Alias(b, arena, placed[b][0], origin=origins[b.name]) for b in live]
         apart = simplify(reduce(lambda a, b: a + b, sizes.values()))
         units = "bytes" if unit == 1 else f"{dtype} elements"
-        self.ctx.note(
-            f"{arena.name} holds {', '.join(b.name for b in live)} in {length} {units}; apart they take {apart}"
-        )
+        held = ", ".join(buffer.name for buffer in live)
+        self.ctx.note(f"{arena.name} holds {held} in {length} {units}; apart they take {apart}")
         return length
 
     def meet(self, a: tuple[int, int], b: tuple[int, int]) -> bool:

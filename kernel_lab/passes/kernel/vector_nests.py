@@ -153,7 +153,8 @@ class Sites:
             offset = scope.expand(element.buffer.offset(element.indices), only=self.own)
             guard = scope.expand(all_of(path), only=self.own)
             if all(x.is_pure and self.own.isdisjoint(x.variables) for x in (offset, guard)):
-                site = Site(element.buffer, *map(self.scope.simplify, (offset, guard)), writes)
+                offset, guard = self.scope.simplify(offset), self.scope.simplify(guard)
+                site = Site(element.buffer, offset, guard, writes)
         self.in_order.append((element.buffer, site))
         self._writes.append(writes)
         return self._replace(site) if site else None

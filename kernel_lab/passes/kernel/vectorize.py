@@ -31,6 +31,7 @@ def vectorize(module: k.Module, ctx: PassContext) -> k.Module:
     """
     names = Names.of(module)
     unaligned = {param.buffer for param in module.arrays if not param.aligned}
+    unaligned |= {stmt.buffer for stmt in statements(module.body) if isinstance(stmt, k.Alias)}
 
     def widen(grid: k.Grid, scope: Scope) -> k.Grid:
         vectorizer = _Vectorizer(grid.threads, names, unaligned, ctx)
@@ -65,7 +66,7 @@ class _Vectorizer:
         return [self.ctx.target.vector_lanes(buffer.itemsize) for buffer in buffers]
 
     def strip_mined(self, loop: k.For) -> Nest:
-        outer = []
+        outer: list[k.For] = []
         while len(loop.body) == 1 and isinstance(inner := loop.body[0], k.For):
             if (inner.kind, inner.start, static(inner.step)) != ("vector", ZERO, 1):
                 break
@@ -107,9 +108,8 @@ class _Vectorizer:
             return None
         for site, vector in vectors.items():
             size = vector.lanes * self.ctx.target.stored_size(site.buffer.itemsize)
-            self.ctx.note(
-                f"{site.buffer.name} is {'stored' if site.writes else 'loaded'} {size} bytes at a time"
-            )
+            moved = "stored" if site.writes else "loaded"
+            self.ctx.note(f"{site.buffer.name} is {moved} {size} bytes at a time")
 
         def transfers(writes: bool) -> k.Body:
             chosen = (pair for pair in vectors.items() if pair[0].writes == writes)

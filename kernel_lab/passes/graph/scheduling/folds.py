@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from kernel_lab.analysis.ranges import Scope
-from kernel_lab.analysis.sizes import typical
+from kernel_lab.analysis.sizes import large, typical
 from kernel_lab.errors import Error
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Broadcast, Transform, axes_of, merge_all, reorder, transformed
-from kernel_lab.ir.expr import ZERO, product
+from kernel_lab.ir.expr import ZERO
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.scheduling.strategies import choose_reduction, choose_scan
 from kernel_lab.templates.tilings import Extent, Problem
@@ -38,10 +38,8 @@ def schedule_fold(
     extents = [Extent(typical(n, scope), scope.multiple(n), not n.variables) for n in loops]
     # A reduction writes little, so only what it reads decides how wide a vector is.
     kinds = g.Read if isinstance(anchor, g.Reduction) else (g.Read, g.Write)
-    moved = [tensor for tensor in segment if isinstance(tensor, kinds)] or [anchor]
-    sizes = [typical(product(tensor.shape), scope) for tensor in moved]
-    large = [t for t, size in zip(moved, sizes, strict=True) if size * 8 >= max(sizes)]
-    itemsize = ctx.target.stored_size(max(dtypes.itemsize(tensor.dtype) for tensor in large))
+    moved = large([tensor for tensor in segment if isinstance(tensor, kinds)], scope) or [anchor]
+    itemsize = ctx.target.stored_size(max(dtypes.itemsize(tensor.dtype) for tensor in moved))
     value_size = ctx.target.stored_size(dtypes.itemsize(anchor.dtype))
     problem = Problem(extents[0], extents[1], extents[2], itemsize, value_size, ctx.target)
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from kernel_lab.analysis.contiguity import is_uniform_or_vector
-from kernel_lab.analysis.sizes import largest_read, typical, typical_bytes
+from kernel_lab.analysis.sizes import large, typical
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import (
@@ -63,12 +63,12 @@ class _Scheduler:
         if ZERO in self.result.shape:
             self.note("it is empty, so nothing is launched")
             return g.Kernel("empty"), [], set()
-        largest = largest_read(self.graph, self.segment)
-        written, read = self.fastest_loop(self.result), largest and self.fastest_loop(largest)
-        if written is not None and read not in (None, written) and (
-            staged := self.transposed_reads(read, written)
-        ):  # fmt: skip
-            return g.Kernel("tiled", threads=THREADS), self.tiles(read, written), staged
+        written = self.fastest_loop(self.result)
+        for read in map(self.fastest_loop, large(self.reads, self.scope)):
+            if written is None or read is None or read == written:
+                continue
+            if staged := self.transposed_reads(read, written):
+                return g.Kernel("tiled", threads=THREADS), self.tiles(read, written), staged
         repeats = self.repeats(written)
         others = [loop for loop in range(len(self.loops)) if loop not in (*repeats, written)]
         others += [] if written is None else [written]
@@ -97,7 +97,7 @@ class _Scheduler:
                 needed.append(indices[tensor.axis])
             elif isinstance(tensor, g.View) and tensor.fill is not None:
                 needed.extend(indices[t.axis] for t in tensor.transforms if isinstance(t, Resize))
-        found, times, used = [], 1, (*self.loops_in(*needed), written)
+        found, times, used = list[int](), 1, (*self.loops_in(*needed), written)
         for loop, axis in enumerate(self.loops if self.reads else ()):
             trips = static(axis.extent) or 1
             if loop not in used and trips > 1 and times * trips <= MAX_REPEATS:
@@ -125,15 +125,13 @@ class _Scheduler:
 
     def vector_lanes(self, steps: list[Transform], axis: int) -> int:
         """The widest vector that stays whole and aligned on the way to every large array."""
-        moved = [*self.reads, *(t for t in self.segment if isinstance(t, g.Write))]
-        heaviest = max(typical_bytes(tensor, self.scope) for tensor in moved)
-        large = [t for t in moved if typical_bytes(t, self.scope) * 8 >= heaviest]
-        widest = self.ctx.target.vector_lanes(max(dtypes.itemsize(t.dtype) for t in large))
+        moved = large([t for t in self.segment if isinstance(t, g.Read | g.Write)], self.scope)
+        widest = self.ctx.target.vector_lanes(max(dtypes.itemsize(t.dtype) for t in moved))
         lanes, obstacle = widest, None
         while lanes > 1:
             tail = Domain.of(self.loops, [*steps, Split(axis, Const(lanes))])
             scope, lane = self.at.scope(tail.loops), self.at.loop(axis + 1)
-            for tensor in large:
+            for tensor in moved:
                 domain = Domain.of(_domain(tensor).axes, _domain(tensor).transforms, then=tail)
                 offset = linearize(self.at(domain).indices, tensor.shape)
                 if not is_uniform_or_vector(scope, offset, lane, lanes):
