@@ -70,10 +70,7 @@ class CudaPrinter(Printer):
     def kernel(self, name: str) -> tuple[Kernel, list[Line]]:
         index = self.declaration(self.thread, INDEX, mutable=False)
         self.draft.add(f"{index} = threadIdx.x;", self.thread)
-        number = Code("blockIdx.x")
-        if len(self.grid.vars) > 1:
-            number = self.temporary("block", number)
-        self.bind_grid_variables(number)
+        self.bind_grid_variables(Code("blockIdx.x"))
         self._uniformity: Uniformity | None = None
         self._offsets = self._lay_out_shared()
         self.sequence(self.grid.body)

@@ -118,6 +118,8 @@ class ExpressionPrinter(ABC):
             # A literal has no sign, and this one's magnitude does not fit its type.
             return Code(f"{value + 1}{suffix} - 1{suffix}", SUM)
         digits = number(constant) if constant.dtype in FLOATS else str(value)
+        if held[0] == "u" and value > 0xFFFF:
+            digits = hex(value)
         return Code(digits + suffix, UNARY if digits.startswith("-") else ATOM)
 
     def _wide_index(self, value: int) -> int:
@@ -159,6 +161,8 @@ class ExpressionPrinter(ABC):
         match expr.name:
             case "floor_divide" | "remainder" if self._plain_division_floors(left, right):
                 return self.divide(self.code(left), "%" if expr.name == "remainder" else "/", right)
+            case "left_shift" | "right_shift" if constant == 0:
+                return self.code(left)
             case "left_shift" | "right_shift":
                 is_defined = expr.name == "right_shift" or held[0] == "u" or expr.dtype == INDEX
                 is_known = 0 <= constant < width(held) and is_defined

@@ -106,12 +106,18 @@ class Printer(ExpressionPrinter):
         """What tells the current kernel's global names from those of the others."""
         return "" if self.has_one_grid else f"_{len(self.kernels)}"
 
-    def bind_grid_variables(self, number: Code) -> None:
-        """Delinearize the block's number. No launch is made unless every extent is positive."""
+    def bind_grid_variables(self, number: Code) -> Code:
+        """Delinearize the block's number, and give a name that holds it."""
         extents = self.grid.extents
+        if len(extents) == 1:
+            self.bind(self.grid.vars[0], number)
+            return self.code(self.grid.vars[0])
+        number = self.temporary("block", number)
+        # No launch is made unless every extent is positive, so plain division will do.
         for axis, var in enumerate(self.grid.vars):
             index = self.divide(number, "/", product(extents[axis + 1 :]))
             self.bind(var, self.divide(index, "%", extents[axis]) if axis else index)
+        return number
 
     def finish(self) -> tuple[list[Line], set[str], tuple[Var, ...]]:
         """The kernel's body, the outside names that it uses, and the host variables among them."""
@@ -201,11 +207,12 @@ class Printer(ExpressionPrinter):
         start, step = self.code(stmt.start), stmt.step
         stop = self._once(stmt.stop, f"{stmt.var.name}_stop").within(SUM)
         is_backward = isinstance(step, Const) and step.value < 0
-        stride = self._once(-step if is_backward else step, f"{stmt.var.name}_step")
+        step = -step if is_backward else step
+        stride = self._once(step, f"{stmt.var.name}_step")
         with self.names.scope():
             name = self.names.declare(stmt.var.name)
             sign, test = ("-", ">") if is_backward else ("+", "<")
-            advance = f"{name}{sign * 2}" if step in (ONE, -ONE) else f"{name} {sign}= {stride}"
+            advance = f"{name}{sign * 2}" if step is ONE else f"{name} {sign}= {stride}"
             first = f"{self.declaration(name, INDEX, mutable=True)} = {start}"
             if stmt.kind != "serial" and self.unroll_hint:
                 self.draft.add(self.unroll_hint)

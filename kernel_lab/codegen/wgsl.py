@@ -7,7 +7,7 @@ from kernel_lab.codegen.draft import INDENT
 from kernel_lab.codegen.limits import not_lowered
 from kernel_lab.codegen.source import Kernel
 from kernel_lab.codegen.syntax import Code, binary, call, unary
-from kernel_lab.codegen.wgsl_expressions import Place, WgslExpressions, needs_statements
+from kernel_lab.codegen.wgsl_expressions import Place, WgslExpressions, needs_statements, offset_of
 from kernel_lab.codegen.wgsl_memory import MemoryUse
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import BOOL, FLOATS, HALVES, INDEX
@@ -68,16 +68,18 @@ class WgslPrinter(WgslExpressions):
 
     def _number_threads(self) -> None:
         index, count = self.register(INDEX), product(self.grid.extents)
-        self.draft.add(f"let {self.thread} = {index}({self._lane});", self.thread)
+        lane, group = (
+            self.convert(Code(n), "u32", index) for n in (self._lane, f"{self._group}.x")
+        )
+        self.draft.add(f"let {self.thread} = {lane};", self.thread)
         if (static(count) or self.target.max_grid_side + 1) <= self.target.max_grid_side:
-            self.bind_grid_variables(call(index, f"{self._group}.x"))
+            self.bind_grid_variables(group)
             return
         # Too many blocks for one dimension are launched as a rectangle, with some to spare.
         folded = f"{self._group}.y * {self._groups}.x + {self._group}.x"
-        number = self.temporary("block", call(index, folded))
+        number = self.bind_grid_variables(self.convert(Code(folded), "u32", index))
         with self.braces(f"if {binary(number, '>=', self.code(count))}"):
             self.draft.add("return;")
-        self.bind_grid_variables(number)
 
     def _binding(self, number: int, buffer: Buffer) -> str:
         access = "read_write" if buffer in self.written else "read"
@@ -132,7 +134,8 @@ class WgslPrinter(WgslExpressions):
                 super().statement(stmt)
 
     def _is_unrolled_constant(self, value: Expr) -> bool:
-        return bool(value.variables) and isinstance(self.folded(value), Const)
+        is_known = bool(value.variables) and self.constants.keys() >= value.variables
+        return is_known and value.is_pure and isinstance(self.folded(value), Const)
 
     def sequence(self, body: k.Body) -> None:
         outer, self.constants = self.constants, dict(self.constants)
@@ -202,7 +205,7 @@ class WgslPrinter(WgslExpressions):
                 pass
             case _ if dtype in HALVES:
                 value = call(f"round_to_{dtype}", value)
-        self.write(stmt.buffer, stmt.buffer.offset(stmt.indices), value)
+        self.write(stmt.buffer, offset_of(stmt.buffer, stmt.indices), value)
 
     def move(self, stmt: k.Move) -> None:
         if self.folded(stmt.mask) is TRUE:
@@ -211,11 +214,11 @@ class WgslPrinter(WgslExpressions):
         with self.braces(f"if {self.code(stmt.mask)}"):
             self._move_lanes(stmt)
         with self.braces("else"):
-            zero = call(self.stored_type(stmt.buffer))
+            zero = self.code(Const(0, "uint32" if stmt.buffer.dtype == BOOL else stmt.buffer.dtype))
             self._write_lanes(stmt, [zero] * stmt.lanes)
 
     def _move_lanes(self, stmt: k.Move) -> None:
-        source, offset = stmt.source, stmt.source.offset(stmt.source_indices)
+        source, offset = stmt.source, self.folded(offset_of(stmt.source, stmt.source_indices))
         if self.memory.lanes(source) == 1:
             values = [self.read(source, offset + lane) for lane in range(stmt.lanes)]
         else:
@@ -224,7 +227,7 @@ class WgslPrinter(WgslExpressions):
         self._write_lanes(stmt, values)
 
     def _write_lanes(self, stmt: k.Move, values: list[Code]) -> None:
-        target, offset = stmt.buffer, stmt.buffer.offset(stmt.indices)
+        target, offset = stmt.buffer, self.folded(offset_of(stmt.buffer, stmt.indices))
         if self.memory.lanes(target) > 1:
             self.write(target, offset // stmt.lanes, call(f"vec{stmt.lanes}", *values))
             return

@@ -6,12 +6,13 @@ WGSL has nothing narrower than 32 bits that every adapter supports. So bools, na
 
 from __future__ import annotations
 
+import math
+from functools import lru_cache
 from typing import NamedTuple
 
 from kernel_lab.codegen import reserved
 from kernel_lab.codegen.library import Library
 from kernel_lab.codegen.printer import Printer
-from kernel_lab.codegen.registers import width
 from kernel_lab.codegen.syntax import SUM, TERNARY, Code, binary, call
 from kernel_lab.codegen.wgsl_memory import MemoryUse
 from kernel_lab.ir import dtypes
@@ -28,6 +29,7 @@ from kernel_lab.ir.expr import (
     Select,
     Var,
     apply,
+    select,
     static,
 )
 from kernel_lab.ir.operations import Operation
@@ -67,12 +69,7 @@ class WgslExpressions(Printer):
             return expr
         if isinstance(expr, Var):
             return self.constants[expr]
-        operands = [self.folded(operand) for operand in expr.operands]
-        if isinstance(expr, Select) and isinstance(operands[0], Const):
-            return operands[1 if operands[0].value else 2]
-        if isinstance(expr, Op):
-            return apply(expr.name, *operands)
-        return with_operands(expr, operands)
+        return _rebuilt(expr, *map(self.folded, expr.operands))
 
     # Laziness
 
@@ -109,10 +106,10 @@ class WgslExpressions(Printer):
         return code if isinstance(count, Const) else call("u32", code)
 
     def convert(self, value: Code, source: str, to: str) -> Code:
-        if source != BOOL and {source[0], to[0]} == {"i", "u"} and width(to) > width(source):
+        if source in ("i32", "u32") and to in ("i64", "u64"):
             # Widen first, so that the sign is extended as the source has it.
-            value = call(f"{source[0]}64", value)
-        return call(to, value)
+            value, source = call("widen" if source == "i32" else "u64", value), f"{source[0]}64"
+        return value if source == to else call(to, value)
 
     def bitcast(self, value: Code, to: str) -> Code:
         return call(f"bitcast<{to}>", value)
@@ -133,14 +130,15 @@ class WgslExpressions(Printer):
         return self.places[buffer].root in self.memory.atomic
 
     def position(self, buffer: Buffer, offset: Expr) -> Code:
-        start, offset = self.places[buffer].start, self.folded(offset)
+        start = self.places[buffer].start
         if start is None:
             return self.code(offset)
         return start if offset is ZERO else _sum(start, self.code(offset))
 
     def element(self, buffer: Buffer, offset: Expr) -> Code:
-        position, known = self.position(buffer, offset), static(self.folded(offset))
-        if known is not None and not 0 <= known < (static(buffer.length) or known + 1):
+        offset = self.folded(offset)
+        position = self.position(buffer, offset)
+        if isinstance(offset, Const) and not 0 <= offset.value < _most_elements(buffer):
             # It stands behind a guard, but WGSL rejects a constant index out of bounds anywhere.
             name = self.names.local("beyond")
             self.draft.add(f"var {name} = {position};", name)
@@ -172,8 +170,19 @@ class WgslExpressions(Printer):
         return self.bitcast(value, self.atomic_type(buffer)) if is_float else value
 
     def load(self, expr: Load) -> Code:
-        stored = self.read(expr.buffer, expr.buffer.offset(expr.indices))
+        stored = self.read(expr.buffer, offset_of(expr.buffer, expr.indices))
         return binary(stored, "!=", Code("0u")) if expr.dtype == BOOL else stored
+
+
+# The copies of an unrolled loop ask for the same few offsets again and again.
+offset_of = lru_cache(maxsize=1024)(Buffer.offset)
+
+
+@lru_cache(maxsize=4096)
+def _rebuilt(expr: Expr, *operands: Expr) -> Expr:
+    if isinstance(expr, Select):
+        return select(*operands)
+    return apply(expr.name, *operands) if isinstance(expr, Op) else with_operands(expr, operands)
 
 
 def needs_statements(expr: Expr) -> bool:
@@ -188,6 +197,11 @@ def _guards_a_load(expr: Expr) -> bool:
         return False
     reads = (*loads(expr.then), *loads(expr.otherwise))
     return any(load.buffer.space != "local" or load.variables for load in reads)
+
+
+@lru_cache(maxsize=256)
+def _most_elements(buffer: Buffer) -> float:
+    return static(buffer.length) or math.inf
 
 
 def _sum(start: Code, offset: Code) -> Code:

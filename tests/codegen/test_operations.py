@@ -1,4 +1,4 @@
-"""Every operation and every cast, on every dtype, against NumPy."""
+"""Every operation and cast, on every dtype and back end (a GPU under needs_cuda), against NumPy."""
 
 import numpy as np
 import pytest
@@ -7,10 +7,16 @@ from host.places import on_every_back_end
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import BOOL, FLOATS, HALVES, NUMPY, STORABLE
-from kernel_lab.ir.expr import THREAD, Bitcast, Buffer, Cast, Const, Load, Op, Var
+from kernel_lab.ir.evaluate import evaluate as value_of
+from kernel_lab.ir.expr import THREAD, Bitcast, Buffer, Cast, Const, Load, Op, Select, Var
 from kernel_lab.ir.operations import OPERATIONS
+from kernel_lab.ir.traversal import substitute
 
 COMPUTED = [dtype for dtype in STORABLE if dtype not in HALVES]
+EXACT_ON_FLOATS = (
+    *("maximum", "minimum", "negative", "absolute", "floor", "isnan", "isinf"),
+    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
+)
 _rng = np.random.default_rng(0)
 
 
@@ -156,3 +162,57 @@ def test_literals_and_bitcasts(run):
     assert (results["a"], results["b"]) == (x.view("int32"), y.view("float64"))
     for dtype, row in values.items():
         np.testing.assert_array_equal([results[dtype, n][0] for n in range(len(row))], row)
+
+
+def random_expression(rng, leaves, dtype, depth):
+    """Of operations that never round, so that the result is exact."""
+
+    def pick(choices):
+        return choices[rng.integers(len(choices))]
+
+    def operand(kind):
+        return random_expression(rng, leaves, kind, depth - 1)
+
+    if depth == 0 or rng.random() < 0.1:
+        return leaves[dtype] if rng.random() < 0.7 else Const(pick(edges(dtype)).item(), dtype)
+    if (roll := rng.random()) < 0.15:
+        return Select(operand(BOOL), operand(dtype), operand(dtype))
+    if roll < 0.3:
+        may_overflow = FLOATS if dtypes.is_integer(dtype) else ()
+        return Cast(operand(pick([kind for kind in leaves if kind not in may_overflow])), dtype)
+    kind = pick([BOOL, pick(list(leaves))]) if dtype == BOOL else dtype
+    rows = [r for r in OPERATIONS.values() if r.takes(kind) and r.name != "power"]
+    rows = [r for r in rows if kind not in FLOATS or r.name in EXACT_ON_FLOATS]
+    row = pick([r for r in rows if (BOOL if r.is_test else kind) == dtype])
+    return Op(row.name, tuple(operand(kind) for _ in range(row.ufunc.nin)))
+
+
+@on_every_back_end
+@pytest.mark.parametrize("seed", range(2))
+def test_random_expressions_keep_their_meaning(run, seed):
+    rng = np.random.default_rng(seed)
+    kinds = (BOOL, "int8", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64")
+    inputs = {kind: rng.choice(edges(kind), 64) for kind in kinds}
+    leaves = {kind: Var(kind, kind) for kind in kinds}
+    trees = [random_expression(rng, leaves, kind, 3) for kind in kinds * 10]
+
+    def over(*loads):
+        return {
+            tree: substitute(tree, dict(zip(leaves.values(), loads, strict=True))) for tree in trees
+        }
+
+    for tree, got in evaluate(run, list(inputs.values()), over).items():
+        np.testing.assert_array_equal(got, value_of(tree, inputs), str(tree))
+
+
+@on_every_back_end
+@pytest.mark.parametrize("source", ["bool", "uint8", "int32", "uint32"])
+def test_a_widened_value_compares_rightly_with_a_constant(run, source):
+    x, tests = edges(source), ("less", "greater_equal", "equal")
+    cases = [(f, to, c) for f in tests for to in ("int64", "uint64") for c in (0, 1, 7, 2**32)]
+    cases += [(f, "int64", -2) for f in tests]
+    results = evaluate(
+        run, [x], lambda a: {(f, to, c): Op(f, (Cast(a, to), Const(c, to))) for f, to, c in cases}
+    )
+    for (name, to, c), got in results.items():
+        np.testing.assert_array_equal(got, getattr(np, name)(x.astype(to), c), f"{name} {to} {c}")

@@ -1,4 +1,4 @@
-"""Lowered kernels, written by hand, on every back end."""
+"""Lowered kernels, written by hand, on every back end (a GPU under needs_cuda)."""
 
 import numpy as np
 import pytest

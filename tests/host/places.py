@@ -23,7 +23,7 @@ class Runner:
         module = parse(module) if isinstance(module, str) else module
         verify_module(module)
         device = HOST if self.place == "host" else runtime.require_device(self.place)
-        return device.load(module, replace(device.target, max_buffers=16))
+        return device.load(module, replace(device.target, max_buffers=24))
 
     def program(self, prog, *args):
         return run_on_host(prog, *args) if self.place == "host" else prog.run(*args, on=self.place)

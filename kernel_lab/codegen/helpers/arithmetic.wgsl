@@ -8,6 +8,9 @@ fn wrap_to_uint8(a: i32) -> i32 { return a & 0xff; }
 
 fn wrap_to_uint16(a: i32) -> i32 { return a & 0xffff; }
 
+// Mesa 22 gets it wrong when a plain i64(a) is compared with a constant.
+fn widen(a: i32) -> i64 { return (i64(a) << 32) >> 32; }
+
 fn negative_$unsigned(a: $T) -> $T { return 0 - a; }
 
 // WGSL rounds a quotient toward zero, and NumPy rounds it down.
