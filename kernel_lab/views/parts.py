@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 from kernel_lab.analysis.axis_graphs import MODES
 from kernel_lab.errors import Error
+from kernel_lab.frontend.source import callers_line
 from kernel_lab.ir.evaluate import extents
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.kernel import Module
 from kernel_lab.views.axis_drawings import domain_graph, tensor_domains
 from kernel_lab.views.drawing import show_bytes
-from kernel_lab.views.records import Record
+from kernel_lab.views.records import Record, names_in
 from kernel_lab.views.shared_picture import draw_shared
 from kernel_lab.views.subject import Program, Subject, is_program, require_program, sizes
 from kernel_lab.views.tensor_drawing import require_graph, tensor_graph
@@ -62,9 +63,9 @@ class Parts:
         changed = [at for at, stage in enumerate(self._stages) if stage.changed or not at]
         graphs = {at: ir for at in changed if isinstance(ir := self._stages[at].ir, Graph)}
         yield from (f"graph/{at}/{kind}" for at in graphs for kind in ("tensors", *MODES))
-        last = [f"graph/{at}/axes/{t.name}" for at, ir in graphs.items() for t in ir.tensors[-1:]]
-        rest = [f"graph/{at}/axes/{t.name}" for at, ir in graphs.items() for t in ir.tensors[:-1]]
-        yield from last + rest[-EXPORTED_TENSORS:]
+        axes = [[f"graph/{at}/axes/{name}" for name in names_in(ir)] for at, ir in graphs.items()]
+        yield from (key for keys in axes for key in keys[-1:])
+        yield from [key for keys in axes for key in keys[:-1]][-EXPORTED_TENSORS:]
         if not is_program(self._subject):
             return
         yield from ("threads", "shared", *["ptx", "sass"] * (self._program._target.kind == "cuda"))
@@ -150,10 +151,15 @@ def attempt(make: Callable[[], Record]) -> Record:
     """A widget has no traceback to show, and ill-formed IR can make any drawing fail."""
     try:
         return make()
-    except Error as error:
-        return {"missing": str(error)}
     except Exception as error:
-        return {"missing": f"This could not be made. {type(error).__name__}: {error}"}
+        return {"missing": complaint(error)}
+
+
+def complaint(error: BaseException) -> str:
+    """An error's text, less the line that called: under a widget, that is not the user's."""
+    if not isinstance(error, Error):
+        return f"{type(error).__name__}: {error}"
+    return error.cause if error.origin == callers_line() else str(error)
 
 
 def _totals(profile: Profile) -> list[tuple[str, str, str]]:

@@ -102,18 +102,21 @@ def _position(stages: Sequence[Stage], wanted: int | str | None, failed: bool) -
 
 
 def _stage(stage: Stage, position: int, tables: _Tables) -> Record:
-    is_graph = isinstance(stage.ir, Graph)
-    tensors = stage.ir.tensors if isinstance(stage.ir, Graph) else ()
     return {
         "name": stage.name,
         "doc": inspect.cleandoc(stage.doc or ""),
         "notes": list(stage.notes),
         "time": milliseconds(stage.seconds) if position else "",
         "changed": stage.changed,
-        "language": "graph" if is_graph else "python",
-        "tensors": [t.name for t in tensors if isinstance(t, Tensor)] if is_graph else None,
+        "language": "graph" if isinstance(stage.ir, Graph) else "python",
+        "tensors": names_in(stage.ir) if isinstance(stage.ir, Graph) else None,
         "lines": tables.rows(lines_of(stage)) if stage.changed or not position else None,
     }
+
+
+def names_in(graph: Graph) -> list[str]:
+    """A failed pass may have left anything among the tensors."""
+    return [tensor.name for tensor in graph.tensors if isinstance(tensor, Tensor)]
 
 
 class _Tables:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeGuard
 
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from kernel_lab.frontend.source import Listing
     from kernel_lab.runtime import Resources
     from kernel_lab.simulator import Profile, Report
+
+# Numbers shift when any axis before them is added, which is no change to their line.
+_AXIS_NUMBER = re.compile(r"(?<=\bi[A-Z])\d+(?=\{)")
 
 
 class Stage(Protocol):
@@ -126,7 +130,7 @@ def summary(subject: Subject) -> str:
     for position, stage in enumerate(stages):
         change = "unchanged"
         if stage.changed or not position:
-            after = [line.text.strip() for line in lines_of(stage)]
+            after = [_AXIS_NUMBER.sub("", line.text.strip()) for line in lines_of(stage)]
             blocks = difflib.SequenceMatcher(None, before, after).get_matching_blocks()
             kept = sum(block.size for block in blocks)
             change, before = f"+{len(after) - kept} -{len(before) - kept}", after

@@ -33,7 +33,7 @@ def thread_map(
 ) -> Drawing:
     """Draw the elements of `buffer` that each thread of one block reads or writes.
 
-    By default that is the last block, where tiles are ragged, and the last global write.
+    By default that is the last block, where tiles are ragged, and a write of a result.
     `args` matter only for their sizes.
     """
     maps = ThreadMaps(require_program(program), sizes(program, args))
@@ -71,8 +71,9 @@ class ThreadMaps:
         )
         if not found:
             raise Error("No thread touches memory at an index that is known without the data.")
+        arguments = {getattr(param, "buffer", None) for param in stage.ir.params}
         self.sites = sorted(
-            found, key=lambda s: (s.buffer.space != "global", not s.writes, -s.launch)
+            found, key=lambda s: (s.buffer not in arguments, not s.writes, -s.launch)
         )
 
     def draw(self, site: Site, block: int) -> Drawing:

@@ -11,16 +11,16 @@ import ipywidgets as w
 
 from kernel_lab.bench import Results
 from kernel_lab.bench.contenders import has_scan
-from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.graph import Graph
 from kernel_lab.passes.context import BASELINES, OVERHANGS, STRATEGIES
 from kernel_lab.program import PassError, Program, compile
+from kernel_lab.views.parts import complaint
 from kernel_lab.views.records import describe_report
 from kernel_lab.views.subject import summary
 from kernel_lab.views.widget import Stepper
 from kernel_lab.workbench import actions
-from kernel_lab.workbench.settings import NAMED_SIZE, Settings, Size, sizes_of
+from kernel_lab.workbench.settings import NAMED_SIZE, Settings, Size, is_array, sizes_of
 
 TARGETS = ("cuda:sm_75", "cuda:sm_80", "cuda:sm_90", "webgpu")
 TILES = tuple(2**power for power in range(4, 14))
@@ -32,6 +32,7 @@ class Workbench(w.VBox):  # type: ignore[misc]
     def __init__(self, fn: Any, args: Sequence[Any], options: Mapping[str, Any]) -> None:
         # A mistake in the call itself is raised. From then on, errors appear in place.
         first = compile(fn, *args, **options)
+        args = args or first._example_arguments()
         self._fn, self._args, self._given = fn, args, options
         self.program: Program | None = first
         self.pinned: Results | None = None
@@ -121,10 +122,8 @@ class Workbench(w.VBox):  # type: ignore[misc]
         self._enable(False)
         try:
             yield
-        except Error as error:
-            self._say(str(error), failed=True)
         except (Exception, KeyboardInterrupt) as error:
-            self._say(f"{type(error).__name__}: {error}", failed=True)
+            self._say(complaint(error), failed=True)
         finally:
             self._enable(self.program is not None)
 
@@ -177,7 +176,7 @@ def _size_fields(program: Program, args: Sequence[Any]) -> dict[Size, w.IntText]
     arrays = [n for n, p in zip(names, params, strict=True) if isinstance(p, str | k.Param)]
     named = program._example_scalars()
     fields: dict[Size, w.IntText] = {}
-    for name, arg in zip(arrays, (arg for arg in args if hasattr(arg, "shape")), strict=False):
+    for name, arg in zip(arrays, (arg for arg in args if is_array(arg)), strict=False):
         for axis, size in enumerate(sizes_of(arg)):
             if size in fields:
                 continue

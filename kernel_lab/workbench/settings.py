@@ -26,6 +26,10 @@ NAMED_SIZE = 100
 MAX_BYTES = 1 << 31
 
 
+def is_array(arg: Any) -> bool:
+    return hasattr(arg, "shape") and not isinstance(arg, np.generic)
+
+
 def sizes_of(arg: Any) -> list[Size]:
     shape = getattr(arg, "shape", ())
     return [n if isinstance(n, str) else (axis - len(shape), n) for axis, n in enumerate(shape)]
@@ -60,14 +64,14 @@ class Settings:
                 [s if isinstance(s, str) else self.sizes[s] for s in sizes_of(arg)], arg.dtype
             )
 
-        return [resized(arg) if sizes_of(arg) else arg for arg in self.args]
+        return [resized(arg) if is_array(arg) else arg for arg in self.args]
 
     def arguments(self) -> list[Any]:
         """The user's values, repeated or cut to size, and never the user's own arrays."""
 
         def filled(arg: Any) -> Any:
-            if not sizes_of(arg) and not isinstance(arg, Spec):
-                return arg.copy() if hasattr(arg, "copy") else arg
+            if not is_array(arg):
+                return arg
             shape, dtype = self._shape(arg), dtypes.name_of(arg.dtype)
             if min(shape, default=0) < 0 or math.prod(shape) * dtypes.itemsize(dtype) > MAX_BYTES:
                 raise Error(f"The workbench makes no array of shape {shape}. Choose other sizes.")
@@ -82,7 +86,10 @@ class Settings:
         """The line that makes the same program."""
         name = getattr(self.fn, "__name__", None) or getattr(self.fn, "name", "")
         words = [name if name.isidentifier() else "fn"]
-        words += [repr(arg).replace("'", '"') for arg in self._specs()]
+        words += [
+            repr(arg).replace("'", '"') if isinstance(arg, Spec) else repr(arg)
+            for arg in self._specs()
+        ]
         words += [f"{key}={_literal(v)}" for key, v in self.options.items() if key != "pipeline"]
         if self.skipped or "pipeline" in self.options:
             whole = "pipeline" if "pipeline" in self.options else "kl.Pipeline.default()"

@@ -112,9 +112,7 @@ def test_a_line_lights_up_its_relatives(page):
     root.locator(".kl-python .kl-line", has_text="doubled = x * 2").click()
     for column in root.locator(".kl-column").all():
         expect(column.locator(".kl-lit", has_text="2.0").first).to_be_visible()
-    root.locator(".kl-column").last.locator(
-        ".kl-line", has_text=re.compile(r"\bfor \(")
-    ).last.click()
+    root.locator(".kl-column").last.locator(".kl-line", has_text="for (").last.click()
     expect(root.locator(".kl-python .kl-lit")).to_contain_text("np.cumsum")
     expect(root.locator(".kl-column").first.locator(".kl-lit")).to_contain_text("for ")
     assert root.locator("img").count() == 0

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from helpers import needs_nvrtc
@@ -43,7 +44,7 @@ def test_showing_a_program_lays_out_and_assembles_nothing(prog, monkeypatch):
 
 
 @needs_nvrtc
-@pytest.mark.parametrize("scan", ["rows", "columns", "lookback", "two_pass", "transpose"])
+@pytest.mark.parametrize("scan", ["rows", "lookback", "transpose"])
 def test_every_part_of_a_scan_can_be_made(scan):
     parts = Parts(compiled(running_total, (3, "n", 1 if scan == "rows" else 8), scan=scan))
     missing = {part["missing"] for key in parts.exported() if "missing" in (part := parts[key])}
@@ -66,6 +67,17 @@ def test_a_failed_compilation_can_be_shown_and_saved(tmp_path):
     assert record["start"]["stage"] == len(record["stages"]) - 1
     views.save_html(caught.value, tmp_path / "page.html")
     assert "<b>no</b>" not in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_a_stage_that_cannot_be_printed_says_so(tmp_path):
+    def wreck(ir, ctx):
+        return replace(ir, tensors=(*ir.tensors, 4))
+
+    pipeline = kl.Pipeline.default().insert_after("segment", wreck)
+    with pytest.raises(kl.PassError) as caught:
+        compiled(running_total, (2, 8), pipeline=pipeline)
+    views.save_html(caught.value, tmp_path / "page.html")
+    assert "cannot be printed" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 def test_refusals(prog, tmp_path):

@@ -32,10 +32,17 @@ def test_its_line_of_python_makes_the_same_program(bench):
 def test_an_error_appears_in_place_and_the_next_change_clears_it(bench):
     bench.passes["lower_to_loops"].value = False
     assert "lower_to_loops" in said(bench) and bench.buttons["Run"].disabled
+    assert ".py, line" not in said(bench)
     bench.passes["lower_to_loops"].value = True
     assert said(bench) == "" and not bench.buttons["Run"].disabled
     bench.sizes[-2, 48].value = -1
     assert "not negative" in said(bench) and bench.program is None
+
+
+def test_parsed_text_needs_no_arguments():
+    bench = kl.explore(kl.parse(kl.compile(increment, f32(2, 3), f32(2, 3)).stages[0].text))
+    bench.buttons["Run"].click()
+    assert "float32[2, 3]" in said(bench)
 
 
 def test_the_buttons_run_check_and_profile(bench):

@@ -6,7 +6,7 @@ import { tokenize } from "./syntax.js";
 
 const CONTEXT = 3;
 // Rows that are built at once. More would make a step slow, and nobody reads that fast.
-const BATCH = 150;
+const BATCH = 50;
 
 function codeLine(line, change = "", marked = null) {
   if (!line) return h(".blank");
@@ -59,7 +59,7 @@ function withContext(flags) {
 
 /** Some of the lines that are `lit`, which must not be folded away. */
 function wantedRows(rows, isLit) {
-  let budget = BATCH / 3;
+  let budget = BATCH / 2;
   return withContext(rows.map((row) => isLit(row) && budget-- > 0));
 }
 

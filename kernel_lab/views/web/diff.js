@@ -3,6 +3,7 @@
 import { tokenize } from "./syntax.js";
 
 const MAX_CELLS = 250_000;
+const MAX_LIKENESSES = 5_000;
 
 /** Indentation and axis numbers shift when anything near them does, so they do not count. */
 export const essence = (text) => text.trim().replace(/\b(i[SBTVUR])\d+/g, "$1");
@@ -59,17 +60,21 @@ function singles(items) {
   return positions;
 }
 
+/** The list of passes needs these for its counts, so a step finds them already made. */
 export function equalLines(before, after) {
+  if (before.language !== after.language) return [];
   const keys = (listing) => listing.lines.map((line) => line.essence);
-  return before.language === after.language ? common(keys(before), keys(after)) : [];
+  after.equals ??= new Map();
+  if (!after.equals.has(before)) after.equals.set(before, common(keys(before), keys(after)));
+  return after.equals.get(before);
 }
 
 /** Rows `{left, right, kind}`, of the kinds "same", "edited" (a like pair) and "replaced". */
 export function align(before, after) {
   const similar = (a, b) => {
+    if (!a.length || !b.length || a.length * b.length > MAX_LIKENESSES) return [];
     const [left, right] = [a.map(vocabulary), b.map(vocabulary)];
-    const cheap = a.length * b.length < MAX_CELLS / 25;
-    return cheap ? bestPairs(a.length, b.length, (i, j) => likeness(left[i], right[j])) : [];
+    return bestPairs(a.length, b.length, (i, j) => likeness(left[i], right[j]));
   };
   const edits = (a, b) => weave(a, b, similar(a, b), "edited", (x, y) => zip(x, y, "replaced"));
   return weave(before.lines, after.lines, equalLines(before, after), "same", edits);
@@ -95,7 +100,8 @@ const vocabulary = (line) => new Set(line.essence.match(/\w+/g));
 function likeness(a, b) {
   let shared = 0;
   for (const word of a) shared += b.has(word);
-  const score = (2 * shared) / (a.size + b.size) + (a.keys().next().value === b.keys().next().value) / 4;
+  const [[first], [other]] = [a, b];
+  const score = (2 * shared) / (a.size + b.size) + (first === other ? 0.25 : 0);
   return score > 0.5 ? score : 0;
 }
 

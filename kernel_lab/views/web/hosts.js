@@ -6,8 +6,10 @@ import { Stepper } from "./stepper.js";
 
 function frame(parent) {
   const root = h(".root", { tabIndex: 0 });
-  // JupyterLab leaves alone the keys that are pressed under this attribute.
-  root.dataset.lmSuppressShortcuts = "true";
+  // JupyterLab leaves alone the keys that are pressed under this attribute. Ctrl+S must still save.
+  const claimKeys = ({ ctrlKey, metaKey }) =>
+    root.toggleAttribute("data-lm-suppress-shortcuts", !ctrlKey && !metaKey);
+  for (const type of ["focusin", "keydown", "keyup"]) root.addEventListener(type, claimKeys);
   parent.append(root);
   return root;
 }
