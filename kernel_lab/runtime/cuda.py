@@ -18,8 +18,7 @@ from kernel_lab.codegen import emit
 from kernel_lab.codegen.cuda import STATIC_SHARED_BYTES
 from kernel_lab.errors import Error, first_line
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.dtypes import NUMPY
-from kernel_lab.runtime.cuda_calls import Call, CudaLaunch, late_scalars, prepare
+from kernel_lab.runtime.cuda_calls import Call, CudaLaunch, LateScalars, argument, prepare
 from kernel_lab.runtime.device import Arrays, Device, Scalars
 from kernel_lab.runtime.timing import Timing, measure
 from kernel_lab.target import VECTOR_BYTES, Target
@@ -108,7 +107,7 @@ class CudaExecutable:
         self._compiled = self._cupy.RawModule(code=self._source.text, options=OPTIONS)
         self._params = module.arrays
         self._results = [param.name for param in self._params if param.role != "In"]
-        self._late = late_scalars(module)
+        self._late = LateScalars(module)
         self._calls: dict[tuple[str, ...], Call] = {}
         self._functions: dict[tuple[int, str], Any] = {}
 
@@ -173,7 +172,7 @@ class CudaExecutable:
 
     def _bind(self, arrays: dict[str, Any], scalars: Scalars) -> Callable[[], None]:
         """Allocate the temporaries, and give a function that queues the call's work."""
-        call = self._call(scalars)
+        call, scalars = self._call(scalars), self._late.values(scalars)
         for name, size, _ in call.temporaries:
             arrays[name] = self._cupy.empty(size, np.uint8)
         work = [
@@ -191,7 +190,7 @@ class CudaExecutable:
         return enqueue
 
     def _call(self, scalars: Scalars) -> Call:
-        key = tuple([repr(item) for item in scalars.items() if item[0] not in self._late])
+        key = tuple([repr(item) for item in scalars.items() if item[0] not in self._late.names])
         if (call := self._calls.get(key)) is None:
             if len(self._calls) >= MAX_CACHED_CALLS:
                 self._calls.clear()
@@ -202,8 +201,8 @@ class CudaExecutable:
     def _arguments(self, launch: CudaLaunch, arrays: Arrays, scalars: Scalars) -> tuple[Any, ...]:
         values = list(launch.values)
         for position, var in enumerate(launch.kernel.scalars):
-            if var.name in self._late:
-                values[position] = NUMPY[var.dtype].type(scalars[var.name])
+            if var.name in self._late.names:
+                values[position] = argument(self._module, var, scalars)
         return (*[arrays[buffer.name] for buffer in launch.kernel.buffers], *values)
 
     def _function(self, launch: CudaLaunch) -> Any:

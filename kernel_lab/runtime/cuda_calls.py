@@ -11,6 +11,7 @@ from kernel_lab.codegen.cuda import aligned
 from kernel_lab.codegen.limits import shared_buffers
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import FLOATS, INDEX, NUMPY
+from kernel_lab.ir.evaluate import evaluate
 from kernel_lab.ir.expr import Var
 from kernel_lab.ir.traversal import blocks, operands
 from kernel_lab.runtime.device import Scalars
@@ -47,12 +48,13 @@ def prepare(module: k.Module, source: Source, scalars: Scalars, target: Target) 
     return Call(temporaries, launches)
 
 
+def argument(module: k.Module, var: Var, scalars: Scalars) -> Any:
+    return NUMPY[module.index if var.dtype == INDEX else var.dtype].type(scalars[var.name])
+
+
 def _launch(module: k.Module, kernel: Kernel, launch: Launch, target: Target) -> CudaLaunch:
     check_limits(launch, target)
-    values = [
-        NUMPY[module.index if var.dtype == INDEX else var.dtype].type(launch.scalars[var.name])
-        for var in kernel.scalars
-    ]
+    values = [argument(module, var, launch.scalars) for var in kernel.scalars]
     size = 0
     for buffer, offset_name in kernel.dynamic.items():
         if offset_name:
@@ -62,10 +64,31 @@ def _launch(module: k.Module, kernel: Kernel, launch: Launch, target: Target) ->
     return CudaLaunch(kernel, launch.blocks, launch.grid.threads, size, tuple(values))
 
 
-def late_scalars(module: k.Module) -> set[str]:
-    """The float arguments that only kernels read. A prepared call holds for any value of these."""
-    floats = {param for param in module.params if isinstance(param, Var) and param.dtype in FLOATS}
-    return {var.name for var in floats - _read_by_plan(module.body)}
+class LateScalars:
+    """The float arguments, and the host's bindings of them, if only kernels read those.
+
+    A prepared call then holds for any values of them, and they are put in just before the launch.
+    """
+
+    def __init__(self, module: k.Module) -> None:
+        late = {p for p in module.params if isinstance(p, Var) and p.dtype in FLOATS}
+        bindings, rest = [], []
+        for stmt in module.body:
+            match stmt:
+                case k.Let(var, value) if var.is_pure and set() < value.variables <= late:
+                    late.add(var)
+                    bindings.append(stmt)
+                case _:
+                    rest.append(stmt)
+        is_free = late.isdisjoint(_read_by_plan(tuple(rest)))
+        self.names = {var.name for var in late} if is_free else set()
+        self._bindings = bindings if is_free else []
+
+    def values(self, scalars: Scalars) -> Scalars:
+        values = dict(scalars)
+        for binding in self._bindings:
+            values[binding.var.name] = evaluate(binding.value, values)
+        return values
 
 
 def _read_by_plan(body: k.Body) -> set[Var]:

@@ -13,7 +13,8 @@ from kernel_lab.runtime import cuda
 
 MODULE = parse("""
 @T.kernel
-def f(x: T.In["float32", ("n",)], y: T.Out["float32", ("n",)], gain: T.float32):
+def f(x: T.In["float32", ("n",)], y: T.Out["float32", ("n",)], given: T.float64):
+    gain = T.float32(given)
     flags = T.temporary((3,), "uint64", zeroed=True)
     for b in T.grid(T.ceildiv(n, 64), threads=64, sync="explicit"):
         s = T.shared((n,), "float32")
@@ -100,7 +101,7 @@ def test_the_gpu_at_hand_is_the_default_target(cupy):
 
 def test_numpy_arrays_go_there_and_back(cupy):
     x, y = np.arange(100, dtype="float32"), np.zeros(100, "float32")
-    load().run({"x": x, "y": y}, {"n": 100, "gain": 0.5})
+    load().run({"x": x, "y": y}, {"n": 100, "given": 0.5})
     memset, (_, grid, block, args, shared) = cupy.log
     assert (memset, grid, block, shared) == (("memset", 0, 24), (2,), (64,), 400)
     assert args[0].host.tobytes() == x.tobytes() and (y == 7).all()
@@ -111,16 +112,25 @@ def test_cupy_arrays_are_passed_as_they_are_and_floats_stay_fresh(cupy, monkeypa
     x, y = (cupy.ndarray(np.zeros(9, "float32")) for _ in range(2))
     assert runtime.array_module(x) is cupy and runtime.array_module(x.host) is np
     executable = load()
-    executable.run({"x": x, "y": y}, {"n": 9, "gain": 1.0})
+    executable.run({"x": x, "y": y}, {"n": 9, "given": 1.0})
     monkeypatch.setattr(cuda, "prepare", None)  # The second call must not plan again.
-    executable.run({"x": x, "y": y}, {"n": 9, "gain": 2.0})
+    executable.run({"x": x, "y": y}, {"n": 9, "given": 2.0})
     args = cupy.log[-1][3]
     assert args[0] is x and args[1] is y and args[3] == 2
 
 
+def test_a_float_that_sizes_a_launch_is_planned_anew(cupy):
+    device = runtime.require_device("cuda")
+    module = parse(str(MODULE).replace("T.grid(", "T.grid(T.index(gain) * "))
+    executable = device.load(module, device.target)
+    for given in (2.0, 3.0):
+        executable.run({name: np.zeros(1, "float32") for name in "xy"}, {"n": 1, "given": given})
+        assert cupy.log[-1][1] == (given,)
+
+
 def test_large_shared_memory_is_opted_in_to_or_refused(cupy):
     def call(n):
-        load().run({name: np.zeros(n, "float32") for name in "xy"}, {"n": n, "gain": 1.0})
+        load().run({name: np.zeros(n, "float32") for name in "xy"}, {"n": n, "given": 1.0})
 
     call(16_000)
     assert cupy.log[-1][-1] == 64_000
@@ -132,13 +142,13 @@ def test_large_shared_memory_is_opted_in_to_or_refused(cupy):
 def test_a_pointer_that_would_fault_is_refused(cupy, place, words):
     x = cupy.ndarray(np.zeros(9, "float32"), **place)
     with pytest.raises(Error, match=words):
-        load().run({"x": x, "y": np.zeros(9, "float32")}, {"n": 9, "gain": 1.0})
+        load().run({"x": x, "y": np.zeros(9, "float32")}, {"n": 9, "given": 1.0})
     assert not cupy.log
 
 
 def test_timing_counts_the_memset_and_changes_no_array(cupy):
     x, y = (cupy.ndarray(np.zeros(9, "float32")) for _ in range(2))
-    timing = load().time({"x": x, "y": y}, {"n": 9, "gain": 1.0})
+    timing = load().time({"x": x, "y": y}, {"n": 9, "given": 1.0})
     assert timing == (2e-3, 0, "Tesla T4")  # The stand-in takes a millisecond for each call.
     assert not y.host.any()
 
