@@ -16,6 +16,7 @@ from kernel_lab import codegen, facts, runtime, simulator, views
 from kernel_lab.arguments import Call, describe, is_constant
 from kernel_lab.errors import Error
 from kernel_lab.examples import example_arguments, example_scalars
+from kernel_lab.frontend.closures import Surroundings
 from kernel_lab.frontend.source import Listing, callers_line
 from kernel_lab.frontend.specs import Spec
 from kernel_lab.frontend.tracing.tracer import Tracer
@@ -304,6 +305,7 @@ class Jit:
         _settings(options)
         self.function, self._options = function, options
         self._programs: dict[object, Program] = {}
+        self._surroundings = Surroundings(function)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if any(isinstance(value, Tracer) for value in (*args, *named.values())):
@@ -314,25 +316,28 @@ class Jit:
     def program(self, /, *args: Any, **named: Any) -> Program:
         """The program that a call with these arguments runs."""
         key = *map(_kind, args), *((name, _kind(value)) for name, value in named.items())
+        if self._surroundings.have_changed:
+            self._programs.clear()
         if key not in self._programs:
             self._programs[key] = _compile(self.function, args, named, self._options)
+            # Taken after tracing, which may itself have changed something, such as a counter.
+            self._surroundings = Surroundings(self.function)
         return self._programs[key]
 
 
 def _kind(value: Any) -> object:
     if type(value) is np.ndarray:
         return value.shape, value.dtype
-    # 1 and True are equal, and so are (1,) and (True,), but they trace differently.
-    return (
-        (repr(value), id(value) * callable(value))
-        if is_constant(value)
-        else (type(value), describe(value, "an argument"))
-    )
+    if not is_constant(value):
+        return type(value), describe(value, "an argument")
+    # 1 and True are equal, but they trace differently.
+    return repr(value), value if callable(value) else None
 
 
 def jit(fn: Any = None, /, **options: Any) -> Any:
     """Compile on the first call with each set of shapes and dtypes, then run.
 
-    Python floats are run-time values. Ints and bools are compile-time constants.
+    Python floats are run-time values. Ints and bools are compile-time constants. It compiles again
+    once a global or a helper that the function uses has been assigned anew.
     """
     return functools.partial(jit, **options) if fn is None else Jit(fn, options)

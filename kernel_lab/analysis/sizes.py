@@ -19,10 +19,11 @@ NEGLIGIBLE = 8
 def typical(extent: Expr, scope: Scope) -> int:
     if isinstance(extent, Const):
         return int(extent.value)
-    guesses = {}
-    for var in extent.variables:
-        low, high = scope.interval(var)
-        guesses[var.name] = int(high if math.isfinite(high) else max(low, TYPICAL_EXTENT))
+    ranges = {var.name: scope.interval(var) for var in extent.variables}
+    unknown = sum(math.isinf(high) for _, high in ranges.values())
+    # Arrays of more axes are not larger for it, so the unknown extents share one guess.
+    each = round(TYPICAL_EXTENT ** min(2 / max(unknown, 1), 1))
+    guesses = {n: max(low, each) if math.isinf(high) else high for n, (low, high) in ranges.items()}
     return max(int(evaluate(extent, guesses)), 1)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from kernel_lab.analysis.contiguity import Run
 from kernel_lab.analysis.ranges import Scope
+from kernel_lab.errors import Origin
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import accesses, operand_guards
 from kernel_lab.ir.expr import TRUE, Buffer, Const, Expr, Load, Select, Var, all_of, apply
@@ -48,7 +49,7 @@ class Nest:
 
     def around(self, body: k.Body) -> k.Body:
         for loop in reversed(self.outer):
-            body = (replace(loop, body=body, kind="unroll"),) if body else ()
+            body = (k.For(loop.var, loop.stop, body, "unroll"),) if body else ()
         return body
 
     def each_lane(self, body: k.Body) -> k.Body:
@@ -65,6 +66,8 @@ class Sites:
         self.body, self.scope = body, scope
         self.own = {var for stmt in statements(body) for var in bound_by(stmt)}
         self.in_order: list[tuple[Buffer, Site | None]] = []
+        self.origins: dict[Site, Origin | None] = {}
+        self._origin: Origin | None = None
         self._writes: list[bool] = []
         self._replace: Callable[[Site], Load | None] = lambda site: None
         self._block(body, scope.copy(), (), is_movable=True)
@@ -97,6 +100,7 @@ class Sites:
     ) -> k.Body:
         made = []
         for old in body:
+            self._origin = old.origin
             visit = partial(self._expression, scope=scope, path=path, is_movable=is_movable)
             stmt = map_operands(old, visit)
             if isinstance(stmt, k.Store):
@@ -155,6 +159,7 @@ class Sites:
             if all(x.is_pure and self.own.isdisjoint(x.variables) for x in (offset, guard)):
                 offset, guard = self.scope.simplify(offset), self.scope.simplify(guard)
                 site = Site(element.buffer, offset, guard, writes)
+                self.origins.setdefault(site, self._origin)
         self.in_order.append((element.buffer, site))
         self._writes.append(writes)
         return self._replace(site) if site else None

@@ -112,8 +112,11 @@ class _Vectorizer:
             self.ctx.note(f"{site.buffer.name} is {moved} {size} bytes at a time")
 
         def transfers(writes: bool) -> k.Body:
-            chosen = (pair for pair in vectors.items() if pair[0].writes == writes)
-            return nest.around(tuple(s for pair in chosen for s in transfer(nest, *pair, scope)))
+            made: k.Body = ()
+            for site, vector in vectors.items():
+                if site.writes == writes:
+                    made += located(transfer(nest, site, vector, scope), finder.origins[site])
+            return nest.around(made)
 
         compute = nest.around(nest.each_lane(finder.staged(nest, vectors)))
         stagings = (k.Alloc(vector.staging) for vector in vectors.values())

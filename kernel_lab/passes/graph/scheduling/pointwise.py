@@ -19,6 +19,7 @@ from kernel_lab.ir.domain import (
     reorder,
 )
 from kernel_lab.ir.expr import ZERO, Const, Expr, linearize, product, static
+from kernel_lab.ir.polynomial import Polynomial
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.inheritance import Positions
 
@@ -82,8 +83,11 @@ class _Scheduler:
 
     def fastest_loop(self, tensor: g.Tensor) -> int | None:
         """The loop that moves through a tensor's memory in the smallest steps."""
-        moving = (self.loops_in(index) for index in reversed(self.at(_domain(tensor)).indices))
-        return next((loops[-1] for loops in moving if loops), None)
+        for index in reversed(self.at(_domain(tensor)).indices):
+            for monomial, _ in sorted(Polynomial.of(index), key=lambda t: (len(t[0]), abs(t[1]))):
+                if loops := self.loops_in(*monomial):
+                    return loops[-1]
+        return None
 
     def repeats(self, written: int | None) -> list[int]:
         """Short static loops that no value depends on: the ending repeat."""

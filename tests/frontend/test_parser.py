@@ -1,0 +1,164 @@
+import importlib.util
+import textwrap
+
+import numpy as np
+import pytest
+from helpers import assert_same, counts
+from hypothesis import given
+from hypothesis import strategies as st
+
+import kernel_lab as kl
+
+HEAD = """import math
+import numpy as np
+from kernel_lab import tile as T
+
+ROWS = 4
+halve = lambda v: v / 2
+
+def padded(n):
+    size = 1
+    while size < n:
+        size *= 2
+    return size
+
+@T.kernel
+def kernel(x, out):
+    for b in T.grid(1, threads=8):
+        t = T.thread_id()
+"""
+
+
+@pytest.fixture
+def build(tmp_path):
+    def compile_body(body):
+        path = tmp_path / "user.py"
+        path.write_text(HEAD + textwrap.indent(body, " " * 8) + "\n", encoding="utf-8")
+        spec = importlib.util.spec_from_file_location("user", path)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return kl.compile(module.kernel, counts(8), counts(8), target="cuda")
+
+    return compile_body
+
+
+T8 = np.arange(8)
+
+
+@pytest.mark.parametrize(
+    "body, want",
+    [
+        ("out[t] = x[t + 1] if t < 7 else x[-1]", lambda x: np.append(x[1:], x[-1])),
+        ("out[t] = t < 7 and x[t + 1] > 1", lambda x: np.append(x[1:] > 1, 0)),
+        ("if t % 2:\n    v = x[t]\nelse:\n    v = 5\nout[t] = v", lambda x: np.where(T8 % 2, x, 5)),
+        ("a, c = x[t], t / 2\na, c = c, a\nout[t] = a - c", lambda x: T8 / 2 - x),
+        ("n = 0\nfor k in range(t, 0, -2):\n    n += 0.5\nout[t] = n", lambda x: (T8 + 1) // 2 / 2),
+        ("v = 0.0\nfor d in (1, 2):\n    v = v + x[t] * d\nout[t] = v", lambda x: 3 * x),
+        ("out[t] = halve(math.sqrt(x[t] ** 2)) + padded(ROWS + 1)", lambda x: x / 2 + 8),
+        ("out[t] = np.maximum(x[t], 2) + (t - 4) // 3", lambda x: np.maximum(x, 2) + (T8 - 4) // 3),
+        ("if ROWS > 9:\n    import os\nout[t] = len(x)", lambda x: 0 * x + 8),
+        ("for _ in range(2):\n    for _ in range(3):\n        out[t] += 1", lambda x: 0 * x + 6),
+    ],
+)
+def test_python_means_what_it_does_in_python(build, body, want):
+    x, out = counts(8), np.zeros(8, "float32")
+    prog = build(body)
+    prog.run(x, out, on="sim")
+    assert_same(out, want(x).astype("float32"))
+    assert str(kl.parse(prog.stages[0].text)) == prog.stages[0].text
+
+
+@pytest.mark.parametrize(
+    "body, words, under",
+    [
+        ("out[t] = [v for v in x]", "ListComp", "[v"),
+        ("while t < 3:\n    break", "break", "break"),
+        ("out[t] = T.expp(x[t])", "Did you mean 'exp'", "T.expp"),
+        ("out[t] = x[t, 0]", "1 axes", "x[t, 0]"),
+        ("out[t] = x[x[t]]", "must be an integer", "x[x[t]]"),
+        ("out[t] = x + 1", "whole array", "x + 1"),
+        ("if t:\n    v = x[t]\nout[t] = 1 + v", "before it is bound", "v"),
+        ("T.cumsum(out)", "T.shared", "T.cumsum"),
+        ("s = T.shared(4, 'float32')\nT.copy(x, s)", r"\(8\) to the shape \(4\)", "T.copy"),
+        ("print(x[t])", "print cannot be called", "print"),
+    ],
+)
+def test_a_refusal_has_a_caret(build, body, words, under):
+    with pytest.raises(kl.Error, match=words) as caught:
+        build(body)
+    *_, code, caret = str(caught.value).splitlines()
+    assert code[caret.index("^") :].startswith(under)
+
+
+@pytest.mark.parametrize(
+    "body, words",
+    [
+        ("v = 0.0\nfor i in T.forall(8):\n    v += x[i]", "cannot update v"),
+        ("for i in T.forall(8):\n    out[i] = x[t]", "belongs to one thread"),
+        ("if t < 4:\n    T.copy(x, out)", "together"),
+        ("for i in T.forall(8):\n    T.barrier()", "inside a forall"),
+        ("v = T.temporary(8, 'int8')", "above the grid"),
+    ],
+)
+def test_what_a_block_cannot_do_is_refused(build, body, words):
+    with pytest.raises(kl.Error, match=words):
+        build(body)
+
+
+TEXT = (
+    kl.compile(np.cumsum, kl.spec("n", "float16"), target="cuda", scan="lookback").stages[-1].text
+)
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        TEXT.replace("\n", "\r\n"),
+        "\ufeff" + TEXT.replace("\n", "\r"),
+        TEXT.replace("    ", "\t"),
+        "\n" + textwrap.indent(TEXT, "   ").rstrip(),
+    ],
+    ids=["crlf", "bom", "tabs", "indent"],
+)
+def test_pasted_text_parses_the_same(pasted):
+    assert str(kl.parse(pasted)) == TEXT
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "open('ran', 'w')",
+        "a = T.grid.build.__globals__",
+        "a = 9 ** 9 ** 9",
+        "a = 'x' * 10 ** 12",
+        "import os",
+        "a = " + "-" * 5000 + "1",
+    ],
+    ids=range(6),
+)
+def test_text_cannot_run_code(line, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(kl.Error):
+        kl.parse(f"@T.kernel\ndef k():\n    {line}\n")
+    assert not list(tmp_path.iterdir())
+
+
+WORDS = sorted(set(TEXT.replace("(", " ( ").replace(")", " ) ").replace("[", " [ ").split()))
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, len(TEXT)), st.integers(0, 12), st.sampled_from(WORDS)),
+        min_size=1,
+        max_size=2,
+    )
+)
+def test_damaged_text_is_refused_or_parses_back(edits):
+    text = TEXT
+    for position, length, word in edits:
+        text = text[:position] + word + text[position + length :]
+    try:
+        printed = str(kl.parse(text))
+    except kl.Error:
+        return
+    assert str(kl.parse(printed)) == printed

@@ -1,0 +1,112 @@
+import math
+import re
+
+import numpy as np
+import pytest
+from helpers import assert_same, floats
+
+import kernel_lab as kl
+
+SAMPLES = {
+    "bool": np.array([True, False, True, False]),
+    "int8": np.array([-128, -3, 0, 127], "int8"),
+    "uint64": np.array([0, 1, 7, 2**63], "uint64"),
+    "int64": np.array([-9, 2, 0, 5]),
+    "float32": np.array([-2.5, 0.0, np.nan, 3.0], "float32"),
+}
+UFUNCS = sorted({u for u in vars(np).values() if isinstance(u, np.ufunc)}, key=lambda u: u.__name__)
+UNSUPPORTED = (
+    "bitwise_count frexp gcd isnat lcm ldexp matmul matvec modf nextafter spacing vecdot vecmat"
+)
+
+
+def traced(fn, *args):
+    """What the traced graph computes."""
+    pipeline = kl.Pipeline.default().insert_before("canonicalize", lambda graph, ctx: None)
+    with pytest.raises(kl.PassError) as stopped:
+        kl.compile(fn, *args, target="cuda", pipeline=pipeline)
+    return stopped.value.stages["input"].run(*args)
+
+
+@pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
+@np.errstate(all="ignore")
+def test_every_ufunc_agrees_with_numpy_or_is_refused(ufunc):
+    x = SAMPLES["float32"]
+    if ufunc.__name__ in UNSUPPORTED.split():
+        with pytest.raises(kl.Error, match="not supported"):
+            kl.compile(ufunc, *[x] * ufunc.nin)
+        return
+    others = [[]] if ufunc.nin == 1 else [[y[::-1]] for y in SAMPLES.values()] + [[3], [300], [0.5]]
+    for x in SAMPLES.values():
+        for rest in others:
+            if ufunc is np.power and x.dtype.kind in "bi" and np.any(np.asarray(rest) < 0):
+                continue  # NumPy raises because of the data, which a kernel cannot.
+            try:
+                want = ufunc(x, *rest)
+            except (TypeError, OverflowError):
+                with pytest.raises(kl.Error):
+                    kl.compile(ufunc, x, *rest)
+            else:
+                assert_same(traced(ufunc, x, *rest), want)
+
+
+@pytest.mark.parametrize("step", [None, 1, 2, -1, -3])
+def test_slices_clamp_as_in_numpy(step):
+    x, ends = floats(5), [None, -9, -5, -2, 0, 1, 4, 5, 9]
+    keys = [slice(start, stop, step) for start in ends for stop in ends]
+    assert_same(traced(lambda x: [x[key] for key in keys], x), [x[key] for key in keys], exact=True)
+
+
+def test_an_intermediate_can_be_changed_in_place():
+    def fn(x):
+        y = x * 2
+        same = y
+        y += 1
+        return same
+
+    x = floats(4)
+    assert_same(traced(fn, x), fn(x))
+
+
+def changes_a_view(x):
+    y = x * 2
+    top = y[:2]
+    y += 1
+    return top
+
+
+def changes_its_argument(x):
+    x += 1
+    return x
+
+
+def branches(x):
+    if x[0, 0] > 0:
+        return x
+
+
+@pytest.mark.parametrize(
+    "fn, words, line",
+    [
+        (lambda x: np.sort(x), "np.sort is not supported", "np.sort"),
+        (lambda x: x.cumsum(5), "axis 5", "cumsum"),
+        (lambda x: x.reshape(7, -1), "Cannot reshape", "reshape"),
+        (lambda x: x + x[:, :3], r"\(4, 6\) and \(4, 3\)", "x + x"),
+        (lambda x: np.asarray(x), "asarray", "asarray"),
+        (lambda x: x[x > 0], "np.where", "x > 0"),
+        (lambda x: x[4], "out of bounds", "x[4]"),
+        (lambda x: x[:0].max(0), "empty axis", "max"),
+        (lambda x: np.pad(x, 1, "edge"), "'edge'", "pad"),
+        (lambda x: x.sum(where=x > 0), "where", "sum"),
+        (lambda x: x.astype(complex), "Unsupported dtype", "astype"),
+        (lambda x: math.exp(x), "run time", "math.exp"),
+        (changes_a_view, "in place", "y += 1"),
+        (changes_its_argument, "in place", "x += 1"),
+        (branches, "np.where", "if x[0, 0]"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_its_line(fn, words, line):
+    with pytest.raises(kl.Error) as caught:
+        kl.compile(fn, floats(4, 6))
+    assert re.search(words, caught.value.cause)
+    assert line in caught.value.origin.text

@@ -1,0 +1,67 @@
+import textwrap
+
+import pytest
+
+import kernel_lab as kl
+from kernel_lab.passes.kernel.distribute_forall import distribute_forall
+from kernel_lab.passes.kernel.insert_barriers import insert_barriers
+from kernel_lab.passes.kernel.lower_shuffles import lower_shuffles
+from kernel_lab.passes.kernel.merge_shared import merge_shared
+
+PASSES = [distribute_forall, lower_shuffles, merge_shared, insert_barriers]
+HEAD = """
+for b in T.grid(1, threads=64):
+    t = T.thread_id()
+    s = T.shared((256,), "float32")
+    u = T.shared((64,), "float32")
+"""
+
+# Each body is written with the barriers that it must be given.
+BODIES = {
+    "read after write": "s[t] = x[t]\nT.barrier()\ny[t] = s[63 - t]",
+    "a thread's own element": "s[t] = x[t]\ny[t] = s[t]",
+    "separate halves": "s[t] = x[t]\ns[127 - t] = x[t]\ny[t] = s[t]",
+    "write after write": "s[t] = x[t]\nT.barrier()\ns[63 - t] = x[t]\ny[t] = s[63 - t]",
+    "global memory": "y[t] = x[t]\nT.barrier()\ny[t + 64] = y[63 - t]",
+    "reuse of the arena": (
+        "s[t] = x[t]\nT.barrier()\nv = s[63 - t]\nT.barrier()\nu[t] = v\ny[t] = u[t]"
+    ),
+    "across trips": (
+        "for r in range(3):\n    T.barrier()\n    s[t] = x[t + r]\n    T.barrier()\n"
+        "    y[r * 64 + t] = s[63 - t]"
+    ),
+    "once before a loop": (
+        "s[t] = x[t]\nT.barrier()\nfor r in range(3):\n    y[r * 64 + t] = s[(t + r) % 64]"
+    ),
+    "before a divergent branch": "s[t] = x[t]\nT.barrier()\nif t < 9:\n    y[t] = s[t + 1]",
+    "atomics": "T.atomic_add(y[0], 1.0)\nT.atomic_add(y[t % 2], 1.0)",
+}
+
+
+@pytest.mark.parametrize("wanted", BODIES.values(), ids=BODIES)
+def test_barriers_stand_where_they_are_needed(apply, wanted):
+    bare = "\n".join(line for line in wanted.splitlines() if "barrier" not in line)
+    text, _ = apply(PASSES, HEAD + textwrap.indent(bare, "    "))
+    assert text.endswith(textwrap.indent(wanted, " " * 8) + "\n")
+    assert text.count("T.barrier") == wanted.count("T.barrier")
+
+
+@pytest.mark.parametrize("count", ["150", "n"])
+@pytest.mark.parametrize("overhang", ["strided", "guarded", "peeled"])
+def test_foralls_that_keep_their_items_need_none(apply, count, overhang):
+    body = f"for i in T.forall({count}):\n    s[i] = x[i]\nfor i in T.forall({count}):\n    y[i] = s[i]"
+    text, _ = apply(PASSES, HEAD + textwrap.indent(body, "    "), overhang=overhang)
+    assert "barrier" not in text
+
+
+def test_a_barrier_in_divergent_flow_is_refused(apply):
+    with pytest.raises(kl.Error, match="barrier is needed") as caught:
+        apply(PASSES, HEAD + "    if t < 40:\n        s[t] = x[t]\n        y[t] = s[39 - t]")
+    assert "s[39 - t]" in caught.value.origin.text
+
+
+@pytest.mark.parametrize("mode", ["shuffle", "shuffle_up", "shuffle_down", "shuffle_xor"])
+def test_shuffles_go_through_memory_on_webgpu(apply, mode):
+    body = f"    v = T.{mode}(x[t], 3, width=8)\n    far = T.warp_any(t == 40)\n    y[t] = v if far else -v"
+    text, _ = apply(PASSES, HEAD + body, on="webgpu")
+    assert "shuffle" not in text and "warp_any" not in text and "T.barrier()" in text

@@ -1,0 +1,103 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import assert_clean, assert_runs, counts
+
+import kernel_lab as kl
+from kernel_lab import ir
+
+DEFAULT = kl.Pipeline.default()
+
+
+def fused(x):
+    y = np.sin(x)
+    return np.pad(y.T[1:] + y.T[:-1], 1), (x * 1234).cumsum(1)
+
+
+@pytest.mark.parametrize("name", dict.fromkeys(DEFAULT.names))
+def test_skipping_a_pass_works_or_is_refused_by_name(name):
+    x = counts(40, 300)
+    try:
+        prog = assert_runs(fused, x, pipeline=DEFAULT.without(name))
+    except kl.Error as error:
+        assert name in str(error) and not isinstance(error, kl.PassError)
+    else:
+        assert prog.check(x).ok == (name != "insert_barriers")
+
+
+def test_a_user_pass_on_each_ir():
+    def commute(graph, ctx):
+        def rule(node):
+            if isinstance(node, ir.Pointwise) and node.op == "add":
+                ctx.note(f"swapped {node.name}")
+                return replace(node, args=node.args[::-1])
+
+        return ir.rewrite(graph, rule)
+
+    def double_by_adding(module, ctx):
+        """Replace a doubling with an addition."""
+
+        def rule(node):
+            match node:
+                case ir.Op("multiply", (value, ir.Const(2.0, "float32"))):
+                    return value + value
+
+        return ir.rewrite(module, rule)
+
+    x = counts(50)
+    pipeline = DEFAULT.insert_before("segment", commute).insert_after(
+        "lower_to_loops", double_by_adding
+    )
+    prog = assert_runs(lambda x: (x + 1) * 2, x, pipeline=pipeline)
+    assert_clean(prog, x)
+    assert prog.stages["commute"].notes == ["swapped t3"] and prog.stages["commute"].changed
+    assert prog.stages["double_by_adding"].doc == "Replace a doubling with an addition."
+    assert "* 2.0" not in prog.stages["double_by_adding"].text
+
+
+def unbind(module, ctx):
+    return ir.rewrite(module, lambda node: [] if isinstance(node, ir.Let) else None)
+
+
+def forget(module, ctx):
+    pass
+
+
+def explode(module, ctx):
+    raise KeyError("oops")
+
+
+@pytest.mark.parametrize(
+    "broken, words, last",
+    [
+        (unbind, "used before it is bound", "unbind"),
+        (forget, "NoneType", "vectorize"),
+        (explode, "oops", "vectorize"),
+    ],
+)
+def test_a_broken_pass_keeps_the_stages_so_far(broken, words, last):
+    x = counts(9)
+    with pytest.raises(kl.PassError, match=words) as caught:
+        kl.compile(
+            lambda x: x + 1, x, target="cuda", pipeline=DEFAULT.insert_after("vectorize", broken)
+        )
+    assert caught.value.pass_name == broken.__name__ and caught.value.stages[-1].name == last
+    np.testing.assert_array_equal(caught.value.stages["vectorize"].run(x), x + 1)
+
+
+def test_origins_survive_a_pass_through_text():
+    def through_text(module, ctx):
+        return kl.parse(str(module).replace("1234", "1235"))
+
+    pipeline = DEFAULT.insert_after("vectorize", through_text)
+    lines = kl.compile(fused, counts(4, 8), target="cuda", pipeline=pipeline).stages[-1].lines
+    assert "1234" in next(line for line in lines if "1235" in line.text).origin.text
+    assert {line.origin.file for line in lines if line.origin} == {__file__}
+
+
+def test_a_pipeline_is_immutable_and_knows_its_names():
+    assert "simplify" not in DEFAULT.without("simplify").names and DEFAULT == kl.Pipeline.default()
+    assert DEFAULT.replace("vectorize", forget).names.count("forget") == 1
+    with pytest.raises(kl.Error, match="Did you mean 'vectorize'"):
+        DEFAULT.without("vectorise")

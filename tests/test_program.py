@@ -1,0 +1,197 @@
+import functools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import assert_runs, assert_same, counts, everywhere, floats
+
+import kernel_lab as kl
+from kernel_lab import tile as T
+
+
+@everywhere
+def test_any_memory_layout(target, on):
+    frozen = counts(12, 20)
+    frozen.flags.writeable = False
+    prog = kl.compile(lambda x: x.cumsum(1), frozen, target=target)
+    views = [counts(20, 12).T, counts(12, 40)[::-1, ::2], counts(241)[1:].reshape(12, 20)]
+    for x in [*views, np.broadcast_to(counts(20), (12, 20)), counts(12, 20, dtype=">f4"), frozen]:
+        before = x.copy()
+        assert_same(prog.run(x, on=on), x.astype("float32").cumsum(1), exact=True)
+        np.testing.assert_array_equal(x, before)
+
+
+@everywhere
+def test_scalars_captured_arrays_and_awkward_names(target, on):
+    weights = floats(20)
+
+    def fn(int, θ, T, gain, axis, bias=0.25):
+        return (int * weights * gain**2 + θ).cumsum(axis) + T + bias
+
+    args = floats(6, 20), floats(20), np.float32(3), 0.5, 1
+    prog = assert_runs(fn, *args, target=target, on=on)
+    assert_same(prog.run(*args[:3], 2.0, 1, on=on), fn(*args[:3], 2.0, 1))
+    with pytest.raises(kl.Error, match="axis was 1"):
+        prog.run(*args[:4], 0, on=on)
+
+
+def test_results_keep_their_containers():
+    x = counts(4)
+    got = kl.compile(lambda x: {"pair": [x + 1, x], "total": x.sum()}, x).run(x, on="sim")
+    assert_same(got["pair"], [x + 1, x])
+    assert got["total"] == x.sum() and type(got["total"]) is np.float32
+    assert not np.shares_memory(got["pair"][1], x)
+
+
+def test_jit_compiles_once_for_each_kind_of_call():
+    @kl.jit(target="cuda")
+    def scaled(x, gain, *, axis=0):
+        return (x * gain).cumsum(axis)
+
+    x = counts(5, 3)
+    assert_same(scaled(x, 0.5), (x * 0.5).cumsum(0))
+    assert_same(scaled(x, gain=2.0, axis=1), (x * 2).cumsum(1))
+    assert_same(scaled([[1, 2]], 3), np.array([[3, 6]]))
+    assert scaled.program(x, 0.5) is scaled.program(x + 1, 4.0)
+    assert scaled.program(x, 1) is not scaled.program(x, True)
+    assert_runs(lambda x: scaled(x, 2.0) + 1, x)
+    assert_runs(functools.partial(np.cumsum, axis=1), x)
+
+
+def test_jit_serves_no_stale_kernel():
+    cell = {"np": np}
+    exec("GAIN = 2\ndef helper(x): return x * GAIN\ndef fn(x): return helper(x).cumsum()", cell)
+    fn, x = kl.jit(cell["fn"], target="cuda"), counts(5)
+    for edit, gain in [("", 2), ("GAIN = 3", 3), ("def helper(x): return -x", -1)]:
+        exec(edit, cell)
+        assert_same(fn(x), (x * gain).cumsum())
+        assert fn.program(x) is fn.program(x)
+
+
+@T.kernel
+def reverse(x, out, gain=1.0):
+    (n,) = x.shape
+    for _ in T.grid(1, threads=32):
+        for i in T.forall(n):
+            out[i] = x[n - 1 - i] * gain
+
+
+@everywhere
+def test_a_kernel_writes_into_views_and_into_its_own_input(target, on):
+    x, wide = counts(100), np.zeros(200, ">f4")
+    prog = kl.compile(reverse, x, x, 1.0, target=target)
+    prog.run(x, wide[::2], 2.0, on=on)
+    np.testing.assert_array_equal(wide, np.stack([x[::-1] * 2, 0 * x], 1).ravel())
+    before = x.copy()
+    prog.run(x, x, 1.0, on=on)
+    assert_same(x, before[::-1], exact=True)
+    with pytest.raises(kl.Error, match="read-only"):
+        prog.run(x, np.broadcast_to(x, 100), 1.0, on=on)
+
+
+def test_siblings_are_compiled_under_the_facts_of_a_call():
+    seen = []
+
+    def spy(ir, ctx):
+        seen.append(str(ir))
+        return ir
+
+    pipeline = kl.Pipeline.default().insert_after("schedule", spy)
+    prog = kl.compile(np.cumsum, kl.spec("n", "float32"), target="cuda", pipeline=pipeline)
+    source = prog.source
+    for n in (5, 77, 40_000, 40_008, 40_001):
+        x = counts(n)
+        assert_same(prog.run(x, on="sim"), x.cumsum(), exact=True)
+    assert prog.source == source and len(seen) == 3
+    assert ["assert n % 8 == 0" in text for text in seen] == [False, True, False]
+
+
+def test_indices_widen_only_when_they_must():
+    def width(rows):
+        return (
+            kl.compile(lambda x: x + 1, kl.spec((rows, 4096), "int8"), target="cuda")
+            .stages[-1]
+            .ir.index
+        )
+
+    assert (width(1 << 18), width(1 << 19)) == ("int32", "int64")
+
+    @T.kernel
+    def hashed(out):
+        for _ in T.grid(1, threads=32):
+            for i in T.forall(100):
+                out[i] = i * 2654435761 % 1000
+
+    out = np.zeros(100, "int32")
+    kl.compile(hashed, out, target="cuda").run(out, on="sim")
+    assert out.tolist() == [i * 2654435761 % 1000 for i in range(100)]
+
+
+def test_stages_tell_the_story():
+    x = counts(6, 300)
+    stages = kl.compile(lambda x: (x * 2).cumsum(1), x, target="cuda").stages
+    assert stages[0].name == "input" and stages["simplify"] is stages[-4]
+    for before, after in zip(stages, stages[1:], strict=False):
+        assert after.changed == (after.text != before.text) and after.doc
+        assert_same(after.run(x), (x * 2).cumsum(1), exact=True)
+    origins = {line.origin.text for line in stages[-1].lines if line.origin}
+    assert origins and all("cumsum(1)" in text for text in origins)
+    assert all(line.origin for line in stages[-1].lines if line.node)
+
+
+def test_wrong_arguments_are_refused_at_the_callers_line():
+    arg, good = kl.spec(("n", 6), "float32"), floats(4, 6)
+    prog = kl.compile(lambda x, y: x + y, arg, arg, target="cuda")
+    for args, words in [
+        ((good,), r"\(x, y\)"),
+        ((good, floats(5, 6)), "n is 4"),
+        ((good, floats(4, 7)), "shape"),
+        ((good, good.astype("int32")), "float32"),
+        ((good, "x"), "array of numbers"),
+        ((good, arg), "no data"),
+    ]:
+        with pytest.raises(kl.Error, match=words) as caught:
+            prog.run(*args, on="sim")
+        assert "prog.run" in caught.value.origin.text
+    with pytest.raises(kl.Error, match="target='webgpu'"):
+        prog.run(good, good, on="webgpu")
+
+
+@pytest.mark.parametrize(
+    "options, words",
+    [
+        ({"scan": "seriel"}, "'serial'"),
+        ({"target": "cude"}, "'cuda'"),
+        ({"target": "cuda:sm_60"}, "too old"),
+        ({"overhand": "peeled"}, "'overhang'"),
+        ({"tile": (4, 4)}, "number of positions"),
+        ({"pipeline": []}, "Pipeline"),
+    ],
+)
+def test_a_misspelt_option_is_refused(options, words):
+    with pytest.raises(kl.Error, match=words):
+        kl.compile(np.cumsum, floats(4), **options)
+
+
+def test_a_long_program_needs_no_deep_recursion():
+    def fn(x):
+        for k in range(600):
+            x = np.flip(x * 0.999 + k % 3)
+        return x
+
+    assert_runs(fn, floats(33))
+
+
+def test_the_compiler_stands_alone_and_announces_the_simulator_once():
+    code = (
+        "import sys, numpy as np, kernel_lab as kl\n"
+        "from kernel_lab.runtime import cuda\n"
+        "cuda.find = lambda: None\n"
+        "x = np.ones((4, 9), 'float32')\n"
+        "prog = kl.compile(lambda x: x.cumsum(0), x, target='cuda')\n"
+        "prog(x), prog(x)\n"
+        "print(*{'ipywidgets', 'anywidget', 'matplotlib', 'graphviz', 'wgpu'} & set(sys.modules))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True)
+    assert not done.stdout.strip() and done.stderr.count("simulator") == 1

@@ -1,0 +1,187 @@
+import re
+
+import numpy as np
+import pytest
+from helpers import (
+    assert_clean,
+    assert_runs,
+    assert_same,
+    bfloat16,
+    counts,
+    everywhere,
+    floats,
+    needs_nvrtc,
+)
+
+import kernel_lab as kl
+
+OPS = [np.add, np.multiply, np.maximum, np.minimum]
+
+
+def by_definition(x, axis, op, exclusive, reverse):
+    """One element at a time, without `accumulate`."""
+    lines = np.moveaxis(x, axis, 0)
+    identity = {np.add: 0, np.multiply: 1, np.maximum: -np.inf, np.minimum: np.inf}[op]
+    out, running = np.empty_like(lines), np.full_like(lines[0], identity)
+    for position in range(len(lines))[:: -1 if reverse else 1]:
+        after = op(running, lines[position])
+        out[position], running = running if exclusive else after, after
+    return np.moveaxis(out, 0, axis)
+
+
+@everywhere
+@pytest.mark.parametrize(
+    "shape, axis",
+    [((1,), 0), ((4099,), 0), ((3, 0, 2), 1), ((10, 101), 1), ((3, 257, 5), 1), ((6, 7), None)],
+    ids=str,
+)
+def test_any_axis(shape, axis, target, on):
+    assert_runs(lambda x: np.cumsum(x, axis), counts(*shape), target=target, on=on, exact=True)
+
+
+@pytest.mark.parametrize("op", OPS, ids=lambda op: op.__name__)
+@pytest.mark.parametrize("exclusive", [False, True])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_operators_and_directions(op, exclusive, reverse):
+    x = 1 + floats(2, 37, 45) / 4
+    for axis in (1, 2):
+        want = by_definition(x, axis, op, exclusive, reverse)
+
+        def fn(x, axis=axis):
+            return kl.scan(x, axis, op, exclusive, reverse)
+
+        assert_same(fn(x), want)
+        assert_same(kl.compile(fn, x, target="cuda").run(x, on="sim"), want)
+
+
+@everywhere
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "float16", bfloat16, "f8"])
+def test_dtypes_follow_numpy(dtype, target, on):
+    x = counts(3, 300).astype(dtype)
+    assert_runs(lambda x: (x.cumsum(1), np.maximum.accumulate(x, 0)), x, target=target, on=on)
+
+
+STRATEGIES = [
+    ("serial", (3, 130, 37), 1),
+    ("rows", (37, 5), 1),
+    ("rows", (5, 9001), 1),
+    ("rows", (300, 33), 1),
+    ("columns", (2, 1500, 45), 1),
+    ("columns", (2, 300, 200), 1),
+    ("columns", (70, 9, 3), 1),
+    ("lookback", (3, 20_001), 1),
+    ("lookback", (2, 5003, 3), 1),
+    ("lookback", (1001, 72), 0),
+    ("two_pass", (50_001,), 0),
+    ("two_pass", (2, 5003, 3), 1),
+    ("transpose", (3, 130, 37), 1),
+    ("naive_transpose", (3, 130, 37), 1),
+]
+
+
+@everywhere
+@pytest.mark.parametrize("scan, shape, axis", STRATEGIES, ids=str)
+def test_each_strategy_backward_with_fused_work(scan, shape, axis, target, on):
+    x, w = counts(*shape), counts(shape[-1])
+
+    def fn(x, w):
+        return kl.scan(x + w, axis, exclusive=True, reverse=True) * 2 - x
+
+    if scan == "lookback" and target != "cuda":
+        with pytest.raises(kl.Error, match="two_pass"):
+            kl.compile(fn, x, w, target=target, scan=scan)
+        return
+    prog = assert_runs(fn, x, w, target=target, on=on, exact=True, scan=scan)
+    if on == "sim":
+        assert_clean(prog, x, w)
+        is_one_pass = scan in ("serial", "rows", "columns", "lookback")
+        assert (prog.profile(x, w).launches == 1) == is_one_pass
+
+
+@pytest.mark.parametrize("scan", ["serial", "rows", "lookback", "two_pass"])
+def test_the_sign_of_zero_survives(scan):
+    x = np.full((2, 5000), -0.0, "float32")
+    for exclusive in (False, True):
+
+        def fn(x, exclusive=exclusive):
+            return kl.scan(x, 1, exclusive=exclusive)
+
+        got = kl.compile(fn, x, target="cuda", scan=scan).run(x, on="sim")
+        assert got.tobytes() == fn(x).tobytes()
+
+
+def test_lookback_carries_all_64_bits():
+    x = counts(9000, 2, dtype="int64") * ((1 << 33) + 1) - 5
+    assert_runs(lambda x: x.cumsum(0), x, scan="lookback")
+
+
+def strategy(shape, axis, dtype="float32", target="cuda", **options):
+    prog = kl.compile(lambda x: x.cumsum(axis), kl.spec(shape, dtype), target=target, **options)
+    return prog.stages["schedule"].ir.kernels[0]
+
+
+@pytest.mark.parametrize(
+    "shape, axis, target, wanted",
+    [
+        ((4096, 4096), 1, "cuda", "rows"),
+        ((1 << 22,), 0, "cuda", "lookback"),
+        ((1 << 22,), 0, "webgpu:gpu", "two_pass"),
+        ((2048, 1024, 64), 1, "cuda", "columns"),
+        ((64, 1 << 20), 0, "cuda", "serial"),
+        ((2048, 2048), 1, "webgpu:software", "serial"),
+    ],
+    ids=str,
+)
+def test_the_strategy_follows_the_shape(shape, axis, target, wanted):
+    assert strategy(shape, axis, target=target).strategy == wanted
+
+
+def test_deterministic_floats_avoid_lookback():
+    assert strategy((1 << 22,), 0, deterministic=True).strategy == "two_pass"
+    assert strategy((1 << 22,), 0, "int64", deterministic=True).strategy == "lookback"
+    with pytest.raises(kl.Error, match="two_pass"):
+        strategy((1 << 22,), 0, deterministic=True, scan="lookback")
+
+
+@pytest.mark.parametrize("tile", [128, 1024, 8192])
+def test_the_tile_can_be_chosen(tile):
+    x = counts(20_000)
+    prog = assert_runs(np.cumsum, x, exact=True, scan="lookback", tile=tile)
+    assert prog.stages["schedule"].ir.kernels[0].tiling.span == tile
+
+
+def test_forced_choices_that_cannot_work_are_refused():
+    with pytest.raises(kl.Error, match="innermost"):
+        strategy((64, 64), 0, scan="rows")
+    with pytest.raises(kl.Error, match="largest tile"):
+        strategy((1 << 20,), 0, tile=65_536)
+
+
+@pytest.mark.parametrize(
+    "shape, axis", [((8, 50_257), 1), ((1 << 17, 3), 0), ((8192, 33), 1), ((4096, 64), 0)], ids=str
+)
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_awkward_shapes_stay_coalesced(shape, axis, symbolic):
+    x = counts(*shape)
+    arg = kl.spec(("m", "n"), "float32") if symbolic else x
+    profile = kl.compile(lambda x: x.cumsum(axis), arg, target="cuda").profile(x)
+    assert profile.launches == 1 and profile.dram_bytes <= 1.05 * profile.floor_bytes
+    assert profile.coalescing >= 0.9 and profile.bank_conflicts <= 0.5
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_rows_use_wide_accesses_and_shuffles(dtype):
+    arg = kl.spec((4096, 4096), dtype)
+    (kernel,) = kl.compile(lambda x: x.cumsum(1), arg, target="cuda:sm_75").resources()
+    assert kernel.spill_bytes == 0 and "SHFL" in kernel.sass
+    assert {".128" in op for op in re.findall(r"\b(?:LDG|STG)\S*", kernel.sass)} == {True}
+
+
+def test_the_baselines_move_more():
+    x = counts(4, 256, 64)
+    tiled = kl.compile(lambda x: x.cumsum(1), x, target="cuda", scan="transpose").profile(x)
+    assert tiled.dram_bytes == 3 * tiled.floor_bytes and tiled.coalescing == 1
+    naive = kl.compile(lambda x: x.cumsum(1), x, target="cuda", scan="naive_transpose").profile(x)
+    # Two transposes, a copy in and out, 8 levels up and 7 down.
+    assert naive.launches == 19
