@@ -39,6 +39,6 @@ def _on(**marks):
     )
 
 
-on_cuda = _on(host=needs_gxx, cuda=[needs_cuda, pytest.mark.cuda])
+on_cuda = _on(host=needs_gxx, cuda=needs_cuda)
 on_webgpu = _on(webgpu=needs_webgpu)
-on_every_back_end = _on(host=needs_gxx, cuda=[needs_cuda, pytest.mark.cuda], webgpu=needs_webgpu)
+on_every_back_end = _on(host=needs_gxx, cuda=needs_cuda, webgpu=needs_webgpu)

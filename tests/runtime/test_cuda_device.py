@@ -1,12 +1,11 @@
 """What only a real GPU can show: streams, views, and that nothing is copied or leaked."""
 
 import numpy as np
-import pytest
 from helpers import assert_same, counts, needs_cuda
 
 import kernel_lab as kl
 
-pytestmark = [needs_cuda, pytest.mark.cuda]
+pytestmark = needs_cuda
 
 
 def test_cupy_arrays_stay_on_the_current_stream():
