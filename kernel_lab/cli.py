@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import hashlib
 import importlib.util
+import io
 import os
 import re
 import subprocess
@@ -28,6 +29,8 @@ COPIED = ".copied"
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     lab, commands = _parsers()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Tables have µ and ±, and a terminal may not.
     try:
         if words and (not words[0].startswith("-") or {"-h", "--help", "--version"} & {*words}):
             options = commands.parse_args(words)
@@ -170,22 +173,15 @@ def bench(options: argparse.Namespace) -> int:
         if row.status == "wrong" or (row.status == "refused" and row.role == "kernel"):
             print(f"{row.case}: {row.contender} {row.status}: {row.note}", file=sys.stderr)
             failed |= row.role != "library"
-    return int(failed)
+    return int(failed and not options.show)
 
 
 def _device_tests_pass() -> bool:
     runtime.require_device("cuda")
     if not bundled.IS_CHECKOUT:
         raise Error("The tests come only with a checkout of the repository. Leave out --tests.")
-    # The other files are not even collected, because they need more than pytest.
-    files = [
-        path
-        for path in sorted(bundled.TESTS.rglob("test_*.py"))
-        if re.search(r"\b(needs_cuda|everywhere)\b", text := path.read_text(encoding="utf-8"))
-        and "hypothesis" not in text
-    ]
-    command = [sys.executable, "-m", "pytest", "-m", "cuda", *map(str, files)]
-    return subprocess.run(command, cwd=bundled.TESTS.parent, check=False).returncode == 0
+    command = [sys.executable, "-m", "pytest", "-p", "tests.only_cuda"]
+    return subprocess.run(command, cwd=bundled.ROOT, check=False).returncode == 0
 
 
 def _file_name(results: Results) -> str:

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +7,7 @@ import pytest
 from helpers import needs_webgpu
 
 import kernel_lab as kl
-from kernel_lab import cli
+from kernel_lab import cli, runtime
 from kernel_lab.bench import bundled, workloads
 
 SAMPLE = Path(__file__).parent / "bench" / "format_1.json"
@@ -67,6 +68,7 @@ def test_doctor_says_what_adds_each_missing_part():
 @needs_webgpu
 def test_bench_writes_one_file_named_after_the_device(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(workloads, "SCANS", {"small": ((100, 40), 0, "float16")})
+    monkeypatch.setattr(runtime.timing, "SECONDS", 0)
     assert cli.main(["bench", "--only", "scans", "counts", "--out", str(tmp_path)]) == 0
     (path,) = tmp_path.iterdir()
     results = kl.Results.load(path)
@@ -74,6 +76,18 @@ def test_bench_writes_one_file_named_after_the_device(tmp_path, monkeypatch, cap
     timed = {row.contender for row in results.rows if row.median}
     assert {"kernel_lab", "serial", "transpose", "naive_transpose", "copy"} <= timed
     assert results.counts[0].launches == 1 and "vs transpose" in capsys.readouterr().out
+
+
+def test_the_gpu_tests_need_nothing_but_pytest():
+    absent = "wgpu hypothesis matplotlib nbclient playwright anywidget ipywidgets graphviz cuda"
+    code = (
+        f"import sys, pytest; sys.modules.update(dict.fromkeys({absent.split()}))\n"
+        "sys.exit(pytest.main(['-p', 'tests.only_cuda', '--collect-only', '-v']))"
+    )
+    options = {"cwd": bundled.ROOT, "env": os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "test_cupy_is_given_device_arrays" in done.stdout and "test_refusals" not in done.stdout
 
 
 def test_tables_go_into_a_page(tmp_path):

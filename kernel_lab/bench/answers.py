@@ -40,40 +40,51 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.name in dtypes.FLOATS
 
 
+def _typical(values: Array) -> float:
+    sample = np.abs(values.flat[:: values.size // 4099 + 1].astype("float64"))
+    return float(np.median(sample[usable])) if (usable := np.isfinite(sample)).any() else 0.0
+
+
 class Reference:
-    """The right answer, and how far from it rounding can lead."""
+    """The right answer, and how far from it rounding can lead.
+
+    One tolerance for a whole scan would let its small early values be anything. So each element
+    has its own: a share of its value, and how far it moves when the inputs are disturbed.
+    """
 
     def __init__(self, fn: Callable[..., Any], args: Sequence[Any], exact: bool = False) -> None:
         """`fn` runs on `args` widened to float64. With `exact`, only its result may be rounded."""
         self._fn, self._args, self._exact = fn, [to_host(arg) for arg in args], exact
+        self._wanted = self._evaluated(lambda _: 1)
         arrays = [arg for arg in self._args if isinstance(arg, np.ndarray)]
-        self._terms = max((array.size for array in arrays), default=1)
-        self._float_types = {array.dtype.name for array in arrays if _is_float(array)}
-        self._wanted = self._evaluated(1)
+        floats = [array for array in arrays if _is_float(array)]
+        narrowest = max((x.dtype.name for x in floats), key=epsilon, default="float32")
+        terms = max((array.size for array in arrays), default=1)
+        self._storing = 2 * epsilon(narrowest)
+        self._summing = epsilon(dtypes.computed_as(narrowest)) * (16 + math.sqrt(terms))
+        self._input_scale = max(map(_typical, floats), default=math.inf)
 
-    def _evaluated(self, factor: float) -> Answer:
+    def _evaluated(self, factor: Callable[[tuple[int, ...]], Any]) -> Answer:
         def widened(x: Any) -> Any:
             if _is_float(x):
-                return np.multiply(x, factor, dtype="float64")
+                return np.asarray(np.multiply(x, factor(x.shape), dtype="float64"))
             return x.copy() if isinstance(x, np.ndarray) else x
 
         with np.errstate(all="ignore"):
             return as_answer(self._fn(*map(widened, self._args)))
 
     @functools.cached_property
-    def _neighbours(self) -> list[Answer]:
-        """The answers for inputs a rounding away, where a close comparison goes the other way."""
-        nudge = self._tolerance(self._float_types)
-        return [self._evaluated(1 - nudge), self._evaluated(1 + nudge)] if nudge else []
+    def _flipped(self) -> list[Answer]:
+        """Answers for inputs a rounding up and down, where close comparisons go the other way."""
+        nudge = self._storing + self._summing
+        return [self._evaluated(lambda _: 1 - nudge), self._evaluated(lambda _: 1 + nudge)]
 
-    def _tolerance(self, types: set[str]) -> float:
-        """A few roundings to the narrowest type, and those of a long sum in the accumulator."""
-        if self._exact or not types:
-            return 0.0
-        narrowest = max(types, key=epsilon)
-        return 2 * epsilon(narrowest) + epsilon(dtypes.computed_as(narrowest)) * (
-            16 + math.sqrt(self._terms)
-        )
+    @functools.cached_property
+    def _jittered(self) -> list[Answer]:
+        """Answers for noisy inputs. They show the size of the terms in a sum that cancels."""
+        # A draw may move an element hardly at all, so there are several, and they are generous.
+        noise, rng = 2 * self._storing + 32 * self._summing, np.random.default_rng(0)
+        return [self._evaluated(lambda shape: rng.normal(1, noise, shape)) for _ in range(3)]
 
     def objection(self, answer: Answer) -> str | None:
         """What is wrong with `answer`, if anything."""
@@ -83,30 +94,40 @@ class Reference:
             which = f"result {n}: " if len(answer) > 1 else ""
             if got.dtype.name not in dtypes.STORABLE or got.shape != wanted.shape:
                 return f"{which}gave {got.dtype}{list(got.shape)}, not shape {list(wanted.shape)}"
-            wrong = self._differences(got, wanted)
-            for neighbour in self._neighbours if wrong.any() else ():
-                wrong &= self._differences(got, neighbour[n])
-            if wrong.any():
-                at = tuple(int(i) for i in np.unravel_index(wrong.argmax(), wrong.shape))
+            with np.errstate(all="ignore"):
+                wrong = self._wrong_places(got, n)
+            if wrong.size:
+                at = tuple(int(i) for i in np.unravel_index(wrong[0], got.shape))
                 return (
-                    f"{which}{int(wrong.sum()):,} of {wrong.size:,} values differ, first at "
+                    f"{which}{wrong.size:,} of {got.size:,} values differ, first at "
                     f"{list(at)}: {got[at]} instead of {wanted[at]}"
                 )
         return None
 
-    def _differences(self, got: Array, wanted: Array) -> Array:
+    def _wrong_places(self, got: Array, n: int) -> Array:
+        """Each excuse costs more than the one before, and is tried only on what is left."""
+        wanted = self._wanted[n]
+        places = np.flatnonzero(got != (wanted.astype(got.dtype) if _is_float(got) else wanted))
+        if self._exact or not places.size:
+            return places
         if not _is_float(got):
-            return np.asarray(got != wanted)
-        with np.errstate(all="ignore"):
-            differ = np.asarray(got != wanted.astype(got.dtype))
-            if not differ.any():
-                return differ
-            got, wanted, types = got.astype("float64"), wanted.astype("float64"), {got.dtype.name}
-            # A sum that cancels keeps the rounding of its terms, so small values borrow a scale.
-            finite = np.abs(wanted[np.isfinite(wanted)])
-            typical = float(np.median(finite)) if finite.size else 0
-            tolerance = self._tolerance(self._float_types or types)
-            if tolerance:
-                tolerance += 2 * epsilon(types.pop())
-            close = np.isclose(got, wanted, tolerance, 4 * tolerance * typical, equal_nan=True)
-        return np.asarray(differ & ~close)
+            for answer in self._flipped:
+                places = places[got.take(places) != answer[n].take(places)]
+            return places
+
+        share = self._storing + self._summing + 2 * epsilon(got.dtype.name)
+        floor = 4 * share * min(_typical(wanted), self._input_scale)
+
+        def at(values: Array) -> Array:
+            return values.take(places).astype("float64")
+
+        def far_from(right: Array, slack: Any = 0) -> Array:
+            return places[~np.isclose(at(got), at(right), share, floor + slack, equal_nan=True)]
+
+        places = far_from(wanted)
+        if places.size:
+            moves = [np.abs(at(answer[n]) - at(wanted)) for answer in self._jittered]
+            places = far_from(wanted, np.nan_to_num(np.max(moves, axis=0), posinf=0))
+        for answer in self._flipped if places.size else ():
+            places = far_from(answer[n])
+        return places

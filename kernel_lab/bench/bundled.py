@@ -9,10 +9,9 @@ from kernel_lab.bench.results import Results
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the two folders inside the package. A checkout has them beside it.
 IS_CHECKOUT = not (_PACKAGE / "data").is_dir()
-_ROOT = _PACKAGE.parent if IS_CHECKOUT else _PACKAGE
-DATA = _ROOT / "data"
-NOTEBOOKS = _ROOT / "notebooks"
-TESTS = _PACKAGE.parent / "tests"
+ROOT = _PACKAGE.parent if IS_CHECKOUT else _PACKAGE
+DATA = ROOT / "data"
+NOTEBOOKS = ROOT / "notebooks"
 
 
 def recorded_runs() -> dict[str, Results]:

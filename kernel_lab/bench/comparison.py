@@ -56,7 +56,7 @@ def compare(
 
 def _name_of(what: Any) -> str:
     name = str(getattr(what, "__name__", None) or getattr(what, "name", ""))
-    return name if name.isidentifier() else "variants" if isinstance(what, Mapping) else "function"
+    return name if name.isidentifier() else ""
 
 
 def _cases(sizes: Any, args: Sequence[Any]) -> list[dict[str, int]]:

@@ -134,7 +134,8 @@ def _has_changed(new: Any, old: Any) -> bool:
 
 
 def _host_seconds(call: Callable[[], object], repeats: int) -> list[float]:
-    return timeit.repeat(call, number=1, repeat=repeats)
+    with np.errstate(all="ignore"):  # One that works in place may overflow as it is repeated.
+        return timeit.repeat(call, number=1, repeat=repeats)
 
 
 def _device_seconds(call: Callable[[], object], repeats: int) -> list[float]:

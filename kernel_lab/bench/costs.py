@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kernel_lab import runtime
 from kernel_lab.bench import workloads
 from kernel_lab.bench.records import Cost
 from kernel_lab.frontend.specs import spec
@@ -57,11 +58,30 @@ def importing() -> list[Cost]:
     return [Cost("import kernel_lab, after NumPy", statistics.median(samples))]
 
 
+class _IdleDevice:
+    """Takes a launch and does nothing, which leaves only the time before it."""
+
+    kind = "cuda"
+
+    def load(self, *_: object) -> _IdleDevice:
+        return self
+
+    def run(self, *_: object) -> None:
+        pass
+
+
 def calling() -> list[Cost]:
+    from unittest import mock
+
     fn, x, calls = jit(lambda x: x.cumsum(1), target="cuda"), np.ones((64, 64), "float32"), 2000
-    fn.program(x)
-    samples = timeit.repeat(lambda: fn.program(x), number=calls, repeat=REPEATS)
-    return [Cost("a cached kl.jit call, up to the launch", statistics.median(samples) / calls)]
+    device = _IdleDevice()
+    with mock.patch.object(runtime, "default_device", lambda _: device):
+        fn(x)
+        samples = timeit.repeat(
+            lambda: fn(x), timer=time.process_time, repeat=REPEATS, number=calls
+        )
+    what = "a cached kl.jit call, until it reaches the device's runtime"
+    return [Cost(what, statistics.median(samples) / calls)]
 
 
 def simulating() -> list[Cost]:

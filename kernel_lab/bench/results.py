@@ -49,7 +49,9 @@ class Results:
     def _timed_on(self) -> str:
         device = self.machine.device
         if not any(row.median for row in self.rows):
-            return "Nothing was timed." if device else "No device, so nothing was timed."
+            return (
+                "Nothing was timed." if device else "No device for the target: nothing was timed."
+            )
         verb = f"Recorded on {self.machine.date}, on" if self.recorded else "Timed on"
         if device is None:
             return f"{verb} {self.machine.host}."
@@ -62,10 +64,10 @@ class Results:
         return f"{said} Recorded on {self.machine.date}." if self.recorded else said
 
     def _tables(self) -> list[tables.Table]:
-        made = []
+        made: list[tables.Table] = []
         if any(row.role == "strategy" for row in self.rows):
             title = f"{self._timed_on()} Each 'vs' is that contender's time over ours."
-            made.append(tables.headlines(self.rows, title))
+            made += tables.headlines(self.rows, title)
         elif self.rows:
             made.append(tables.every_row(self.rows, self._timed_on()))
         if self.counts:

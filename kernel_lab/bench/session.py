@@ -53,7 +53,8 @@ class Session:
         options = {**self.options, **options}
         if options.get("target") is None and (found := best_device()):
             options["target"] = found.kind
-        return compile(fn, *args, **options)
+        prog: Program = compile(fn, *args, **options)
+        return prog
 
     def lineup(self, fn: Any, args: Sequence[Any]) -> list[Contender]:
         """A function and the baselines that apply to it."""

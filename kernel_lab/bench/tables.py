@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kernel_lab.bench.records import Cost, Counts, Row
-from kernel_lab.views.plots import by_case, duration
+from kernel_lab.views.plots import by_case, duration, noise
 
 
 @dataclass(frozen=True)
@@ -72,14 +72,18 @@ def every_row(rows: Sequence[Row], title: str) -> Table:
 def _time(row: Row) -> str | None:
     if not row.median:
         return None
-    return f"{duration(row.median)} ± {(row.spread or 0) / row.median:.0%}"
+    return f"{duration(row.median)} ± {noise(row):.0%}"
 
 
-def headlines(rows: Sequence[Row], title: str) -> Table:
-    """A line for each case: its first contender, and that one's speed-up over the others."""
-    lines = []
+def headlines(rows: Sequence[Row], title: str) -> list[Table]:
+    """A line for each case: its first contender, and that one's speed-up over the others.
+
+    Cases with the same baselines share a table.
+    """
+    lines: dict[tuple[str, ...], list[dict[str, object]]] = {}
     for first, *others in by_case(rows).values():
-        line: dict[str, object] = {"case": first.case, "arguments": first.arguments}
+        line: dict[str, object] = {"case": first.case}
+        line["input"] = "".join(first.arguments.partition("]")[:2])
         line["strategy"] = first.note if first.status == "ok" else first.status.upper()
         line |= {"time": _time(first), "GB/s": first.bandwidth and first.bandwidth / 1e9}
         for other in others:
@@ -88,8 +92,9 @@ def headlines(rows: Sequence[Row], title: str) -> Table:
             elif other.role != "strategy":
                 ratio = other.median / first.median if other.median and first.median else None
                 line[f"vs {other.contender}"] = ratio
-        lines.append(line)
-    return Table(lines, title)
+        baselines = tuple(other.contender for other in others if other.role == "baseline")
+        lines.setdefault(baselines, []).append(line)
+    return [Table(group, "" if n else title) for n, group in enumerate(lines.values())]
 
 
 def counted(counts: Iterable[Counts], title: str) -> Table:
@@ -97,7 +102,7 @@ def counted(counts: Iterable[Counts], title: str) -> Table:
         [
             {
                 "case": c.case,
-                "arguments": c.arguments,
+                "input": c.arguments,
                 "strategy": c.strategy,
                 "launches": c.launches,
                 "bytes / floor": f"{c.traffic:.3f}",

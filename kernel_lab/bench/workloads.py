@@ -86,7 +86,8 @@ def rope_forward(qk: Array, cos: Array, sin: Array) -> Array:
     half = cos.shape[-1] // 2
     x = qk.reshape(batch, sequence, -1, 2 * half).transpose(0, 2, 1, 3)
     rotated = np.concatenate([-x[..., half:], x[..., :half]], axis=-1)
-    return x * cos + rotated * sin  # type: ignore[no-any-return]
+    turned: Array = x * cos + rotated * sin
+    return turned
 
 
 def rope_backward(grad: Array, cos: Array, sin: Array) -> Array:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#777777")
 MARKERS = "osD^vPX<>*"
 CEILING = "#222222"
+LABEL_LETTERS = 28
 KINDS = {
     "time": ("Time", "milliseconds, lower is better"),
     "bandwidth": ("Bandwidth", "useful GB/s, higher is better"),
@@ -67,7 +68,7 @@ class Point:
 
     @property
     def error(self) -> float:
-        return self.value * min(self.uncertainty, 0.99)
+        return self.value * min(self.uncertainty, 0.9)
 
 
 def by_case(rows: Iterable[R]) -> dict[str, list[R]]:
@@ -125,11 +126,12 @@ def _points(rows: Sequence[Row], kind: str) -> list[Point]:
     if kind == "speedup":
         return [point for case in by_case(timed).values() for point in _speedups(case)]
     scaled = (1e3 * (r.median or 0) if kind == "time" else (r.bandwidth or 0) / 1e9 for r in timed)
-    return [Point(r.contender, r, v, _noise(r)) for r, v in zip(timed, scaled, strict=True) if v]
+    return [Point(r.contender, r, v, noise(r)) for r, v in zip(timed, scaled, strict=True) if v]
 
 
-def _noise(row: Row) -> float:
-    return (row.spread or 0) / (row.median or 1)
+def noise(row: Row) -> float:
+    """To either side, so that an error bar is as long as the spread."""
+    return (row.spread or 0) / 2 / (row.median or 1)
 
 
 def _speedups(case: list[Row]) -> list[Point]:
@@ -141,7 +143,7 @@ def _speedups(case: list[Row]) -> list[Point]:
             f"{kernel.contender} over {baseline.contender}",
             kernel,
             (baseline.median or 0) / (kernel.median or 1),
-            _noise(kernel) + _noise(baseline),
+            noise(kernel) + noise(baseline),
         )
         for baseline in baselines
         for kernel in kernels
@@ -172,7 +174,7 @@ def _left_out(rows: Sequence[Row], points: list[Point], kind: str) -> list[str]:
 
 def _draw(ax: Axes, kind: str, points: list[Point], sweep: str, names: list[str]) -> None:
     series: dict[str, list[Point]] = {}
-    for point in points:
+    for point in sorted(points, key=lambda point: point.row.role == "copy"):
         series.setdefault(point.series, []).append(point)
     styles = {name: _style(name, group, names or list(series)) for name, group in series.items()}
     cases = list(dict.fromkeys(point.row.case for point in points))
@@ -228,7 +230,7 @@ def _bars(ax: Axes, points: list[Point], styles: dict[str, dict[str, Any]]) -> N
             ax.axvline(point.value, color=CEILING, ls="--", lw=1.2, label=label)
             low, high = point.value - point.error, point.value + point.error
             ax.axvspan(low, high, color=CEILING, alpha=0.08, lw=0, zorder=0)
-    ax.set_yticks(range(len(bars)), [styles[point.series]["label"] for point in bars])
+    ax.set_yticks(range(len(bars)), [_plain(_folded(point.series)) for point in bars])
     ax.set_ylim(len(bars) + 0.3, -0.6)
     ax.set_xlim(0, 1.15 * max([ax.get_xlim()[1], *(p.value + p.error for p in points)]))
 
@@ -279,7 +281,7 @@ def _lines(
 
 def _caption(ax: Axes, title: str, rows: Sequence[Row], remarks: list[str]) -> None:
     if len(by_case(rows)) == 1:
-        title = f"{title}: {rows[0].case}"
+        title += f": {rows[0].case}" * bool(rows[0].case)
         remarks = [f"{rows[0].arguments}.", *remarks]
     lines = [line for remark in remarks for line in textwrap.wrap(remark, 62, max_lines=3)]
     ax.annotate(
@@ -297,6 +299,10 @@ def _caption(ax: Axes, title: str, rows: Sequence[Row], remarks: list[str]) -> N
     )
 
 
+def _folded(name: str) -> str:
+    return textwrap.fill(name, LABEL_LETTERS, max_lines=2, placeholder="…")
+
+
 def _plain(text: str) -> str:
     """Matplotlib reads mathematics between dollars, and hides a label that starts with `_`."""
     return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
@@ -308,7 +314,9 @@ def _new_axes(panels: list[list[Point]], sweep: str) -> list[Axes]:
         width, height = 8.0, 4.2 if sweep else max(3.2, 1.7 + 0.36 * cases)
         shape = (len(panels), 1)
     else:
-        width, height = 5.8, 2.0 + 0.36 * max(map(len, panels))
+        letters = max((len(point.series) for point in panels[0]), default=0)
+        width = 4.8 + 0.08 * min(letters, LABEL_LETTERS)
+        height = 2.0 + 0.4 * max(map(len, panels))
         shape = (1, len(panels))
     figure = _figure_class()(figsize=(width * shape[1], height * shape[0]), layout="constrained")
     return list(figure.subplots(*shape, squeeze=False).flat)

@@ -20,6 +20,23 @@ def test_rounding_in_a_long_sum_passes_and_a_lost_carry_does_not(dtype, offset):
     assert "first at [15000, " in reference.objection((got.astype(dtype),))
 
 
+@pytest.mark.parametrize("offset", [0, 1])
+def test_a_long_scan_that_is_off_by_one_is_wrong_from_the_start(offset):
+    x = floats(1 << 20) + offset
+    x[0] = 0.5
+    reference = Reference(cumsum, [x])
+    assert reference.objection((x.cumsum(),)) is None
+    assert "first at [0]" in reference.objection((x.cumsum() - x,))
+
+
+def test_intermediates_that_round_to_16_bits_and_then_cancel_pass():
+    def fn(a, b, c):
+        return a * b - c * a
+
+    args = floats(3, 500_000, dtype=bfloat16)
+    assert Reference(fn, args).objection((fn(*args),)) is None
+
+
 def test_an_exact_reference_sees_one_misplaced_element():
     x = np.full(1 << 20, 3, "float32")
     got = x.cumsum()

@@ -22,6 +22,11 @@ def named(results):
     return {row.contender: row for row in results.rows}
 
 
+@pytest.fixture(autouse=True)
+def few_repeats(monkeypatch):
+    monkeypatch.setattr(runtime.timing, "SECONDS", 0)
+
+
 @pytest.fixture
 def no_device(monkeypatch):
     for back_end in (runtime.cuda, runtime.webgpu):
@@ -136,6 +141,7 @@ def test_refusals(what, arg, options, words):
 
 
 @needs_cuda
+@pytest.mark.cuda
 def test_cupy_is_given_device_arrays_and_timed_by_events():
     import cupy
 

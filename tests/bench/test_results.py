@@ -130,7 +130,7 @@ def test_names_stay_text_in_a_table():
 
 
 def test_the_performance_page_shows_a_recorded_run():
-    page = (bundled.DATA.parent / "docs" / "performance.md").read_text(encoding="utf-8")
+    page = (bundled.ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
     runs = bundled.recorded_runs().values()
     assert any(str(run) in page for run in runs)
     assert not [row for run in runs for row in run.rows if row.status == "wrong"]

@@ -1,0 +1,56 @@
+"""Each notebook runs from top to bottom, and shows what its text says that it shows."""
+
+import os
+
+import nbclient
+import nbformat
+import pytest
+from helpers import needs_nvrtc, needs_webgpu
+
+from kernel_lab.bench.bundled import NOTEBOOKS
+
+SHOWS = {
+    "01_tour": ["agrees with NumPy: True", "naive_transpose", "GB/s"],
+    "02_scans": ["lookback", "Equal to NumPy's: True"],
+    "03_tile_cumsum": ["T.fragment, axis 1", "[ 3  1  0  4  5 10  2  6]"],
+    "04_overhangs": ["times as long as guarded", "the spread"],
+    "05_shared_memory": ["merged: 4,096 bytes", "race", "With static sizes: True", "naive_merge"],
+    "06_rope": ["launches: 1,", "selects dropped", "thread_per_row: right: True"],
+    "07_write_a_pass": ["first bad stage: mask_remainders", "negative numbers too: True", "race"],
+    "08_performance": ["Recorded on", "WRONG"],
+}
+WITHOUT_DEVICES_OR_NVRTC = "import sys; sys.modules.update(wgpu=None, cupy=None, cuda=None)"
+FEW_REPEATS = "from kernel_lab.runtime import timing; timing.SECONDS, timing.MIN_REPEATS = 0, 2"
+
+
+def run(name, folder, preamble=FEW_REPEATS):
+    """All the text that the notebook puts out."""
+    notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(preamble))
+    nbclient.execute(notebook, cwd=folder, timeout=300)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    return "\n".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in outputs)
+
+
+def test_the_tour_leads_to_every_notebook():
+    names = sorted(path.stem for path in NOTEBOOKS.glob("0*.ipynb"))
+    tour = (NOTEBOOKS / "01_tour.ipynb").read_text(encoding="utf-8")
+    assert names == list(SHOWS) and all(f"({name}.ipynb)" in tour for name in names[1:])
+
+
+@needs_webgpu
+@needs_nvrtc
+@pytest.mark.parametrize("name", SHOWS)
+def test_with_everything_installed(name, tmp_path):
+    text = run(name, tmp_path)
+    assert [phrase for phrase in SHOWS[name] if phrase not in text] == []
+    assert "Left out" not in text and "REFUSED" not in text
+    # In a user's checkout, JupyterLab has saved outputs into them.
+    if os.environ.get("CI") == "true":
+        stored = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
+        assert not any(cell.get("outputs") for cell in stored.cells)
+
+
+@pytest.mark.parametrize("name", ["01_tour", "04_overhangs", "06_rope", "08_performance"])
+def test_on_a_bare_machine(name, tmp_path):
+    assert "left out" in run(name, tmp_path, WITHOUT_DEVICES_OR_NVRTC).lower()
