@@ -42,7 +42,7 @@ everywhere = pytest.mark.parametrize(
     "target, on",
     [
         ("cuda", "sim"),
-        pytest.param("cuda", "cuda", marks=[needs_cuda, pytest.mark.cuda]),
+        pytest.param("cuda", "cuda", marks=needs_cuda),
         pytest.param("webgpu", "webgpu", marks=needs_webgpu),
         pytest.param("webgpu:gpu", "webgpu", marks=needs_webgpu),
     ],

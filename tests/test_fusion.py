@@ -56,6 +56,7 @@ ONE_KERNEL = {
 SEVERAL_KERNELS = {
     "softmax": (softmax, (11, 99)),
     "summed-area table": (lambda x: pad(x.cumsum(0).cumsum(1), ((1, 0), (1, 0))), (40, 60)),
+    "layer norm": (lambda x: (x - x.mean(1, keepdims=True)) / x.std(1, ddof=1)[:, None], (6, 40)),
     "one huge sum": (lambda x: (x > 0).sum(), (300, 400)),
     "column maxima": (lambda x: x - x.max(0), (5000, 6)),
     "unequal and empty results": (lambda x: (pad(x, 4), x[0:0], x[:0].sum(), x, x), (100,)),

@@ -175,9 +175,9 @@ def run(pipeline: Pipeline, ir: IR, target: Target, options: Options) -> Iterato
 
 def _verify(before: IR, after: IR) -> None:
     if isinstance(after, Graph):
+        verify_graph(after)
         if not isinstance(before, Graph) or _interface(before) != _interface(after):
             raise Error("The arguments or the results are not those of its input.")
-        verify_graph(after)
         return
     if isinstance(before, Module):
         if _parameters(before) != _parameters(after):
@@ -189,7 +189,7 @@ def _verify(before: IR, after: IR) -> None:
 
 
 def _interface(graph: Graph) -> object:
-    results = (tensor for name in graph.results for tensor in graph.tensors if tensor.name == name)
+    results = map(graph.__getitem__, graph.results)
     return graph.params, [(tensor.dtype, len(tensor.shape)) for tensor in results]
 
 

@@ -56,6 +56,8 @@ T8 = np.arange(8)
         ("v = 0.0\nfor d in (1, 2):\n    v = v + x[t] * d\nout[t] = v", lambda x: 3 * x),
         ("out[t] = halve(math.sqrt(x[t] ** 2)) + padded(ROWS + 1)", lambda x: x / 2 + 8),
         ("out[t] = np.maximum(x[t], 2) + (t - 4) // 3", lambda x: np.maximum(x, 2) + (T8 - 4) // 3),
+        ("v = x[t]\nfor i in T.forall(8):\n    v = x[i]\n    out[i] = v", lambda x: x),
+        ("out[2:] = 3", lambda x: 3 * (T8 >= 2)),
         ("if ROWS > 9:\n    import os\nout[t] = len(x)", lambda x: 0 * x + 8),
         ("for _ in range(2):\n    for _ in range(3):\n        out[t] += 1", lambda x: 0 * x + 6),
     ],

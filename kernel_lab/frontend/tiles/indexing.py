@@ -111,6 +111,15 @@ def _shapes_differ(source: k.Region, target: k.Region) -> Error:
     )
 
 
+def fill(b: Builder, region: k.Region, value: Any) -> k.Forall:
+    """`s[:, :] = 0`."""
+    position = tuple(b.names.var("i") for _ in region.shape)
+    b.names.release(var.name for var in position)
+    number = b.scalar(value, dtypes.computed_as(region.buffer.dtype))
+    store = k.Store(region.buffer, region.at(position), number, origin=b.origin)
+    return k.Forall(position, tuple(map(normalize, region.shape)), (store,))
+
+
 def move(target: k.Region, source: Any, mask: Expr = TRUE) -> k.Move:
     """`v[0:4] = x[i:i + 4]`: one vector, between a local and memory."""
     sides = []

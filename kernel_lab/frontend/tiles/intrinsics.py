@@ -62,6 +62,7 @@ class Loop:
 
     rank: int
     around: Callable[[tuple[Var, ...], k.Body], k.Stmt]
+    is_parallel: bool = False
 
 
 # Loops
@@ -75,14 +76,16 @@ def grid(b: Builder, *extents: Any, threads: int = 128, sync: k.Sync = "steps") 
     if sync not in ("steps", "shared", "explicit"):
         raise unknown("sync", sync, ["steps", "shared", "explicit"])
     sides = tuple(map(b.index, extents))
-    return Loop(len(sides), lambda indices, body: k.Grid(indices, sides, int(threads), body, sync))
+    return Loop(
+        len(sides), lambda indices, body: k.Grid(indices, sides, int(threads), body, sync), True
+    )
 
 
 @intrinsic
 def forall(b: Builder, *extents: Any) -> Loop:
     """Independent iterations, shared out among the threads of the block."""
     sides = tuple(map(b.index, extents))
-    return Loop(len(sides), lambda indices, body: k.Forall(indices, sides, body))
+    return Loop(len(sides), lambda indices, body: k.Forall(indices, sides, body), True)
 
 
 def counted(b: Builder, kind: k.LoopKind, *bounds: Any) -> Loop:

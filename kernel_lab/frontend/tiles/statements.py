@@ -202,9 +202,12 @@ class Parser(ExpressionParser):
             raise unsupported(stmt)
         if clash := set(names) & syntax.assigned(stmt):
             raise Error(f"The loop's index {min(clash)} is assigned in its body. Use a new name.")
-        self._make_mutable(stmt)
-        for name in names:
+        # Parallel iterations share nothing, so a name that they assign first is their own.
+        reused = [name for name in syntax.assigned(stmt) if self.frame.scope_of(name)]
+        own = set(reused) - syntax.exposed(block) if loop.is_parallel and reused else set()
+        for name in (*names, *own):
             (self.frame.scope_of(name) or {}).pop(name, None)
+        self._make_mutable(stmt)
         variables = tuple(map(self.b.names.var, names))
         with self._nested(*variables) as body:
             self.frame.scopes[-1].update(zip(names, variables, strict=True))
@@ -272,7 +275,7 @@ class Parser(ExpressionParser):
         elif isinstance(value, indexing.Indexable):
             self.b.emit(indexing.copy(self.b, indexing.region_of(value), indexing.region_of(place)))
         else:
-            raise Error("A slice takes another slice. To fill it, assign elements in a T.forall.")
+            self.b.emit(indexing.fill(self.b, indexing.region_of(place), self._settled(value)))
 
     def _bind(self, name: str, value: Any, is_assigned_again: bool) -> None:
         scope = self.frame.scope_of(name)

@@ -131,6 +131,15 @@ def _reducing(ufunc: np.ufunc) -> Callable[..., Any]:
     return rule
 
 
+def _choosing(ufunc: np.ufunc) -> Callable[..., Any]:
+    """These take no dtype, since their result is one of the elements."""
+
+    def rule(r: Recorder, a: Any, axis: Any = None, **named: Any) -> Any:
+        return r.dispatch("ufunc.reduce", ufunc, a, axis, **named)
+
+    return rule
+
+
 traces(np.cumsum)(_scanning(np.add))
 traces(np.cumprod)(_scanning(np.multiply))
 if hasattr(np, "cumulative_sum"):
@@ -138,10 +147,10 @@ if hasattr(np, "cumulative_sum"):
     traces(np.cumulative_prod)(_cumulating(np.multiply))
 traces(np.sum)(_reducing(np.add))
 traces(np.prod)(_reducing(np.multiply))
-traces(np.max, np.amax)(_reducing(np.maximum))
-traces(np.min, np.amin)(_reducing(np.minimum))
-traces(np.any)(_reducing(np.logical_or))
-traces(np.all)(_reducing(np.logical_and))
+traces(np.max, np.amax)(_choosing(np.maximum))
+traces(np.min, np.amin)(_choosing(np.minimum))
+traces(np.any)(_choosing(np.logical_or))
+traces(np.all)(_choosing(np.logical_and))
 
 
 @traces(np.mean)
@@ -152,3 +161,16 @@ def mean(
     kind = dtypes.name_of(np.ones(1, x.dtype).mean(dtype=dtype).dtype)
     total = reduce(r, np.add, x, axis, dtypes.NUMPY[dtypes.computed_as(kind)], keepdims)
     return convert(total / math.prod(x.shape[position] for position in _axes(x, axis)), kind)
+
+
+@traces(np.var)
+def var(r: Recorder, a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    x = as_tracer(r, a)
+    kind = dtypes.name_of(np.ones(1, x.dtype).mean().dtype)
+    wide = convert(x, dtypes.computed_as(kind))
+    squares = np.square(wide - mean(r, wide, axis, keepdims=True))
+    count = math.prod(x.shape[position] for position in _axes(x, axis))
+    return convert(reduce(r, np.add, squares, axis, None, keepdims) / (count - ddof), kind)
+
+
+traces(np.std)(lambda r, a, axis=None, **named: np.sqrt(r.dispatch(np.var, a, axis, **named)))
