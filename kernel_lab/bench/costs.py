@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import timeit
 from collections.abc import Callable
@@ -51,10 +53,18 @@ def _long_program(operations: int) -> Cost:
 
 
 def importing() -> list[Cost]:
-    code = "import numpy, time; t = time.perf_counter(); import kernel_lab; "
-    command = [sys.executable, "-c", code + "print(time.perf_counter() - t)"]
+    code = (
+        "import numpy, time; start = time.process_time(); "
+        "import kernel_lab; print(time.process_time() - start)"
+    )
     beside = Path(__file__).resolve().parents[2]
-    samples = [float(subprocess.check_output(command, cwd=beside)) for _ in range(REPEATS)]
+    with tempfile.TemporaryDirectory() as cache:
+        # The first run fills a cache of bytecode, as installing does.
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        _, *samples = (
+            float(subprocess.check_output([sys.executable, "-c", code], cwd=beside, env=env))
+            for _ in range(REPEATS + 1)
+        )
     return [Cost("import kernel_lab, after NumPy", statistics.median(samples))]
 
 
