@@ -6,13 +6,14 @@ A part is named by a path, such as "graph/5/exact". One that cannot be made says
 from __future__ import annotations
 
 import math
+import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from kernel_lab.analysis.axis_graphs import MODES
 from kernel_lab.errors import Error
-from kernel_lab.frontend.source import callers_line
 from kernel_lab.ir.evaluate import extents
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.kernel import Module
@@ -159,7 +160,11 @@ def complaint(error: BaseException) -> str:
     """An error's text, less the line that called: under a widget, that is not the user's."""
     if not isinstance(error, Error):
         return f"{type(error).__name__}: {error}"
-    return error.cause if error.origin == callers_line() else str(error)
+    callers = {
+        (frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())
+    }
+    is_caller = error.origin and (error.origin.file, error.origin.line) in callers
+    return error.cause if is_caller else str(error)
 
 
 def _totals(profile: Profile) -> list[tuple[str, str, str]]:

@@ -116,8 +116,9 @@ def _draw(site: Site, launch: Launch, block: int, traced: Trace) -> Drawing:
 
     busy = sum(int(r.active.sum()) for r in rounds)
     idle = len(rounds) * threads - busy
+    which = f"Block {block:,} of 0 to {launch.blocks - 1:,}" if launch.blocks > 1 else "One block"
     caption = (
-        f"Block {block:,} of {launch.blocks:,}: {threads} threads "
+        f"{which}: {threads} threads "
         f"{'write' if site.writes else 'read'} {name} in {counted(len(rounds), 'round')}. "
     )
     share = f"{idle:,} of their {idle + busy:,} turns are idle ({idle / (idle + busy):.0%})."

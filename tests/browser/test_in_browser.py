@@ -128,6 +128,15 @@ def test_a_graph_opens_and_an_axis_shows_its_index(page):
     before = root.locator(".kl-canvas svg").bounding_box()["width"]
     root.get_by_role("button", name="+", exact=True).click()
     assert root.locator(".kl-canvas svg").bounding_box()["width"] > before
+    for _ in range(4):
+        root.get_by_role("button", name="+", exact=True).click()
+    canvas = root.locator(".kl-canvas")
+    canvas.hover()
+    top, box = canvas.evaluate("it => it.scrollTop"), canvas.bounding_box()
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2 - 60, steps=4)
+    page.mouse.up()
+    assert canvas.evaluate("it => it.scrollTop") > top
     with page.expect_download() as saved:
         root.get_by_role("button", name="Save SVG").click()
     assert saved.value.path().read_text().startswith("<svg")
