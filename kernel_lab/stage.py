@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, overload
@@ -139,6 +140,11 @@ class PassError(Error):
 
     def __repr__(self) -> str:
         return views.summary(self)
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython asks for this when the error is not caught."""
+        sys.modules["IPython.display"].display(self)
+        return [f"PassError: {self}"]
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return views.show(self)._repr_mimebundle_(**options)

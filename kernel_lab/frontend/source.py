@@ -6,6 +6,7 @@ import ast
 import functools
 import inspect
 import linecache
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +18,9 @@ import numpy as np
 from kernel_lab.errors import Error, Origin
 
 _PACKAGE = Path(__file__).parent.parent
-_NOT_THE_USERS = (f"{_PACKAGE}/", f"{_PACKAGE}\\", str(Path(np.__file__).parent))
+_LIBRARIES = (f"{_PACKAGE}{os.sep}", f"{Path(np.__file__).parent}{os.sep}")
+# The benchmarks' programs are written as a user would write them, and are shown like a user's.
+_WORKLOADS = str(_PACKAGE / "bench" / "workloads.py")
 
 
 class Listing(NamedTuple):
@@ -62,7 +65,7 @@ def listing_of(function: Any) -> Listing | None:
 def callers_line() -> Origin | None:
     """The innermost line of the user's code that is running."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+    while frame and not _is_the_users(frame.f_code.co_filename):
         frame = frame.f_back
     return line_at(frame.f_code.co_filename, frame.f_lineno) if frame else None
 
@@ -71,10 +74,14 @@ def raising_line(error: BaseException) -> Origin | None:
     """The innermost line of the user's code that an exception passed through."""
     found, entry = None, error.__traceback__
     while entry:
-        if not (file := entry.tb_frame.f_code.co_filename).startswith(_NOT_THE_USERS):
-            found = line_at(file, entry.tb_lineno) if Path(file).suffix != ".pyx" else found
+        if _is_the_users(file := entry.tb_frame.f_code.co_filename):
+            found = line_at(file, entry.tb_lineno)
         entry = entry.tb_next
     return found
+
+
+def _is_the_users(file: str) -> bool:
+    return file == _WORKLOADS or not (file.startswith(_LIBRARIES) or file.endswith(".pyx"))
 
 
 def line_at(file: str, line: int) -> Origin:

@@ -123,8 +123,9 @@ def _element(buffer: Buffer, indices: tuple[Expr, ...]) -> str:
 
 def _vector(buffer: Buffer, indices: tuple[Expr, ...], lanes: int) -> str:
     *leading, start = indices
-    stop = normalize(start + lanes)
-    return show_element(buffer, [*map(show, leading), f"{show(start)}:{show(stop)}"])
+    if start.size > 3:
+        return f"{show_element(buffer, [*map(show, leading), f'{start}:'])}[:{lanes}]"
+    return show_element(buffer, [*map(show, leading), f"{start}:{normalize(start + lanes)}"])
 
 
 def _region(region: k.Region) -> str:

@@ -34,7 +34,7 @@ def lookback(lines: Lines, kernel: Kernel) -> None:
     tickets = T.temporary(1, "int32", zeroed=True)
     # What one warp reads at once lies together: a window of tiles, for a few columns.
     few = T.warp_size // window_of(t)
-    shape = strips, T.ceildiv(t.columns, few), words(lines), tiles, few
+    shape = strips, T.ceildiv(columns_of(lines, t), few), words(lines), tiles, few
     board = T.temporary(shape, "uint64", zeroed=True)
     for _ in T.grid(strips * tiles, threads=t.threads, sync="shared"):
         # Blocks start in any order. With tickets, a tile waits only for tiles that are running.
@@ -60,6 +60,10 @@ def lookback(lines: Lines, kernel: Kernel) -> None:
         store_tile(lines, t, o, column, tile, items)
 
 
+def columns_of(lines: Lines, t: Tiling) -> Value:
+    return lines.inner if t.staged else t.columns
+
+
 def window_of(t: Tiling) -> int:
     """The lanes that look back together, for each column."""
     return min(WARP_SIZE, 1 << (t.threads // t.columns).bit_length() - 1)
@@ -70,11 +74,12 @@ def exchange(lines: Lines, t: Tiling, board: Array, tile: Value, tile_totals: Ar
     window, few = window_of(t), board.shape[-1]
     column, lane = T.thread_id() // window, T.thread_id() % window
     posts = board[column // few, :, :, column % few]
-    speaks = column < t.columns and lane == 0
+    has_column = column < columns_of(lines, t)
+    speaks = has_column and lane == 0
     total = tile_totals[column] if speaks else lines.neutral
     if speaks:
         publish(lines, posts[:, tile], TOTAL, total)
-    prefix = look_back(lines, posts, tile, column < t.columns, lane, window)
+    prefix = look_back(lines, posts, tile, has_column, lane, window)
     prefixes = T.shared(t.columns, lines.dtype)
     if speaks:
         publish(lines, posts[:, tile], PREFIX, lines.combine(prefix, total))

@@ -21,6 +21,8 @@ MAX_WIDTH = 8
 MAX_SLAB_COLUMNS = 128
 SLAB_BYTES = 16 * 1024
 SMALL_PLANE_BYTES = 4096
+MIN_COLUMN_BYTES = 256
+"""A column of a tile has so many, so that look-back's 8 bytes for it hardly add traffic."""
 
 
 class Extent(NamedTuple):
@@ -139,6 +141,8 @@ def _through_a_slab(p: Problem) -> tuple[Tiling, int]:
     shape = Tiling(lanes=ceil(WARP_SIZE, across), across=across, staged=True)
     room = min(SLAB_BYTES, p.target.max_shared_bytes // 2)
     steps = room // max(p.value_size, 4) // THREADS
+    if p.target.kind == "cuda":
+        steps = max(steps, MIN_COLUMN_BYTES // p.value_size * across // THREADS)
     return replace(shape, align=p.sector if p.is_ragged else 1), max(steps, 1)
 
 

@@ -14,7 +14,7 @@ def test_a_forall_takes_a_vector_for_each_item(apply):
             for iv in T.forall(64):
                 x_v = T.local((4,), "float32")
                 y_v = T.local((4,), "float32")
-                x_v[0:4] = x[252 - iv * 4:256 - iv * 4]
+                x_v[0:4] = x[252 - iv * 4:][:4]
                 for v in T.unroll(4):
                     i = iv * 4 + v
                     y_v[v] = x_v[3 - v]

@@ -46,7 +46,7 @@ def subscript(b: Builder, array: Indexable, key: Any) -> Load | k.Region:
     if isinstance(array, Flat):
         whole = k.Region(array.buffer, (k.Span(ZERO, array.buffer.length),))
     else:
-        whole = region_of(array)
+        whole = array if isinstance(array, k.Region) else k.Region.whole(array)
     keys = list(key) if isinstance(key, tuple) else [key]
     rank = sum(isinstance(axis, k.Span) for axis in whole.axes)
     if len(keys) > rank:

@@ -22,6 +22,7 @@ from kernel_lab.ir.expr import ZERO, Const, Expr, linearize, product, static
 from kernel_lab.ir.polynomial import Polynomial
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.inheritance import Positions
+from kernel_lab.templates.tilings import ceil, power_of_two
 
 THREADS = 128
 UNROLL = 4
@@ -68,7 +69,9 @@ class _Scheduler:
         for read in map(self.fastest_loop, large(self.reads, self.scope)):
             if written is None or read is None or read == written:
                 continue
-            if staged := self.transposed_reads(read, written):
+            if (staged := self.transposed_reads(read, written)) and self.ctx.target.software:
+                return g.Kernel("tiled", threads=THREADS), self.register_tiles(read, written), set()
+            if staged:
                 return g.Kernel("tiled", threads=THREADS), self.tiles(read, written), staged
         repeats = self.repeats(written)
         others = [loop for loop in range(len(self.loops)) if loop not in (*repeats, written)]
@@ -181,4 +184,24 @@ class _Scheduler:
             Split(n, Const(rows)),
             *reorder([*range(n), n, n + 2, n + 1, n + 3]),
             *_parallel(*blocks, "thread", "thread"),
+        ]
+
+    def register_tiles(self, read: int, written: int) -> list[Transform]:
+        """On a software adapter a barrier costs more than the cache misses that it would save."""
+        self.note(f"it is transposed, in tiles of {UNROLL} x {UNROLL} that each thread holds")
+        rows, columns = (
+            min(ceil(static(self.loops[loop].extent) or THREADS * UNROLL, UNROLL), THREADS)
+            for loop in (read, written)
+        )
+        across = min(power_of_two(columns), max(THREADS // power_of_two(rows), 16))
+        others = [loop for loop in range(len(self.loops)) if loop not in (read, written)]
+        n = len(others)
+        steps = reorder([*others, read, written])
+        for axis, threads in ((n + 1, across), (n, THREADS // across)):
+            steps += [Split(axis, Const(UNROLL)), Split(axis, Const(threads))]
+        blocks: list[Parallel] = ["block"] * (n + 2)
+        return [
+            *steps,
+            *reorder([*range(n), n, n + 3, n + 1, n + 4, n + 2, n + 5]),
+            *_parallel(*blocks, "thread", "thread", "unroll", "vector"),
         ]
