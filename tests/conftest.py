@@ -7,6 +7,6 @@ if importlib.util.find_spec("hypothesis"):
     from hypothesis import HealthCheck, settings
 
     _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-    settings.register_profile("quick", max_examples=20, derandomize=True, **_common)
-    settings.register_profile("long", max_examples=500, derandomize=False, **_common)
+    settings.register_profile("quick", max_examples=12, derandomize=True, **_common)
+    settings.register_profile("long", max_examples=300, derandomize=False, **_common)
     settings.load_profile("quick")

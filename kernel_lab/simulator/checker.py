@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,7 @@ from kernel_lab.target import Target
 
 IR = Graph | k.Module
 MAX_FINDINGS = 6
+_FEW_NUDGES, _MANY_NUDGES = 4, 24
 
 
 @dataclass
@@ -48,6 +50,19 @@ class _Trial:
     arrays: Arrays
     label: str = ""
     oracles: list[Oracle] = field(default_factory=list)
+    second_opinion: Callable[[], list[Oracle]] | None = None
+    """A better estimate of the tolerance, which is worth its cost only before raising an alarm."""
+
+    @property
+    def has_tolerance(self) -> bool:
+        return any(oracle.allowed.is_open.any() for oracle in self.oracles)
+
+    def mismatches(self, outcome: _Outcome) -> list[Finding]:
+        findings = _mismatches(outcome, self.oracles, self.label)
+        if findings and self.second_opinion:
+            self.oracles, self.second_opinion = self.second_opinion(), None
+            return self.mismatches(outcome)
+        return findings
 
 
 def check(
@@ -117,7 +132,7 @@ class _Checker:
         findings = self._add_trial(_Trial(arrays), ir, outcome, reference, expected)
         judge = "expected=" if expected is not None else "NumPy" if reference else "the input stage"
         note = f"Results were compared with {judge}"
-        if not findings and any(oracle.allowed.is_open.any() for oracle in self.trials[0].oracles):
+        if not findings and self.trials[0].has_tolerance:
             # A tolerance could hide one misplaced element in a long sum.
             trial = _Trial(oracles.whole_numbers(ir, arrays, fixed), ", on small whole numbers")
             outcome = self._run(name, ir, trial.arrays, watches=False)
@@ -154,16 +169,18 @@ class _Checker:
 
         def rerun(nudge: Nudge) -> Sequence[Array]:
             assert isinstance(ir, k.Module)
+            simulation = Simulation(ir, arrays, self.scalars, self.target, nudge=nudge)
             try:
-                return Simulation(ir, arrays, self.scalars, self.target, nudge=nudge).run(
-                    self.progress
-                )
+                return simulation.run(self.progress)
             except Fault:
                 return results
 
         if isinstance(ir, k.Module):
-            trial.oracles = oracles.for_module(ir, results, rerun, expected)
-            return _mismatches(outcome, trial.oracles, trial.label)
+            estimate = functools.partial(oracles.for_module, ir, results, rerun, expected)
+            trial.oracles = estimate(_FEW_NUDGES)
+            if trial.has_tolerance:
+                trial.second_opinion = functools.partial(estimate, _MANY_NUDGES)
+            return trial.mismatches(outcome)
         trial.oracles = oracles.for_graph(
             ir, arrays, self.scalars, results, self.target.kind == "cuda"
         )
@@ -180,7 +197,7 @@ class _Checker:
         for trial in self.trials:
             watches = trial is self.trials[0]
             outcome = self._run(name, ir, trial.arrays, watches, on_hardware)
-            if findings := outcome.findings + _mismatches(outcome, trial.oracles, trial.label):
+            if findings := outcome.findings + trial.mismatches(outcome):
                 return findings
         return []
 

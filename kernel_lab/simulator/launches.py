@@ -116,7 +116,7 @@ class Simulation:
         """Blocks start in a shuffled order. One that waits is parked, while the others go on."""
         machine = Machine(self.setup, launch.grid, launch.extents)
         names: dict[Any, Any] = {**self.views, **_host_variables(launch, machine)}
-        seed = 0 if self.setup.nudge is None else 2 + self.setup.nudge.direction
+        seed = 0 if self.setup.nudge is None else 1 + self.setup.nudge.number
         order = np.random.default_rng(seed).permutation(launch.blocks)
         capacity = _cohort_size(launch)
         if machine.waiting_loops:

@@ -153,6 +153,7 @@ def for_module(
     results: Sequence[Array],
     rerun: Callable[[Nudge], Sequence[Array]],
     expected: Sequence[Array] | None,
+    nudges: int,
 ) -> list[Oracle]:
     """For `module`, which gave `results`, and for the stages after it.
 
@@ -167,7 +168,7 @@ def for_module(
         isinstance(stmt, k.Atomic) and (stmt.var or stmt.op in ("store", "exchange"))
         for stmt in kinds
     )
-    runs = [rerun(Nudge(way, expected is not None)) for way in (1, -1, 0)] if may_move else []
+    runs = [rerun(Nudge(n, expected is not None)) for n in range(nudges if may_move else 0)]
     source = "the input stage" if expected is None else "expected="
     made = []
     for position, result in enumerate(results):

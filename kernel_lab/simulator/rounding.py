@@ -56,18 +56,20 @@ class Nudge:
     """Pushes each result that may be rounded differently as far as it could go.
 
     A tile kernel has no reference, so its tolerance is how much the results move under this.
-    `direction` is 1 for up, -1 for down, and 0 for either at random.
+    Nudge 0 pushes up. Such errors can cancel, as in `total - prefix`, so the later ones push at
+    random. Each odd one is the opposite of the one before.
     """
 
-    def __init__(self, direction: int, every_operation: bool) -> None:
-        self.direction = direction
+    def __init__(self, number: int, every_operation: bool) -> None:
+        self.number = number
+        self.direction = -1 if number % 2 else 1
         self.every_operation = every_operation
         """Whether to cover a reference that computes in another precision, and not only sums."""
-        self._random = np.random.default_rng(0)
+        self._random = np.random.default_rng(number // 2)
 
     def _push(self, values: Any, error: Any) -> Any:
-        sign = self.direction or self._random.choice([-1, 1], np.shape(values))
-        moved = values + sign * np.where(np.isfinite(error), error, 0)
+        share = self._random.uniform(-1, 1, np.shape(values)) if self.number > 1 else 1
+        moved = values + self.direction * share * np.where(np.isfinite(error), error, 0)
         return moved.astype(values.dtype)
 
     def combined(self, op: str, result: Any, count: Any, magnitude: Any, whole: bool) -> Any:

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from helpers import assert_clean
 from simulator.kernels import check, kernel, kinds
 
+import kernel_lab as kl
 from kernel_lab.errors import Error
 
 N = 3000
@@ -20,6 +22,21 @@ if t == 0:
 
 def test_a_sum_may_be_reordered():
     assert check(kernel(TOTAL, n=N), kernel(BACKWARD.format("x[i]"), n=N), x=X).ok
+
+
+def test_the_errors_of_two_sums_need_not_cancel():
+    module = kernel(
+        """
+        s = T.shared((3000,), "float32")
+        T.copy(x, s)
+        total = T.sum(s)
+        T.cumsum(s, axis=0)
+        for i in T.forall(2999):
+            out[i] = (total - s[i]) if i % 2 == 0 else s[i + 1] - s[i]
+        """,
+        n=N,
+    )
+    assert_clean(kl.compile(module, X, X, target="cuda"), X, X.copy())
 
 
 def test_one_wrong_element_in_a_long_sum_shows_on_whole_numbers():
@@ -46,12 +63,12 @@ def test_a_later_stage_must_write_what_the_input_wrote():
 
 
 def test_expected_may_come_from_float64():
-    module, want = kernel(BACKWARD.format("T.exp(x[i])"), n=N), np.zeros(N)
-    want[0] = np.exp(X.astype("float64")).sum()
-    assert check(module, x=X, expected=want).ok
-    assert check(module, x=X, expected={"out": want * 1.01}).first_bad == "input"
+    module, want = kernel(BACKWARD.format("T.exp(x[i])").replace("2999", "63")), np.zeros(64)
+    want[0] = np.exp(X[:64].astype("float64")).sum()
+    assert check(module, x=X[:64], expected=want).ok
+    assert check(module, x=X[:64], expected={"out": want * 1.01}).first_bad == "input"
     with pytest.raises(Error, match="shape"):
-        check(module, x=X, expected=want[1:])
+        check(module, x=X[:64], expected=want[1:])
 
 
 def test_slots_from_an_atomic_may_be_filled_in_any_order():

@@ -1,0 +1,295 @@
+"""Random tensor programs, as source text, so that a failing one can be pasted into a test."""
+
+import linecache
+import math
+from dataclasses import dataclass, field
+
+import ml_dtypes
+import numpy as np
+from hypothesis import strategies as st
+
+import kernel_lab as kl
+
+NAMES = {"np": np, "kl": kl, "bfloat16": ml_dtypes.bfloat16}
+FLOATS = ("float32", "float16", "bfloat16", "float64")
+DTYPES = ("float32", "float32", "int32", *FLOATS, "int64", "uint8", "int16", "bool")
+STRATEGIES = ("serial", "rows", "columns", "lookback", "two_pass", "transpose", "naive_transpose")
+EXTENTS = st.sampled_from([4, 2, 3, 1, 5, 6, 7, 8, 12, 16, 24, 31, 32, 33, 64, 100, 130])
+MAX_SIZE = 20_000
+
+
+def define(source, name):
+    """The function that the text defines. Its lines can be looked up, like a notebook cell's."""
+    file = f"<fuzz {abs(hash(source)):x}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    names = dict(NAMES)
+    exec(compile(source, file, "exec"), names)
+    return names[name]
+
+
+def dtype_named(name):
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
+def data(shape, dtype, seed, whole):
+    random = np.random.default_rng(seed)
+    if dtype in FLOATS and not whole:
+        return np.asarray(random.normal(0.3, 1, shape)).astype(dtype_named(dtype))
+    low, high = {"bool": (0, 2), "uint8": (0, 200)}.get(dtype, (-4, 5))
+    return np.asarray(random.integers(low, high, shape)).astype(dtype_named(dtype))
+
+
+@dataclass(repr=False)
+class Case:
+    """With `whole`, every value is a small whole number, so all results are exact."""
+
+    whole: bool
+    inputs: dict = field(default_factory=dict)
+    lines: list = field(default_factory=list)
+    results: list = field(default_factory=list)
+    options: dict = field(default_factory=dict)
+    schedule: str = ""
+    symbolic: frozenset = frozenset()
+    values: dict = field(default_factory=dict)
+
+    @property
+    def source(self):
+        body = [*self.lines, f"return {', '.join(self.results)}"]
+        return f"def f({', '.join(self.inputs)}):\n" + "".join(f"    {line}\n" for line in body)
+
+    @property
+    def args(self):
+        return [self.values[name] for name in self.inputs]
+
+    @property
+    def specs(self):
+        return [
+            kl.spec([f"n{n}" if n in self.symbolic else n for n in shape], dtype)
+            for shape, dtype in self.inputs.values()
+        ]
+
+    def compile(self, target):
+        options = dict(self.options)
+        if self.schedule:
+            options["schedule"] = eval(self.schedule)
+        return kl.compile(define(self.source, "f"), *self.specs, target=target, **options)
+
+    def __repr__(self):
+        return f"\n{self.source}# {self.specs} {self.options} {self.schedule}\n"
+
+    def add_input(self, shape, dtype):
+        name = f"x{len(self.inputs)}"
+        self.inputs[name] = tuple(shape), dtype
+        self.values[name] = data(shape, dtype, len(self.inputs), self.whole)
+        return name
+
+    def add(self, expression):
+        """Bind it to a name, unless NumPy refuses it, or it is too large, or it would round."""
+        try:
+            with np.errstate(all="ignore"):
+                value = np.asarray(eval(expression, NAMES | self.values))
+        except (TypeError, ValueError, IndexError, OverflowError, kl.Error):
+            return None
+        if value.size > MAX_SIZE or value.ndim > 5:
+            return None
+        if self.whole and value.dtype.name in FLOATS:
+            limit = 4096 if value.itemsize > 2 else 100
+            if not (np.abs(value.astype("float64")) <= limit).all():
+                return None
+        name = f"v{len(self.lines)}"
+        self.lines.append(f"{name} = {expression}")
+        self.values[name] = value
+        return name
+
+
+def _axis(draw, value, extra=0):
+    return draw(st.integers(0, max(value.ndim + extra - 1, 0)))
+
+
+def _partner(draw, case, shape, dtype):
+    """An earlier value of this shape, or a new argument."""
+    known = [name for name, value in case.values.items() if value.shape == tuple(shape)]
+    if known and (len(case.inputs) >= 4 or draw(st.booleans())):
+        return draw(st.sampled_from(known))
+    return case.add_input(shape, dtype)
+
+
+def pointwise(draw, case, x, value):
+    forms = ["-{x}", "{x} * 2", "{x} + 1", "abs({x})", "np.maximum({x}, 1)", "{x} > 0"]
+    forms += ["{x} + {y}", "{x} - {y}", "{x} * {y}", "np.minimum({x}, {y})", "{x} == {y}"]
+    forms += ["np.where({x} > {y}, {x}, 3)", "{x} + np.ones_like({x})", "{x}.astype({dtype})"]
+    if value.dtype.kind in "iu":
+        forms += ["{x} // 3", "{x} % -3", "{x} // ({y} | 1)", "{x} % ({y} | 1)", "({x} >> 1) ^ 5"]
+    elif not case.whole:
+        forms += ["np.exp({x} / 8)", "np.sin({x})", "{x} / {y}", "np.sqrt(abs({x}))", "{x} * 0.1"]
+        forms += ["np.tanh({x})", "np.floor({x} * 3)", "np.log({x})", "{x} ** 2", "{x} % 1.5"]
+    form, y = draw(st.sampled_from(forms)), None
+    if "{y}" in form:
+        shape = [draw(st.sampled_from([n, n, n, 1])) for n in value.shape]
+        y = _partner(draw, case, shape[draw(st.integers(0, 1)) :], value.dtype.name)
+    dtype = draw(st.sampled_from(["bfloat16", "'float16'", "'float32'", "'int32'", "bool"]))
+    return form.format(x=x, y=y, dtype=dtype)
+
+
+def _index(draw, n):
+    bound = st.none() | st.integers(-n - 1, n + 1)
+    start, stop, step = draw(bound), draw(bound), draw(st.sampled_from([None, None, -1, 2, -3]))
+    forms = [":", f"{n // 2}:", f":{n // 2 or 1}", f"::{step}", f"{start}:{stop}:{step}", "None, :"]
+    return draw(st.sampled_from(forms + [str(n // 3), "-1"] * (n > 0)))
+
+
+def _factors(draw, size):
+    shape = []
+    for _ in range(draw(st.integers(0, 3))):
+        shape.append(draw(st.sampled_from([n for n in range(1, 65) if size % n == 0])))
+        size //= shape[-1]
+    return tuple(draw(st.permutations([*shape, -1 if size else 0])))
+
+
+def view(draw, case, x, value):
+    axis, small = _axis(draw, value), st.integers(0, 4)
+    n = value.shape[axis] if value.ndim else 1
+
+    def joined():
+        shape = [
+            draw(st.sampled_from([m, 1, 3, 8])) if a == axis else m
+            for a, m in enumerate(value.shape)
+        ]
+        parts = draw(st.permutations([x, _partner(draw, case, shape, value.dtype.name)]))
+        return f"np.concatenate([{', '.join(parts)}{f', -{x}' * draw(st.booleans())}], {axis})"
+
+    def padded():
+        widths = [
+            (draw(small), draw(small)) if a == axis or draw(st.booleans()) else (0, 0)
+            for a in range(value.ndim)
+        ]
+        return f"np.pad({x}, {widths}{', constant_values=2' * draw(st.booleans())})"
+
+    forms = [
+        lambda: f"{x}[{', '.join(_index(draw, n) for n in value.shape) or '...'}]",
+        padded,
+        joined,
+        lambda: f"{x}.reshape({_factors(draw, value.size)})",
+        lambda: f"{x}.transpose({draw(st.permutations(range(value.ndim)))})",
+        lambda: f"np.roll({x}, {draw(st.integers(-n - 1, n + 1))}, {axis})",
+        lambda: f"np.flip({x}, {axis})",
+        lambda: f"np.diff({x}, axis={axis})",
+        lambda: f"{x}.ravel()",
+        lambda: f"np.stack([{x}, {x} * 2], {_axis(draw, value, 1)})",
+        lambda: f"np.split({x}, [{n // 2}], {axis})[{draw(st.integers(0, 1))}]",
+        lambda: f"np.repeat({x}, {draw(st.integers(1, 3))}, {axis})",
+        lambda: f"np.tile({x}, {[draw(st.integers(1, 2)) for _ in value.shape]})",
+        lambda: f"np.broadcast_to({x}, {(draw(st.integers(1, 3)), *value.shape)})",
+        lambda: f"np.expand_dims({x}, {_axis(draw, value, 1)})",
+        lambda: f"np.squeeze({x})",
+    ]
+    return forms[draw(st.integers(0, len(forms) - 1) | st.integers(0, 4))]()
+
+
+def scan(draw, case, x, value):
+    axis, flag = _axis(draw, value), st.booleans()
+    op = draw(st.sampled_from(["add", "add", "maximum", "minimum", "multiply"]))
+    if op == "multiply" and case.whole:
+        x = f"np.where({x} > 0, np.ones_like({x}), -np.ones_like({x}))"
+    if op == "add" and draw(flag):
+        return f"np.cumsum({x}, {axis})"
+    return f"kl.scan({x}, {axis}, np.{op}, exclusive={draw(flag)}, reverse={draw(flag)})"
+
+
+def reduction(draw, case, x, value):
+    axes = st.sets(st.integers(0, max(value.ndim - 1, 0)), min_size=1).map(
+        lambda s: tuple(sorted(s))
+    )
+    name = draw(st.sampled_from(["sum", "sum", "max", "min", *["mean", "prod"] * (not case.whole)]))
+    return f"np.{name}({x}, {draw(axes | st.none())}, keepdims={draw(st.booleans())})"
+
+
+@st.composite
+def programs(draw, steps=(pointwise, view, view, scan, reduction), whole=True, shapes=None, most=6):
+    case = Case(whole)
+    shapes = st.lists(EXTENTS, min_size=1, max_size=4) if shapes is None else shapes
+    shape = list(draw(shapes))
+    while len(shape) > 1 and math.prod(shape) > MAX_SIZE:
+        shape.pop(0)
+    last = case.add_input(shape, draw(st.sampled_from(DTYPES)))
+    for _ in range(draw(st.integers(1, most))):
+        x = draw(st.just(last) | st.just(last) | st.sampled_from(list(case.values)))
+        last = case.add(draw(st.sampled_from(steps))(draw, case, x, case.values[x])) or last
+    case.results = [last, *draw(st.lists(st.sampled_from(list(case.values)), max_size=1))]
+    return case
+
+
+@st.composite
+def any_programs(draw, whole=True):
+    case = draw(programs(whole=whole))
+    if draw(st.integers(0, 7)) == 7:
+        case.options["fuse"] = False
+    return case
+
+
+@st.composite
+def scans(draw, whole=True):
+    """One long scan by a given strategy, with some work before and after it."""
+    lengths = st.sampled_from([1, 33, 257, 1000, 1024, 2051, 4100, 9001]) | st.integers(1, 3000)
+    sides = st.sampled_from([(), (), (2,), (3,), (4,), (8,), (37,), (64,)])
+    before, after, length = draw(sides), draw(sides), draw(lengths)
+    length = min(length, MAX_SIZE // math.prod(before + after))
+    case = Case(whole, options={"scan": draw(st.sampled_from(STRATEGIES))})
+    last = case.add_input((*before, length, *after), draw(st.sampled_from(DTYPES)))
+    for step in [*draw(st.lists(st.sampled_from([pointwise, view]), max_size=2)), scan]:
+        last = case.add(step(draw, case, last, case.values[last])) or last
+    if draw(st.booleans()):
+        last = case.add(pointwise(draw, case, last, case.values[last])) or last
+    case.results = [last]
+    case.options |= draw(st.sampled_from([{}, {}, {"tile": 256}, {"tile": 1024}]))
+    return case
+
+
+@st.composite
+def scheduled_programs(draw):
+    """Views and pointwise work, under a schedule that is legal by construction."""
+    case = draw(programs(steps=(pointwise, view, view), most=4))
+    case.results = case.results[:1]
+    loops, calls = list(case.values[case.results[0]].shape), []
+    for _ in range(draw(st.integers(0, 4)) if loops else 0):
+        axis, move = draw(st.integers(0, len(loops) - 1)), draw(st.sampled_from("ssmr"))
+        if move == "s":
+            factor = draw(st.sampled_from([2, 3, 4, 7, 8, 32]))
+            loops[axis : axis + 1] = [-(-loops[axis] // factor), factor]
+            calls.append(f"split({axis}, {factor})")
+        elif move == "m" and len(loops) > 1:
+            other = draw(st.sampled_from([a for a in range(len(loops)) if a != axis]))
+            loops[min(axis, other)] = loops[axis] * loops[other]
+            del loops[max(axis, other)]
+            calls.append(f"merge({axis}, {other})")
+        else:
+            order = draw(st.permutations(range(len(loops))))
+            loops = [loops[position] for position in order]
+            calls.append(f"reorder({', '.join(map(str, order))})")
+    threads = serial = 1
+    for axis, extent in enumerate(loops):
+        kinds = ["block", *["thread"] * 2 * (0 < threads * extent <= 256)]
+        if 0 < serial * extent <= 16:
+            kinds += [
+                "serial",
+                "unroll",
+                *["vector"] * (axis == len(loops) - 1 and extent in (2, 4)),
+            ]
+        kind = draw(st.sampled_from(kinds))
+        threads *= extent if kind == "thread" else 1
+        serial *= extent if kind not in ("thread", "block") else 1
+        calls += [f"parallelize({axis}, {kind!r})"] * (kind != "serial")
+    case.schedule = "lambda t: " + ".".join(["t", *calls])
+    return case
+
+
+@st.composite
+def symbolic_programs(draw):
+    """Axes of equal length get one name. They are not 1, which would broadcast."""
+    case = draw(programs(most=4) | scans())
+    case.options.pop("tile", None)
+    lengths = sorted({n for shape, _ in case.inputs.values() for n in shape} - {1})
+    case.symbolic = frozenset(
+        draw(st.sets(st.sampled_from(lengths), min_size=1)) if lengths else ()
+    )
+    return case

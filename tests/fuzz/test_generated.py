@@ -1,0 +1,49 @@
+"""Generated programs agree with NumPy: at every stage, through wgpu, and as CUDA on the host."""
+
+import pytest
+from fuzz import programs, threads, tiles
+from fuzz.judge import judge_program, judge_tiles, places
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+FAMILIES = {
+    "mixed": programs.any_programs(),
+    "scans": programs.scans(),
+    "schedules": programs.scheduled_programs(),
+    "symbolic": programs.symbolic_programs(),
+}
+KERNELS = {"tiles": tiles.tile_kernels(), "threads": threads.thread_kernels()}
+
+
+def examples(on):
+    """Building C++ and shaders is slow, so those places get fewer."""
+    share = {"sim": 1, "webgpu": 2, "host": 5}[on]
+    return settings(max_examples=settings.default.max_examples // share)
+
+
+@places
+@pytest.mark.parametrize("family", FAMILIES)
+def test_tensor_programs(family, target, on):
+    @examples(on)
+    @given(FAMILIES[family])
+    def holds(case):
+        judge_program(case, target, on)
+
+    holds()
+
+
+@places
+@pytest.mark.parametrize("family", KERNELS)
+def test_tile_kernels(family, target, on):
+    @examples(on)
+    @given(KERNELS[family])
+    def holds(case):
+        judge_tiles(case, target, on)
+
+    holds()
+
+
+@settings(max_examples=settings.default.max_examples * 2)
+@given(programs.any_programs(whole=False) | programs.scans(whole=False), st.booleans())
+def test_rounding_raises_no_false_alarm(case, for_cuda):
+    judge_program(case, "cuda" if for_cuda else "webgpu:software", "sim")
