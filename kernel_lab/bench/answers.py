@@ -60,8 +60,9 @@ class Reference:
         floats = [array for array in arrays if _is_float(array)]
         narrowest = max((x.dtype.name for x in floats), key=epsilon, default="float32")
         terms = max((array.size for array in arrays), default=1)
-        self._storing = 2 * epsilon(narrowest)
-        self._summing = epsilon(dtypes.computed_as(narrowest)) * (16 + math.sqrt(terms))
+        accumulator = epsilon(dtypes.computed_as(narrowest))
+        self._pointwise = 2 * epsilon(narrowest) + 16 * accumulator
+        self._summing = accumulator * math.sqrt(terms)
         self._input_scale = max(map(_typical, floats), default=math.inf)
 
     def _evaluated(self, factor: Callable[[tuple[int, ...]], Any]) -> Answer:
@@ -76,14 +77,14 @@ class Reference:
     @functools.cached_property
     def _flipped(self) -> list[Answer]:
         """Answers for inputs a rounding up and down, where close comparisons go the other way."""
-        nudge = self._storing + self._summing
+        nudge = self._pointwise + self._summing
         return [self._evaluated(lambda _: 1 - nudge), self._evaluated(lambda _: 1 + nudge)]
 
     @functools.cached_property
     def _jittered(self) -> list[Answer]:
         """Answers for noisy inputs. They show the size of the terms in a sum that cancels."""
         # A draw may move an element hardly at all, so there are several, and they are generous.
-        noise, rng = 2 * self._storing + 32 * self._summing, np.random.default_rng(0)
+        noise, rng = 2 * self._pointwise + 32 * self._summing, np.random.default_rng(0)
         return [self._evaluated(lambda shape: rng.normal(1, noise, shape)) for _ in range(3)]
 
     def objection(self, answer: Answer) -> str | None:
@@ -115,7 +116,7 @@ class Reference:
                 places = places[got.take(places) != answer[n].take(places)]
             return places
 
-        share = self._storing + self._summing + 2 * epsilon(got.dtype.name)
+        share = self._pointwise + self._summing + 2 * epsilon(got.dtype.name)
         floor = 4 * share * min(_typical(wanted), self._input_scale)
 
         def at(values: Array) -> Array:

@@ -50,7 +50,7 @@ class Session:
 
     def compiled(self, fn: Any, *args: Any, **options: Any) -> Program:
         """Unlike `compile` this settles for a software adapter, since it does give timings."""
-        options = {**self.options, **options}
+        options = {**options, **self.options}
         if options.get("target") is None and (found := best_device()):
             options["target"] = found.kind
         prog: Program = compile(fn, *args, **options)
@@ -58,9 +58,9 @@ class Session:
 
     def lineup(self, fn: Any, args: Sequence[Any]) -> list[Contender]:
         """A function and the baselines that apply to it."""
-        if isinstance(fn, Program | Jit):
+        if isinstance(fn, Program):
             return self.variants({OURS: fn})
-        ours = self.compiled(fn, *args)
+        ours = self.compiled(fn, *args, **(fn._options if isinstance(fn, Jit) else {}))
         made = [Contender(OURS, "kernel", lambda *_: ours)]
         plain = functools.partial(compile, fn, target=ours.target)
         if contenders.has_scan(ours):

@@ -260,7 +260,9 @@ def _lines(
     for name, unsorted in series.items():
         points = sorted(unsorted, key=lambda point: point.row.size or 0)
         sizes = [point.row.size or 0 for point in points]
-        style = styles[name] | ({"ls": "--", "marker": ""} if points[0].row.role == "copy" else {})
+        style: dict[str, Any] = styles[name] | (
+            {"ls": "--", "marker": ""} if points[0].row.role == "copy" else {}
+        )
         ax.plot(sizes, [point.value for point in points], ms=5, **style)
         low, high = ([p.value + side * p.error for p in points] for side in (-1, 1))
         ax.fill_between(sizes, low, high, color=style["color"], alpha=0.15, lw=0)

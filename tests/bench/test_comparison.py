@@ -63,6 +63,11 @@ def test_without_a_scan_the_baseline_is_unfused(no_device):
     assert {name: row.launches for name, row in rows.items()} == {"kernel_lab": 1, "unfused": 3}
 
 
+def test_a_jit_function_keeps_its_options_and_gets_the_baselines(no_device):
+    rows = named(kl.compare(kl.jit(total, scan="two_pass"), floats(64, 8)))
+    assert rows["kernel_lab"].note == "two_pass" and "transpose" in rows
+
+
 def test_a_wrong_answer_is_flagged_and_not_measured():
     def wrong_constant(ir, ctx):
         return kl.parse(str(ir).replace("1234", "1300"))
