@@ -43,6 +43,7 @@ ONE_KERNEL = {
     "stack and roll": (lambda x: np.stack([x, np.roll(x, (1, -3), (0, 1))], 1), (5, 8)),
     "split and diff": (lambda x: np.diff(np.split(x, 3, 1)[1], 2, prepend=0.5), (4, 21)),
     "tile and repeat": (lambda x: np.tile(x, (2, 3)) + np.repeat(x, 6, 0).reshape(8, 15), (4, 5)),
+    "a count for each": (lambda x: np.repeat(x, [2, 0, 3], 1), (4, 3)),
     "transpose beside a plain input": (lambda y, x: y + x.T, (45, 70), (70, 45)),
     "moved axes": (lambda x: np.moveaxis(x, 0, -1).reshape(-1, 6).swapaxes(0, 1), (6, 9, 40)),
     "factories": (lambda x: np.full_like(x, 2) * np.ones_like(x, "int8") + x.squeeze(), (1, 5)),

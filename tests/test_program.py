@@ -1,4 +1,5 @@
 import functools
+import itertools
 import subprocess
 import sys
 
@@ -132,7 +133,7 @@ def test_stages_tell_the_story():
     x = counts(6, 300)
     stages = kl.compile(lambda x: (x * 2).cumsum(1), x, target="cuda").stages
     assert stages[0].name == "input" and stages["simplify"] is stages[-4]
-    for before, after in zip(stages, stages[1:], strict=False):
+    for before, after in itertools.pairwise(stages):
         assert after.changed == (after.text != before.text) and after.doc
         assert_same(after.run(x), (x * 2).cumsum(1), exact=True)
     origins = {line.origin.text for line in stages[-1].lines if line.origin}

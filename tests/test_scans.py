@@ -72,6 +72,7 @@ STRATEGIES = [
     ("lookback", (3, 20_001), 1),
     ("lookback", (2, 5003, 3), 1),
     ("lookback", (1001, 72), 0),
+    ("lookback", (3, 5, 132), 1),
     ("two_pass", (50_001,), 0),
     ("two_pass", (2, 5003, 3), 1),
     ("transpose", (3, 130, 37), 1),

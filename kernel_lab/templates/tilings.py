@@ -20,7 +20,6 @@ MAX_ITEMS = 128
 MAX_WIDTH = 8
 MAX_SLAB_COLUMNS = 128
 SLAB_BYTES = 16 * 1024
-SMALL_PLANE_BYTES = 4096
 MIN_COLUMN_BYTES = 256
 """A column of a tile has so many, so that look-back's 8 bytes for it hardly add traffic."""
 
@@ -94,7 +93,7 @@ def is_slab(p: Problem) -> bool:
 def planes_per_block(p: Problem) -> int:
     """How many planes to stage at once, if they are so small that none fills whole vectors."""
     size = p.length.size * p.inner.size * max(p.itemsize, p.value_size)
-    is_small = p.length.is_static and p.inner.is_static and size <= SMALL_PLANE_BYTES
+    is_small = p.length.is_static and p.inner.is_static and size * p.sector <= 2 * SLAB_BYTES
     is_awkward = is_slab(p) or (p.is_ragged and p.inner.is_one)
     if not (is_small and is_awkward and p.target.kind == "cuda" and p.outer.size >= 8 * p.sector):
         return 0
@@ -117,6 +116,8 @@ def team(
         shape = replace(shape, lanes=min(shape.lanes, power_of_two(ceil(positions, shape.run))))
     needed = ceil(positions, shape.span)
     warps = min(THREADS // shape.team_size, ceil(needed, steps))
+    if whole_block:  # Look-back needs a thread for each column.
+        warps = max(warps, ceil(shape.width, shape.lanes))
     steps = ceil(needed, warps) if tile else min(steps, ceil(needed, warps))
     shape = replace(shape, warps=warps)
     # Steps along a run cost no shuffles, but then a warp's access has gaps.

@@ -49,7 +49,8 @@ def test_barriers_stand_where_they_are_needed(apply, wanted):
 @pytest.mark.parametrize("count", ["150", "n"])
 @pytest.mark.parametrize("overhang", ["strided", "guarded", "peeled"])
 def test_foralls_that_keep_their_items_need_none(apply, count, overhang):
-    body = f"for i in T.forall({count}):\n    s[i] = x[i]\nfor i in T.forall({count}):\n    y[i] = s[i]"
+    loop = f"for i in T.forall({count}):\n"
+    body = f"{loop}    s[i] = x[i]\n{loop}    y[i] = s[i]"
     text, _ = apply(PASSES, HEAD + textwrap.indent(body, "    "), overhang=overhang)
     assert "barrier" not in text
 
@@ -62,6 +63,6 @@ def test_a_barrier_in_divergent_flow_is_refused(apply):
 
 @pytest.mark.parametrize("mode", ["shuffle", "shuffle_up", "shuffle_down", "shuffle_xor"])
 def test_shuffles_go_through_memory_on_webgpu(apply, mode):
-    body = f"    v = T.{mode}(x[t], 3, width=8)\n    far = T.warp_any(t == 40)\n    y[t] = v if far else -v"
+    body = f"    v = T.{mode}(x[t], 3, width=8)\n    y[t] = v if T.warp_any(t == 40) else -v"
     text, _ = apply(PASSES, HEAD + body, on="webgpu")
     assert "shuffle" not in text and "warp_any" not in text and "T.barrier()" in text

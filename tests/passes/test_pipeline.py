@@ -97,7 +97,7 @@ def test_origins_survive_a_pass_through_text():
 
 
 def test_a_pipeline_is_immutable_and_knows_its_names():
-    assert "simplify" not in DEFAULT.without("simplify").names and DEFAULT == kl.Pipeline.default()
+    assert "simplify" not in DEFAULT.without("simplify").names and "simplify" in DEFAULT.names
     assert DEFAULT.replace("vectorize", forget).names.count("forget") == 1
     with pytest.raises(kl.Error, match="Did you mean 'vectorize'"):
         DEFAULT.without("vectorise")

@@ -236,11 +236,18 @@ def tile(r: Recorder, A: Any, reps: Any) -> Tracer:
 
 
 @traces(np.repeat)
-def repeat(r: Recorder, a: Any, repeats: Any, axis: int | None = None) -> Tracer:
+def repeat(r: Recorder, a: Any, repeats: Any, axis: int | None = None) -> Any:
     x = flatten(r, a) if axis is None else at_least(as_tracer(r, a), 1)
-    if len(counts := shape_of(repeats)) != 1:
-        raise unsupported("np.repeat with a count for each element")
-    return view(x, _repeated(r, normalize_axis_index(axis or 0, x.ndim), counts[0], False))
+    axis, counts = normalize_axis_index(axis or 0, x.ndim), shape_of(repeats)
+    if len(counts) == 1:
+        return view(x, _repeated(r, axis, counts[0], False))
+    if (length := Const(len(counts))) is not x.tensor.shape[axis]:
+        why = f"np.repeat has {length} counts for an axis of size {x.tensor.shape[axis]}"
+        raise mismatch(why, x.tensor.shape[axis], length)
+    pieces = zip(r.dispatch(np.split, x, len(counts), axis), counts, strict=True)
+    return r.dispatch(
+        np.concatenate, [view(p, _repeated(r, axis, n, False)) for p, n in pieces], axis
+    )
 
 
 @traces(np.full_like)
