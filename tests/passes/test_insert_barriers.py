@@ -3,6 +3,7 @@ import textwrap
 import pytest
 
 import kernel_lab as kl
+from kernel_lab import tile as T
 from kernel_lab.passes.kernel.distribute_forall import distribute_forall
 from kernel_lab.passes.kernel.insert_barriers import insert_barriers
 from kernel_lab.passes.kernel.lower_shuffles import lower_shuffles
@@ -53,6 +54,38 @@ def test_foralls_that_keep_their_items_need_none(apply, count, overhang):
     body = f"{loop}    s[i] = x[i]\n{loop}    y[i] = s[i]"
     text, _ = apply(PASSES, HEAD + textwrap.indent(body, "    "), overhang=overhang)
     assert "barrier" not in text
+
+
+OWN_ELEMENTS = {
+    "a strided while": "i = t\nwhile i < n:\n    y[i] = y[i] + x[i]\n    i += 64",
+    "a chunk each": "m = n // 64\nif t < n:\n    for j in range(m):\n        y[t * m + j] += x[j]",
+    "one element each": "if t < n:\n    for j in range(t):\n        y[t] += x[j]",
+}
+
+
+@pytest.mark.parametrize("body", OWN_ELEMENTS.values(), ids=OWN_ELEMENTS)
+def test_a_thread_that_keeps_to_its_own_needs_none(apply, body):
+    text, _ = apply(PASSES, HEAD + textwrap.indent(body, "    "))
+    assert "barrier" not in text
+
+
+@pytest.mark.parametrize("shape", [("m", "n"), (100, 5000)], ids=str)
+@pytest.mark.parametrize("by_rows", [True, False])
+def test_a_line_for_each_thread_needs_none(shape, by_rows):
+    @T.kernel
+    def running(x, out):
+        m, n = x.shape
+        for b in T.grid(T.ceildiv(m if by_rows else n, 64), threads=64):
+            line = b * 64 + T.thread_id()
+            if line < (m if by_rows else n):
+                for j in range(1, n if by_rows else m):
+                    if by_rows:
+                        out[line, j] = out[line, j - 1] + x[line, j]
+                    else:
+                        out[j, line] = out[j - 1, line] + x[j, line]
+
+    arg = kl.spec(shape, "float32")
+    assert "barrier" not in kl.compile(running, arg, arg, target="cuda").stages[-1].text
 
 
 def test_a_barrier_in_divergent_flow_is_refused(apply):

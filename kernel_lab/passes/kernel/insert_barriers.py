@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from kernel_lab.analysis.footprints import Context, Footprint
+from kernel_lab.analysis.footprints import Context, Footprint, counter
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.uniformity import Uniformity
 from kernel_lab.errors import Error
@@ -48,7 +48,7 @@ def place_barriers(grid: k.Grid, scope: Scope, note: Callable[[str], None]) -> k
     steady = (
         used | {var for meaning in scope.definitions.values() for var in meaning.variables}
     ) - inside
-    placer.survey(grid.body, Context(scope, grid.threads, (), (), frozenset(steady)), is_top=True)
+    placer.survey(grid.body, Context(scope, grid.threads, frozenset(steady)), is_top=True)
     placer.flow(grid.body, frozenset())
     return placer.rebuild(grid.body)
 
@@ -73,13 +73,16 @@ class _Placer:
 
     def survey(self, body: k.Body, at: Context, is_top: bool = False) -> None:
         """Find each statement's footprints."""
-        for stmt in body:
+        for position, stmt in enumerate(body):
             touched = ((access, self.place(access.buffer)) for access in accesses(stmt))
             found = [Footprint(a, at, *place) for a, place in touched if place[0] in self.written]
             self.own.setdefault(id(stmt), []).extend(found)
             for branch, block in enumerate(blocks(stmt)):
                 if any(self.place(a.buffer)[0] in self.written for a in all_accesses(block)):
                     self.survey(block, _within(stmt, branch, at))
+            if isinstance(stmt, k.Let) and stmt.var.mutable:
+                meaning = counter(stmt, body[position + 1 :], at.scope) or stmt.var
+                at = at._replace(counters={**at.counters, stmt.var: meaning})
             at.scope.learn(stmt)
             is_steady = is_top and isinstance(stmt, k.Let) and not self.uniformity.is_varying(stmt)
             if is_steady:
@@ -141,7 +144,8 @@ class _Placer:
         if self.uniformity.is_divergent(stmt):
             raise Error(
                 f"A barrier is needed here ({reason}), but this is in a branch or loop that some "
-                "threads may skip. End the branch before this line, and begin it again.",
+                "threads may skip. End the branch before this line, and begin it again. If no two "
+                "threads can meet here, say so with T.forall or `with T.independent():`.",
                 stmt.origin,
             )
         marks.add(id(stmt))
