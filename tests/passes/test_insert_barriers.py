@@ -1,6 +1,8 @@
 import textwrap
 
+import numpy as np
 import pytest
+from helpers import assert_clean, counts
 
 import kernel_lab as kl
 from kernel_lab import tile as T
@@ -88,10 +90,31 @@ def test_a_line_for_each_thread_needs_none(shape, by_rows):
     assert "barrier" not in kl.compile(running, arg, arg, target="cuda").stages[-1].text
 
 
-def test_a_barrier_in_divergent_flow_is_refused(apply):
+BRANCHES = {
+    "an exchange": "if t < 40:\n    s[t] = x[t]\n    y[t] = s[39 - t]",
+    "values that cross the cut": (
+        "s[t] = x[t]\nif x[t] < 50.0:\n    j = 63 - t\n    v = s[j]\n    w = T.local((1,), 'float32')\n"
+        "    w[0] = v\n    s[t] = v\n    y[j] = v + w[0]"
+    ),
+    "nested": "if t < 40:\n    s[t] = x[t]\n    if t > 3:\n        u[t] = s[39 - t]\n        y[t] = u[43 - t]",
+    "one side reads the other": "if t < 32:\n    s[t] = x[t]\nelse:\n    y[t] = s[t - 32]",
+    "the condition reads": "s[t] = x[t]\nif s[63 - t] > 9.0:\n    s[t] = 0.0\ny[t] = s[t]",
+}
+
+
+@pytest.mark.parametrize("body", BRANCHES.values(), ids=BRANCHES)
+def test_a_divergent_branch_is_cut_for_a_barrier(apply, body):
+    text, notes = apply(PASSES, HEAD + textwrap.indent(body, "    "))
+    assert any("cut in two" in note for note in notes)
+    x = counts(256) + np.arange(256, dtype="float32")
+    assert_clean(kl.compile(kl.parse(text), target="cuda"), x, x.copy())
+
+
+def test_a_barrier_in_a_divergent_loop_is_refused(apply):
+    body = "    for j in range(t):\n        s[t] = x[j]\n        y[t] = s[63 - t]"
     with pytest.raises(kl.Error, match="barrier is needed") as caught:
-        apply(PASSES, HEAD + "    if t < 40:\n        s[t] = x[t]\n        y[t] = s[39 - t]")
-    assert "s[39 - t]" in caught.value.origin.text
+        apply(PASSES, HEAD + body)
+    assert "s[63 - t]" in caught.value.origin.text
 
 
 @pytest.mark.parametrize("mode", ["shuffle", "shuffle_up", "shuffle_down", "shuffle_xor"])

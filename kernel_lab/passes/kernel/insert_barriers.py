@@ -11,8 +11,10 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import accesses, all_accesses
 from kernel_lab.ir.expr import THREAD, TRUE, ZERO, Buffer, Expr, apply
 from kernel_lab.ir.kernel_verifier import is_one_step
+from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import blocks, bound_by, map_blocks, operands, statements
 from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.kernel.branch_splitting import split_before
 from kernel_lab.passes.kernel.editing import map_grids
 
 Pending = frozenset[Footprint]
@@ -29,14 +31,38 @@ def insert_barriers(module: k.Module, ctx: PassContext) -> k.Module:
 
     It runs after the merge and reasons on the arena's bytes, as reuse makes new hazards. A grid
     that is already marked `sync="explicit"` is left alone, so a deleted barrier stays deleted.
+    A barrier cannot stand in a branch that some threads skip, so such a branch is cut in two.
     """
 
+    names = Names.of(module)
+
     def synchronize(grid: k.Grid, host: Scope) -> k.Grid:
-        if grid.sync == "explicit":
-            return grid
-        return replace(grid, body=place_barriers(grid, host.enter(grid), ctx.note), sync="explicit")
+        while grid.sync != "explicit":
+            notes: list[str] = []
+            try:
+                body = place_barriers(grid, host.enter(grid), notes.append)
+            except _NoRoom as obstacle:
+                if (body := split_before(grid.body, obstacle.stmt, names)) is grid.body:
+                    raise
+                ctx.note(f"a branch that some threads skip is cut in two, for a {obstacle.reason}")
+                grid = replace(grid, body=body)
+            else:
+                ctx.notes += notes
+                grid = replace(grid, body=body, sync="explicit")
+        return grid
 
     return map_grids(module, synchronize)
+
+
+class _NoRoom(Error):
+    def __init__(self, stmt: k.Stmt, reason: str) -> None:
+        super().__init__(
+            f"A barrier is needed here ({reason}), but this is in a loop that some threads may "
+            "skip or leave early. Let all threads make the same trips, with an `if` inside. If no "
+            "two threads can meet here, say so with T.forall or `with T.independent():`.",
+            stmt.origin,
+        )
+        self.stmt, self.reason = stmt, reason
 
 
 def place_barriers(grid: k.Grid, scope: Scope, note: Callable[[str], None]) -> k.Body:
@@ -97,7 +123,8 @@ class _Placer:
             if isinstance(stmt, k.Barrier) or id(stmt) in self.before:
                 pending = frozenset()
             # No barrier can go inside these, so what they touch must be settled before them.
-            is_closed = is_one_step(stmt) or self.uniformity.is_varying(stmt)
+            is_divergent = self.uniformity.is_varying(stmt) or self.uniformity.is_divergent(stmt)
+            is_closed = is_one_step(stmt) or is_divergent
             own = self.own.get(id(stmt), [])
             ahead = list(self.footprints(stmt)) if is_closed or self.is_fresh_loop(stmt) else own
             if reason := _hazard(pending, ahead):
@@ -142,12 +169,7 @@ class _Placer:
 
     def require(self, stmt: k.Stmt, reason: str, marks: set[int]) -> None:
         if self.uniformity.is_divergent(stmt):
-            raise Error(
-                f"A barrier is needed here ({reason}), but this is in a branch or loop that some "
-                "threads may skip. End the branch before this line, and begin it again. If no two "
-                "threads can meet here, say so with T.forall or `with T.independent():`.",
-                stmt.origin,
-            )
+            raise _NoRoom(stmt, reason)
         marks.add(id(stmt))
         self.note(f"a barrier{f' at line {stmt.origin.line}' if stmt.origin else ''}: {reason}")
 
