@@ -1,6 +1,5 @@
-"""How the time and the memory of compiling grow with a program's length."""
+"""How the memory that compiling takes grows with a program's length."""
 
-import time
 import tracemalloc
 
 import numpy as np
@@ -25,14 +24,12 @@ def compile_chain(step, operations):
 
 
 def cost(step, operations):
-    start = time.process_time()
-    compile_chain(step, operations)
-    seconds = time.process_time() - start
+    compile_chain(step, operations)  # Fills the caches that every program shares.
     tracemalloc.start()
     compile_chain(step, operations)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return f"{seconds:.2f} s, {peak / 1e6:.1f} MB"
+    return f"{peak / 1e6:.1f} MB"
 
 
 if __name__ == "__main__":
