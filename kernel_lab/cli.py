@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from kernel_lab import runtime
@@ -168,7 +169,7 @@ def bench(options: argparse.Namespace) -> int:
         print(f"Saved {path}", file=sys.stderr)
     print(results)
     if options.into:
-        _insert(repr(results), options.into)
+        _insert(repr(replace(results, recorded=True)), options.into)
     for row in results.rows:
         if row.status == "wrong" or (row.status == "refused" and row.role == "kernel"):
             print(f"{row.case}: {row.contender} {row.status}: {row.note}", file=sys.stderr)

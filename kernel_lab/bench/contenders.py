@@ -14,7 +14,7 @@ import numpy as np
 from kernel_lab import runtime
 from kernel_lab.bench import answers
 from kernel_lab.bench.answers import Answer
-from kernel_lab.bench.records import Device, Role, Row
+from kernel_lab.bench.records import Role, Row
 from kernel_lab.errors import Error, first_line
 from kernel_lab.ir import Accumulate, Graph, Module
 from kernel_lab.program import Program, refuse_simulation
@@ -31,10 +31,9 @@ class Contender:
     """Makes it for the given arguments. It may refuse them."""
 
 
-def device_of(prog: Program) -> Device | None:
+def device_of(prog: Program) -> runtime.Device | None:
     """The device that `prog.time` would use."""
-    device = runtime.default_device(prog._target)
-    return Device(device.name, device.kind, device.software, device.driver) if device else None
+    return runtime.default_device(prog._target)
 
 
 def has_scan(prog: Program) -> bool:

@@ -49,9 +49,9 @@ class Results:
     def _timed_on(self) -> str:
         device = self.machine.device
         if not any(row.median for row in self.rows):
-            return (
-                "Nothing was timed." if device else "No device for the target: nothing was timed."
-            )
+            if any(row.status == "ok" for row in self.rows):
+                return "No device for the target: nothing was timed."
+            return "No contender gave the right answer, so none was timed."
         verb = f"Recorded on {self.machine.date}, on" if self.recorded else "Timed on"
         if device is None:
             return f"{verb} {self.machine.host}."

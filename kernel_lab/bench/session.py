@@ -46,7 +46,12 @@ class Session:
     count: bool | None
     copy: bool
     rows: list[Row] = field(default_factory=list)
-    device: Device | None = None
+
+    @property
+    def device(self) -> Device | None:
+        """The first device that something was timed on."""
+        present = {d.name: Device(d.name, d.kind, d.software, d.driver) for d in runtime.devices()}
+        return next((present[row.device] for row in self.rows if row.device in present), None)
 
     def compiled(self, fn: Any, *args: Any, **options: Any) -> Program:
         """Unlike `compile` this settles for a software adapter, since it does give timings."""
@@ -95,7 +100,6 @@ class Session:
     def run(self, case: Case, entries: Sequence[Contender]) -> None:
         entrants = [_attempt(entry.build, *case.args) for entry in entries]
         programs = [entrant for entrant in entrants if isinstance(entrant, Program)]
-        self.device = self.device or next(filter(None, map(contenders.device_of, programs)), None)
         first, answer = _first_answer(entrants, case.args)
         reference = _reference(case, programs, answer)
 
