@@ -93,10 +93,13 @@ def test_a_line_for_each_thread_needs_none(shape, by_rows):
 BRANCHES = {
     "an exchange": "if t < 40:\n    s[t] = x[t]\n    y[t] = s[39 - t]",
     "values that cross the cut": (
-        "s[t] = x[t]\nif x[t] < 50.0:\n    j = 63 - t\n    v = s[j]\n    w = T.local((1,), 'float32')\n"
-        "    w[0] = v\n    s[t] = v\n    y[j] = v + w[0]"
+        "s[t] = x[t]\nif x[t] < 50.0:\n    j = 63 - t\n    v = s[j]\n"
+        "    w = T.local((1,), 'float32')\n    w[0] = v\n    s[t] = v\n    y[j] = v + w[0]"
     ),
-    "nested": "if t < 40:\n    s[t] = x[t]\n    if t > 3:\n        u[t] = s[39 - t]\n        y[t] = u[43 - t]",
+    "nested": (
+        "if t < 40:\n    s[t] = x[t]\n"
+        "    if t > 3:\n        u[t] = s[39 - t]\n        y[t] = u[43 - t]"
+    ),
     "one side reads the other": "if t < 32:\n    s[t] = x[t]\nelse:\n    y[t] = s[t - 32]",
     "the condition reads": "s[t] = x[t]\nif s[63 - t] > 9.0:\n    s[t] = 0.0\ny[t] = s[t]",
 }
