@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         options, for_jupyter = lab.parse_known_args(words)
         return open_lab(options.folder, for_jupyter)
     except (Error, OSError) as error:
-        print(f"kernel-lab: {error}", file=sys.stderr)
+        print(f"kernel-lab: {getattr(error, 'cause', error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
@@ -147,7 +147,7 @@ def doctor() -> int:
         try:
             status, detail = "ok", probe()
         except Error as error:
-            status, detail = "missing", str(error)
+            status, detail = "missing", error.cause
         print(f"{name:<11}{status:<9}" + detail.replace("\n", "\n" + " " * 20))
     if bundled.IS_CHECKOUT:
         print("\nIn this checkout, uv adds an extra by its name: uv sync --extra cuda13")
