@@ -255,7 +255,9 @@ class Program:
 @functools.cache
 def _announce_simulator(kind: str) -> None:
     message = f"there is no {kind} device, so this runs in the simulator, which is slow."
-    print(f"kernel_lab: {message} kl.devices() lists what else is here.", file=sys.stderr)
+    # A notebook paints the error stream red, and having no GPU is no error.
+    stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
+    print(f"kernel_lab: {message} kl.devices() lists what else is here.", file=stream)
 
 
 @at_the_users_line

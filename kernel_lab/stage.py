@@ -137,13 +137,16 @@ class PassError(Error):
     def __init__(self, failure: PassFailure, stages: Stages, translation: Translation) -> None:
         super().__init__(failure.cause, failure.origin)
         self.pass_name, self.stages, self.python = failure.name, stages, translation.python
+        self._was_shown = False
 
     def __repr__(self) -> str:
         return views.summary(self)
 
     def _render_traceback_(self) -> list[str]:
-        """IPython asks for this when the error is not caught."""
-        sys.modules["IPython.display"].display(self)
+        """IPython asks for this when the error is not caught, and it asks twice."""
+        if not self._was_shown:
+            sys.modules["IPython.display"].display(self)
+        self._was_shown = True
         return [f"PassError: {self}"]
 
     def _repr_mimebundle_(self, **options: Any) -> Any:

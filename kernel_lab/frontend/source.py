@@ -57,7 +57,9 @@ def listing_of(function: Any) -> Listing | None:
     while isinstance(function, functools.partial):
         function = function.func
     try:
-        return definition(inspect.unwrap(function)).listing
+        function = inspect.unwrap(function)
+        is_worth_showing = _is_the_users(function.__code__.co_filename)
+        return definition(function).listing if is_worth_showing else None
     except (Error, AttributeError):
         return None
 
