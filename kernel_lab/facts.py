@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kernel_lab.analysis.ranges import Scope
+from kernel_lab.integers import power_of_two
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import INDEX
@@ -19,7 +20,8 @@ MAX_32_BIT_ELEMENTS = 2**31 - 2**24
 """A little short of the type's range, since indices run past an array's end before a guard."""
 SMALL_CALL = 1 << 14
 """A call with fewer elements takes as long as its launch, so the general program serves it."""
-MAX_DIVISOR = 8
+MAX_DIVISOR = 16
+"""So many 16-bit values fill a sector, and so many bytes a vector."""
 MAX_EXACT_EXTENT = 128
 """A scan's tiling depends on the exact length of a short row, and not only on its size class."""
 
@@ -82,7 +84,7 @@ def _conditions(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> Iterator[
         if (divisor := math.gcd(value, MAX_DIVISOR)) > 1:
             yield apply("equal", symbol % divisor, 0)
         if folds:
-            ceiling = 1 << (value - 1).bit_length()
+            ceiling = power_of_two(value)
             yield from (symbol > ceiling // 2, symbol <= ceiling)
 
 

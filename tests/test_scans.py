@@ -69,11 +69,14 @@ STRATEGIES = [
     ("columns", (2, 1500, 45), 1),
     ("columns", (2, 300, 200), 1),
     ("columns", (70, 9, 3), 1),
+    ("columns", (3, 70, 301), 1),
     ("lookback", (3, 20_001), 1),
     ("lookback", (2, 5003, 3), 1),
     ("lookback", (1001, 72), 0),
     ("lookback", (3, 5, 132), 1),
+    ("lookback", (2, 205, 211), 1),
     ("two_pass", (50_001,), 0),
+    ("two_pass", (2, 205, 211), 1),
     ("two_pass", (2, 5003, 3), 1),
     ("transpose", (3, 130, 37), 1),
     ("naive_transpose", (3, 130, 37), 1),
@@ -114,6 +117,11 @@ def test_the_sign_of_zero_survives(scan):
 def test_lookback_carries_all_64_bits():
     x = counts(9000, 2, dtype="int64") * ((1 << 33) + 1) - 5
     assert_runs(lambda x: x.cumsum(0), x, scan="lookback")
+
+
+def test_lookback_shuffles_with_whole_warps():
+    prog = kl.compile(lambda x: x.cumsum(0), kl.spec((65_536, 64), "float32"), target="cuda")
+    assert set(re.findall(r"__shfl\w+\((\w+)", prog.source)) == {"0xffffffff"}
 
 
 def strategy(shape, axis, dtype="float32", target="cuda", **options):
@@ -159,12 +167,23 @@ def test_forced_choices_that_cannot_work_are_refused():
 
 
 @pytest.mark.parametrize(
-    "shape, axis", [((8, 50_257), 1), ((1 << 17, 3), 0), ((8192, 33), 1), ((4096, 64), 0)], ids=str
+    "shape, axis, dtype",
+    [
+        ((8, 50_257), 1, "float32"),
+        ((1 << 17, 3), 0, "float32"),
+        ((8192, 33), 1, "float32"),
+        ((4096, 64), 0, "float32"),
+        ((512, 1023), 0, "float32"),
+        ((7, 50_257), 0, "float32"),
+        ((1024, 1001), 0, "float16"),
+        ((2048, 200), 0, "float16"),
+    ],
+    ids=str,
 )
 @pytest.mark.parametrize("symbolic", [False, True])
-def test_awkward_shapes_stay_coalesced(shape, axis, symbolic):
-    x = counts(*shape)
-    arg = kl.spec(("m", "n"), "float32") if symbolic else x
+def test_awkward_shapes_stay_coalesced(shape, axis, dtype, symbolic):
+    x = counts(*shape).astype(dtype)
+    arg = kl.spec(("m", "n"), dtype) if symbolic else x
     profile = kl.compile(lambda x: x.cumsum(axis), arg, target="cuda").profile(x)
     assert profile.launches == 1 and profile.dram_bytes <= 1.05 * profile.floor_bytes
     assert profile.coalescing >= 0.9 and profile.bank_conflicts <= 0.5

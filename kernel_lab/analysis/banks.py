@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kernel_lab.integers import ceil_div
 from kernel_lab.ir.evaluate import evaluate
 from kernel_lab.ir.expr import Expr, Var, static
 from kernel_lab.target import BANK_BYTES, BANKS, WARP_SIZE
@@ -21,4 +22,4 @@ def conflicts_of_first_warp(
     values.update(zip((var.name for var in variables), items, strict=True))
     starts = np.atleast_1d(evaluate(offset, values)) * itemsize
     words = np.unique((starts[:, None] + np.arange(itemsize)) // BANK_BYTES)
-    return int(np.bincount(words % BANKS).max()) - -(-len(words) // BANKS)
+    return int(np.bincount(words % BANKS).max()) - ceil_div(len(words), BANKS)

@@ -15,7 +15,9 @@ _COLLECTIVE = (k.Forall, k.Copy, k.Scan, k.Reduce)
 class Uniformity:
     """What is not proven uniform counts as varying."""
 
-    def __init__(self, grid: k.Grid) -> None:
+    def __init__(self, grid: k.Grid, per_warp: bool = False) -> None:
+        """`per_warp` asks only whether the lanes of one warp agree, as they do on a vote."""
+        self._per_warp = per_warp
         # Statements go by identity: equal ones in different scopes can mean different things.
         self._divergent: set[int] = set()
         self._varying: set[int] = set()
@@ -34,14 +36,18 @@ class Uniformity:
         """Whether its own operands may differ between threads."""
         return id(stmt) in self._varying
 
+    def is_the_blocks(self, stmt: k.Stmt) -> bool:
+        """Whether it is a store that all threads agree on, so that one can make it for all."""
+        is_seen_by_all = isinstance(stmt, k.Store) and stmt.buffer.space != "local"
+        return is_seen_by_all and not self.is_divergent(stmt) and not self.is_varying(stmt)
+
     def _visit(
         self, body: k.Body, varying: set[Var], declared: dict[Var, k.Let], divergent: bool
     ) -> None:
         varying = set(varying)
         for stmt in body:
-            varies = _reads_a_local(stmt) or any(
-                not varying.isdisjoint(x.variables) for x in operands(stmt)
-            )
+            used = (var for operand in operands(stmt) for var in operand.variables)
+            varies = _reads_a_local(stmt) or not varying.isdisjoint(used)
             if divergent:
                 self._divergent.add(id(stmt))
             if varies:
@@ -53,6 +59,8 @@ class Uniformity:
                         varying.add(var)
                 case k.Assign(target) if (varies or divergent) and target in declared:
                     self._spoiled.add(id(declared[target]))
+                case k.Shuffle(mode="warp_any") if self._per_warp:
+                    pass
                 case k.Shuffle() | k.Atomic():
                     varying.update(bound_by(stmt))
                 case k.Forall(variables, _, inner):

@@ -29,6 +29,7 @@ SCANS: dict[str, tuple[Shape, int, str]] = {
     "bfloat16 middle": ((64, 1024, 64), 1, "bfloat16"),
     "odd rows": ((80, 50257), 1, "float32"),
     "odd columns": ((50257, 83), 0, "float32"),
+    "many odd columns": ((2048, 2047), 0, "float32"),
 }
 
 

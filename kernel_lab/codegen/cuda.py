@@ -11,6 +11,7 @@ from kernel_lab.codegen.printer import Printer
 from kernel_lab.codegen.registers import width
 from kernel_lab.codegen.source import Kernel
 from kernel_lab.codegen.syntax import LOGIC, TERNARY, UNARY, Code, call
+from kernel_lab.integers import round_up
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import HALVES, INDEX
 from kernel_lab.ir.expr import TRUE, Buffer, Cast, Expr, Load, Select, static
@@ -51,7 +52,7 @@ _SHUFFLES = {
 
 def aligned(size: int) -> int:
     """The room that a shared buffer takes, so that the next one suits any vector."""
-    return -(-size // VECTOR_BYTES) * VECTOR_BYTES
+    return round_up(size, VECTOR_BYTES)
 
 
 class CudaPrinter(Printer):
@@ -169,7 +170,7 @@ class CudaPrinter(Printer):
     def shuffle(self, stmt: k.Shuffle) -> None:
         value, lanes = self.code(stmt.value), "0xffffffff"
         if stmt.width < WARP_SIZE:
-            self._uniformity = self._uniformity or Uniformity(self.grid)
+            self._uniformity = self._uniformity or Uniformity(self.grid, per_warp=True)
             if self._uniformity.is_divergent(stmt):
                 # Other groups of the warp may have taken another path, and would never arrive.
                 lanes = f"lane_group({stmt.width})"

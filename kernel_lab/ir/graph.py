@@ -127,6 +127,13 @@ class Tiling:
     """Whether a tile is one slab of memory, which gets to the threads through shared memory."""
     align: int = 1
     """Tiles start at a multiple of so many positions in memory, wherever their line starts."""
+    skew: int = 1
+    """Rows start anywhere among so many elements. Threads move them turned, from an aligned one."""
+
+    @property
+    def trades(self) -> bool:
+        """Whether threads move other elements than they scan, and swap those in shared memory."""
+        return self.staged or self.skew > 1
 
     @property
     def team_size(self) -> int:
@@ -160,7 +167,7 @@ class Kernel:
     @property
     def for_totals(self) -> Kernel:
         """The same threads, set to work on the chunks' totals."""
-        return Kernel(self.strategy, replace(self.tiling, staged=False, align=1))
+        return Kernel(self.strategy, replace(self.tiling, staged=False, align=1, skew=1))
 
 
 @dataclass(frozen=True)

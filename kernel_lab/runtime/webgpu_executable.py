@@ -15,6 +15,7 @@ import numpy as np
 from kernel_lab.analysis.launches import Launch, check_limits, plan
 from kernel_lab.codegen import Kernel, emit
 from kernel_lab.errors import Error
+from kernel_lab.integers import ceil_div
 from kernel_lab.ir.kernel import Grid, Module
 from kernel_lab.runtime import loop_limit
 from kernel_lab.runtime.device import Arrays, Device, Scalars
@@ -143,8 +144,8 @@ class WebGpuExecutable:
             )
             for layout, buffers in zip(layouts, bound, strict=True)
         ]
-        rows = -(-launch.blocks // self._target.max_grid_side)
-        return _Dispatch(pipeline, groups, (-(-launch.blocks // rows), rows))
+        rows = ceil_div(launch.blocks, self._target.max_grid_side)
+        return _Dispatch(pipeline, groups, (ceil_div(launch.blocks, rows), rows))
 
     def _pipeline(self, launch: Launch, is_probed: bool) -> tuple[Any, list[Any]]:
         shader, kernels = self._shader(is_probed)

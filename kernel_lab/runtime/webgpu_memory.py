@@ -8,6 +8,7 @@ import numpy as np
 
 from kernel_lab.codegen.registers import register, width
 from kernel_lab.errors import Error
+from kernel_lab.integers import round_up
 from kernel_lab.ir.dtypes import BOOL, Array
 from kernel_lab.ir.expr import Buffer
 from kernel_lab.target import VECTOR_BYTES
@@ -26,7 +27,7 @@ class Memory:
 
     def create(self, size: int, usage: str) -> Any:
         """Zeroed memory. A binding cannot be empty, and one of vectors must hold whole ones."""
-        whole = max(-(-size // VECTOR_BYTES), 1) * VECTOR_BYTES
+        whole = round_up(max(size, 1), VECTOR_BYTES)
         self._created.append(self._gpu.create_buffer(size=whole, usage=usage))
         return self._created[-1]
 

@@ -173,17 +173,11 @@ def _distinct(body: k.Body) -> k.Body:
     return tuple(replace(map_blocks(stmt, _distinct)) for stmt in body)
 
 
-def _block_stores(grid: k.Grid) -> list[k.Store]:
+def _block_stores(grid: k.Grid) -> list[k.Stmt]:
     """While a block advances in steps, a store that all its threads agree on is made once."""
     if grid.sync == "explicit":
         return []
-    uniformity = Uniformity(grid)
-    return [
-        stmt
-        for stmt in statements(grid.body)
-        if isinstance(stmt, k.Store) and stmt.buffer.space != "local"
-        if not uniformity.is_divergent(stmt) and not uniformity.is_varying(stmt)
-    ]
+    return list(filter(Uniformity(grid).is_the_blocks, statements(grid.body)))
 
 
 def _is_merged(grid: k.Grid) -> bool:

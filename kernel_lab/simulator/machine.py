@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from kernel_lab.integers import ceil_div, round_up
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.dtypes import Array
@@ -173,7 +173,7 @@ class Machine(Evaluator):
         chunk = max(LANES_AT_ONCE // len(self.cohort) // WARP_SIZE, 1) * WARP_SIZE
         names[id(loop)] = [mask, extents, count, most, chunk]
         inner = Frame(loop.body, mask, names, frame.lanes, True, loop, len(loop.body))
-        inner.trips = -(-most // chunk)
+        inner.trips = ceil_div(most, chunk)
         self.cohort.frames.append(inner)
 
     def _next_trip(self, frame: Frame) -> bool:
@@ -250,7 +250,7 @@ class Machine(Evaluator):
         if id(stmt) not in cohort.storages:
             copies = cohort.slot_count
             check_size(f"The size of {buffer.name}", length)
-            size = math.ceil(max(length, 1) / VECTOR_BYTES) * VECTOR_BYTES
+            size = round_up(max(length, 1), VECTOR_BYTES)
             cell_bytes = self._shared_cell_bytes if buffer.space == "shared" else buffer.itemsize
             cohort.storages[id(stmt)] = Storage(
                 garbage((copies, size), buffer.dtype), cell_bytes, copies

@@ -27,6 +27,8 @@ from kernel_lab.ir.polynomial import normalize
 
 Value = Any
 """What a name in the tile language stands for: a number, known now or only at run time."""
+Array = Any
+"""The same for a buffer, or a part of one."""
 
 
 @dataclass(frozen=True)

@@ -10,19 +10,10 @@ from kernel_lab import tile as T
 from kernel_lab.ir.dtypes import FLOATS, itemsize
 from kernel_lab.ir.graph import Kernel, Tiling
 from kernel_lab.target import WARP_SIZE
-from kernel_lab.templates.lines import Lines, Value
-from kernel_lab.templates.parts import (
-    Array,
-    add_offsets,
-    count_strips,
-    count_tiles,
-    leads,
-    load_tile,
-    locate,
-    seat,
-    store_tile,
-    tile_scan,
-)
+from kernel_lab.templates.lines import Array, Lines, Value
+from kernel_lab.templates.moves import load_tile, store_tile
+from kernel_lab.templates.parts import add_offsets, tile_scan
+from kernel_lab.templates.seats import count_strips, count_tiles, leads, locate, seat
 
 # What a tile has published. Zeroed memory reads as nothing.
 NOTHING, TOTAL, PREFIX = 0, 1, 2

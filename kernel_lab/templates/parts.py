@@ -1,49 +1,12 @@
-"""The parts that the strategies share: a thread's scan, a warp's, a team's, and a carry.
-
-A thread holds its share of a tile as `items[column, round, step]`. See `Tiling` for who holds what.
-"""
+"""The parts that the strategies share: a thread's scan, a warp's, a team's, and a carry."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
 from kernel_lab import tile as T
-from kernel_lab.ir.expr import THREAD
 from kernel_lab.ir.graph import Tiling
-from kernel_lab.templates.lines import Combiner, Lines, Value
-
-Array = Any
-
-
-class Seat(NamedTuple):
-    """Where a thread sits in its tiling."""
-
-    team: Value
-    warp: Value
-    lane: Value
-    across: Value
-
-
-def seat(t: Tiling) -> Seat:
-    team = THREAD // t.team_size if t.teams > 1 else 0
-    warp = THREAD // (t.lanes * t.across) % t.warps
-    return Seat(team, warp, THREAD // t.across % t.lanes, THREAD % t.across)
-
-
-def count_strips(lines: Lines, t: Tiling) -> Value:
-    """A strip is the neighbouring lines that one team scans together."""
-    return lines.outer * T.ceildiv(lines.inner, t.columns)
-
-
-def count_tiles(lines: Lines, t: Tiling) -> Value:
-    return T.ceildiv(lines.length + (t.align - 1), t.span)
-
-
-def locate(lines: Lines, t: Tiling, strip: Value) -> tuple[Value, Value]:
-    """A strip's outer index, and this thread's first column in it."""
-    o = strip // T.ceildiv(lines.inner, t.columns)
-    column = strip % T.ceildiv(lines.inner, t.columns) * t.columns + seat(t).across * t.width
-    return o, column
+from kernel_lab.templates.lines import Array, Combiner, Lines, Value
+from kernel_lab.templates.moves import load_tile, store_tile
+from kernel_lab.templates.seats import seat
 
 
 def filled(lines: Lines, count: int, value: Value) -> Array:
@@ -51,60 +14,6 @@ def filled(lines: Lines, count: int, value: Value) -> Array:
     for c in T.unroll(count):
         array[c] = value
     return array
-
-
-# Between memory and registers
-
-
-def tile_start(lines: Lines, t: Tiling, o: Value, tile: Value) -> Value:
-    """A reverse scan takes the tiles from the end, since subtracting from a total loses bits.
-
-    Where lines start in the middle of a sector, their tiles start a little early, at its edge.
-    """
-    number = count_tiles(lines, t) - 1 - tile if lines.reverse else tile
-    return number * t.span - o * lines.length % t.align
-
-
-def place(lines: Lines, t: Tiling, r: Value, step: Value) -> Value:
-    """Where in its tile one of this thread's items lies."""
-    me = seat(t)
-    ahead = ((me.warp * t.rounds + r) * t.lanes + me.lane) * t.run + step
-    return t.span - 1 - ahead if lines.reverse else ahead
-
-
-def load_tile(lines: Lines, t: Tiling, o: Value, column: Value, tile: Value) -> Array:
-    start = tile_start(lines, t, o, tile)
-    items = T.local((t.width, t.rounds, t.run), lines.dtype)
-    if t.staged:
-        slab = T.shared((t.span, lines.inner), lines.stored)
-        for n in T.forall(t.span * lines.inner):
-            slab.flat[n] = lines.load(o, start + n // lines.inner, n % lines.inner)
-    for r in T.vectorized(t.rounds):
-        for step in T.vectorized(t.run):
-            for c in T.vectorized(t.width):
-                if t.staged:
-                    at = place(lines, t, r, step)
-                    items[c, r, step] = slab[at, column] if column < lines.inner else lines.neutral
-                else:
-                    items[c, r, step] = lines.load(o, start + place(lines, t, r, step), column + c)
-    return items
-
-
-def store_tile(lines: Lines, t: Tiling, o: Value, column: Value, tile: Value, items: Array) -> None:
-    start = tile_start(lines, t, o, tile)
-    if t.staged:
-        slab = T.shared((t.span, lines.inner), lines.stored)
-    for r in T.vectorized(t.rounds):
-        for step in T.vectorized(t.run):
-            for c in T.vectorized(t.width):
-                at = place(lines, t, r, step)
-                if not t.staged:
-                    lines.store(o, start + at, column + c, items[c, r, step])
-                elif column < lines.inner:
-                    slab[at, column] = items[c, r, step]
-    if t.staged:
-        for n in T.forall(t.span * lines.inner):
-            lines.store(o, start + n // lines.inner, n % lines.inner, slab.flat[n])
 
 
 # Scans, from the smallest up
@@ -233,8 +142,3 @@ def warp_fold(lines: Combiner, value: Value, lanes: int, across: int) -> Value:
     for level in T.unroll(lanes.bit_length() - 1):
         total = lines.combine(total, T.shuffle_xor(total, across << level))
     return total
-
-
-def leads(t: Tiling) -> Value:
-    """Whether this is the one thread of its team that speaks for its columns."""
-    return T.thread_id() % t.team_size < t.across

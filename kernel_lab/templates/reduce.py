@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from kernel_lab import tile as T
 from kernel_lab.ir.graph import Kernel
-from kernel_lab.templates.lines import Lines, Value
-from kernel_lab.templates.parts import Array, count_strips, count_tiles, fold, leads, locate, seat
+from kernel_lab.templates.lines import Array, Lines, Value
+from kernel_lab.templates.parts import fold
+from kernel_lab.templates.seats import count_strips, count_tiles, leads, locate, seat
 
 
 def reduce(lines: Lines, kernel: Kernel) -> None:

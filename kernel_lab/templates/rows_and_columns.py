@@ -5,7 +5,8 @@ from __future__ import annotations
 from kernel_lab import tile as T
 from kernel_lab.ir.graph import Kernel
 from kernel_lab.templates.lines import Lines
-from kernel_lab.templates.parts import count_strips, count_tiles, filled, locate, seat, walk
+from kernel_lab.templates.parts import filled, walk
+from kernel_lab.templates.seats import count_strips, count_tiles, locate, seat
 
 
 def whole_lines(lines: Lines, kernel: Kernel) -> None:

@@ -5,15 +5,9 @@ from __future__ import annotations
 from kernel_lab import tile as T
 from kernel_lab.ir.graph import Kernel
 from kernel_lab.templates.lines import Lines
-from kernel_lab.templates.parts import (
-    count_strips,
-    count_tiles,
-    filled,
-    load_tile,
-    locate,
-    store_tile,
-    thread_scan,
-)
+from kernel_lab.templates.moves import load_tile, store_tile
+from kernel_lab.templates.parts import filled, thread_scan
+from kernel_lab.templates.seats import count_strips, count_tiles, locate
 
 
 def serial(lines: Lines, kernel: Kernel) -> None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from kernel_lab import tile as T
 from kernel_lab.ir.graph import Kernel
-from kernel_lab.templates.lines import Lines, Value
-from kernel_lab.templates.parts import Array
+from kernel_lab.templates.lines import Array, Lines, Value
 from kernel_lab.templates.tilings import THREADS
 
 

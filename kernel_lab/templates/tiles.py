@@ -4,19 +4,9 @@ from __future__ import annotations
 
 from kernel_lab import tile as T
 from kernel_lab.ir.graph import Tiling
-from kernel_lab.templates.lines import Combiner, Lines, Value
-from kernel_lab.templates.parts import (
-    Array,
-    add_offsets,
-    count_strips,
-    count_tiles,
-    filled,
-    locate,
-    seat,
-    tile_scan,
-    walk,
-    warp_fold,
-)
+from kernel_lab.templates.lines import Array, Combiner, Lines, Value
+from kernel_lab.templates.parts import add_offsets, filled, tile_scan, walk, warp_fold
+from kernel_lab.templates.seats import count_strips, count_tiles, locate, seat
 
 
 def scan_shared(lines: Lines, t: Tiling) -> None:

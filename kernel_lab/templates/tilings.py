@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from kernel_lab.errors import Error
+from kernel_lab.integers import ceil_div, largest_divisor, power_of_two, round_up
 from kernel_lab.ir.graph import Tiling
 from kernel_lab.target import SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE, Target
 
@@ -22,6 +23,9 @@ MAX_SLAB_COLUMNS = 128
 SLAB_BYTES = 16 * 1024
 MIN_COLUMN_BYTES = 256
 """A column of a tile has so many, so that look-back's 8 bytes for it hardly add traffic."""
+MAX_TILE_BYTES = 48 * 1024
+MIN_ROW_SECTORS = 10
+"""A skewed row of a tile has so many, so that the one more that it touches is little."""
 
 
 class Extent(NamedTuple):
@@ -63,15 +67,7 @@ class Problem:
 
     def strips(self, tiling: Tiling) -> int:
         """The bundles of neighbouring lines, each of which is one team's work."""
-        return self.outer.size * ceil(self.inner.size, tiling.columns)
-
-
-def ceil(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def power_of_two(n: int) -> int:
-    return 1 << max(n - 1, 0).bit_length()
+        return self.outer.size * ceil_div(self.inner.size, tiling.columns)
 
 
 def solo(p: Problem, tile: int | None = None) -> Tiling:
@@ -90,6 +86,12 @@ def is_slab(p: Problem) -> bool:
     )
 
 
+def is_skewed(p: Problem) -> bool:
+    """Whether rows are too odd for vectors, and too long for a tile to have them whole."""
+    is_odd = p.inner.multiple % p.vector != 0
+    return is_odd and p.inner.size > MAX_SLAB_COLUMNS and p.target.kind == "cuda"
+
+
 def planes_per_block(p: Problem) -> int:
     """How many planes to stage at once, if they are so small that none fills whole vectors."""
     size = p.length.size * p.inner.size * max(p.itemsize, p.value_size)
@@ -97,7 +99,7 @@ def planes_per_block(p: Problem) -> int:
     is_awkward = is_slab(p) or (p.is_ragged and p.inner.is_one)
     if not (is_small and is_awkward and p.target.kind == "cuda" and p.outer.size >= 8 * p.sector):
         return 0
-    return ceil(SLAB_BYTES // 2, size * p.sector) * p.sector
+    return ceil_div(SLAB_BYTES // 2, size * p.sector) * p.sector
 
 
 def team(
@@ -108,17 +110,23 @@ def team(
         shape, steps = _along_a_line(p)
     elif is_slab(p) and may_stage:
         shape, steps = _through_a_slab(p)
+    elif is_skewed(p) and may_stage:
+        shape, steps = _over_skewed_rows(p)
     else:
         shape, steps = _across_columns(p)
     # A step is one more vector for each thread of a warp.
     positions = tile or p.length.size + shape.align - 1
-    if not (whole_block or shape.staged):
-        shape = replace(shape, lanes=min(shape.lanes, power_of_two(ceil(positions, shape.run))))
-    needed = ceil(positions, shape.span)
-    warps = min(THREADS // shape.team_size, ceil(needed, steps))
+    if not (whole_block or shape.trades):
+        shape = replace(shape, lanes=min(shape.lanes, power_of_two(ceil_div(positions, shape.run))))
+    needed = ceil_div(positions, shape.span)
+    most_warps = ceil_div(THREADS, shape.team_size)
+    if whole_block:
+        rows = min(MIN_COLUMN_BYTES, MAX_TILE_BYTES // shape.columns) // p.value_size
+        steps = max(steps, min(ceil_div(rows, most_warps * shape.span), MAX_ITEMS // shape.width))
+    warps = min(most_warps, ceil_div(needed, steps))
     if whole_block:  # Look-back needs a thread for each column.
-        warps = max(warps, ceil(shape.width, shape.lanes))
-    steps = ceil(needed, warps) if tile else min(steps, ceil(needed, warps))
+        warps = max(warps, ceil_div(shape.width, shape.lanes))
+    steps = ceil_div(needed, warps) if tile else min(steps, ceil_div(needed, warps))
     shape = replace(shape, warps=warps)
     # Steps along a run cost no shuffles, but then a warp's access has gaps.
     fills_sectors = p.inner.multiple % p.sector == 0 and not shape.staged
@@ -126,7 +134,7 @@ def team(
         shape = replace(shape, run=shape.run * steps)
     else:
         shape = replace(shape, rounds=steps)
-    teams = 1 if whole_block or shape.staged else ceil(MIN_THREADS, shape.team_size)
+    teams = 1 if whole_block or shape.trades else ceil_div(MIN_THREADS, shape.team_size)
     return _checked(replace(shape, teams=teams), tile)
 
 
@@ -139,19 +147,26 @@ def _along_a_line(p: Problem) -> tuple[Tiling, int]:
 
 def _through_a_slab(p: Problem) -> tuple[Tiling, int]:
     across = power_of_two(p.inner.size)
-    shape = Tiling(lanes=ceil(WARP_SIZE, across), across=across, staged=True)
+    shape = Tiling(lanes=ceil_div(WARP_SIZE, across), across=across, staged=True)
     room = min(SLAB_BYTES, p.target.max_shared_bytes // 2)
     steps = room // max(p.value_size, 4) // THREADS
-    if p.target.kind == "cuda":
-        steps = max(steps, MIN_COLUMN_BYTES // p.value_size * across // THREADS)
     return replace(shape, align=p.sector if p.is_ragged else 1), max(steps, 1)
+
+
+def _over_skewed_rows(p: Problem) -> tuple[Tiling, int]:
+    strips = max(p.inner.size // (MIN_ROW_SECTORS * p.sector), ceil_div(p.inner.size, THREADS))
+    across = round_up(ceil_div(p.inner.size, strips), WARP_SIZE)
+    return Tiling(across=across, skew=p.sector), 16
 
 
 def _across_columns(p: Problem) -> tuple[Tiling, int]:
     width = math.gcd(p.inner.multiple, p.vector)
     # Rows of 128 bytes are enough where they are aligned, and leave lanes to go along the scan.
     is_aligned = p.inner.multiple % p.sector == 0 and p.target.kind == "cuda"
-    across = min(power_of_two(ceil(p.inner.size, width)), 8 if is_aligned else WARP_SIZE)
+    across = min(
+        power_of_two(ceil_div(p.inner.size, width)),
+        8 if is_aligned else min(WARP_SIZE, MAX_SLAB_COLUMNS // width),
+    )
     steps = min(max(PLANE_BYTES // max(p.value_size, 4) // width, 1), 16)
     return Tiling(lanes=WARP_SIZE // across, across=across, width=width), steps
 
@@ -169,11 +184,11 @@ def in_shared_memory(outer: int, length: int, inner: int, threads: int, target: 
     """For a scan of a shared tile. On either axis, a warp's lanes touch neighbouring words."""
     across = math.gcd(power_of_two(inner), WARP_SIZE, threads)
     lanes = min(WARP_SIZE // across, power_of_two(length)) if has_shuffles(threads, target) else 1
-    groups, strips = threads // (lanes * across), outer * ceil(inner, across)
+    groups, strips = threads // (lanes * across), outer * ceil_div(inner, across)
     # Threads that are left without a line of their own help along one, in up to 16 parts.
-    spare = min(groups // strips, ceil(length, lanes), 16) if strips else 1
-    warps = max(n for n in range(1, max(spare, 1) + 1) if groups % n == 0)
-    steps = max(min(ceil(length, lanes * warps), 8), 1)
+    spare = min(groups // strips, ceil_div(length, lanes), 16) if strips else 1
+    warps = largest_divisor(groups, spare)
+    steps = max(min(ceil_div(length, lanes * warps), 8), 1)
     rounds, run = (steps, 1) if lanes > 1 else (1, steps)
     return Tiling(groups // warps, warps, lanes, across, rounds, run)
 

@@ -8,9 +8,10 @@ from __future__ import annotations
 from kernel_lab import tile as T
 from kernel_lab.ir.graph import Kernel
 from kernel_lab.templates.lines import Lines
-from kernel_lab.templates.parts import count_strips, count_tiles, walk
+from kernel_lab.templates.parts import walk
 from kernel_lab.templates.reduce import chunk_of, fold_chunks
 from kernel_lab.templates.rows_and_columns import whole_lines
+from kernel_lab.templates.seats import count_strips, count_tiles
 
 
 def two_pass(lines: Lines, kernel: Kernel) -> None:

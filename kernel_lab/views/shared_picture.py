@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from kernel_lab.analysis.launches import Launch
 from kernel_lab.analysis.liveness import lifetimes
 from kernel_lab.errors import Error
+from kernel_lab.integers import ceil_div
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.evaluate import evaluate
 from kernel_lab.ir.expr import Buffer
@@ -135,7 +136,7 @@ def _draw_panel(
             labelled = int(offset * scale)
             canvas.text(x - 6, y + offset * scale, show_bytes(offset), 10, "end")
             canvas.line(x - 3, y + offset * scale, x + WIDTH, y + offset * scale, 0.12)
-    for line in range(first, last + 1, -(-(last - first + 1) // 8)):
+    for line in range(first, last + 1, ceil_div(last - first + 1, 8)):
         canvas.text(x + (line - first + 0.5) * step, y + HEIGHT + 10, line, 10, "middle")
     canvas.text(x + WIDTH / 2, y + HEIGHT + 24, "line of the stage", 10, "middle", colour=GREY)
     for name, offset, size, lines in layout.blocks:

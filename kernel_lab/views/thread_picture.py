@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from kernel_lab.analysis.launches import Launch
 from kernel_lab.errors import Error, unknown
+from kernel_lab.integers import ceil_div
 from kernel_lab.ir.evaluate import extents
 from kernel_lab.ir.expr import Buffer
 from kernel_lab.target import WARP_SIZE
@@ -108,8 +109,8 @@ def _draw(site: Site, launch: Launch, block: int, traced: Trace) -> Drawing:
     canvas.text(0, y + 18, "Threads in each round", bold=True)
     y = _draw_rounds(canvas, rounds, threads, top=y + 30)
     x: float = LEFT
-    for warp in range(min(-(-threads // WARP_SIZE), len(SERIES))):
-        alike = range(warp, -(-threads // WARP_SIZE), len(SERIES))
+    for warp in range(min(ceil_div(threads, WARP_SIZE), len(SERIES))):
+        alike = range(warp, ceil_div(threads, WARP_SIZE), len(SERIES))
         numbers = ",".join(map(str, alike[:2])) + "…" * (len(alike) > 2)
         x = canvas.key(x, y + 14, f"warp {numbers}", SERIES[warp])
     canvas.key(x, y + 14, "idle", RED, "dashed")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from kernel_lab.errors import Error, unknown
+from kernel_lab.integers import ceil_div
 from kernel_lab.target import BANK_BYTES, BANKS, SECTOR_BYTES
 from kernel_lab.views.drawing import BLUE, GREY, RED, Canvas, Drawing, counted
 from kernel_lab.views.subject import Program, require_program
@@ -106,7 +107,7 @@ def _sectors(lanes: dict[int, list[int]], width: int, used: int) -> tuple[str, s
             tip = f"lane {_names(lanes[address])[0]}: byte {address:,}"
             canvas.box(left, y, size * byte, 20, BLUE, outline="solid", tip=tip)
             canvas.label(left, y + 10, size * byte + 1, *_names(lanes[address]), size=9)
-    bottom = -(-len(sectors) // across) * 38 + 12
+    bottom = ceil_div(len(sectors), across) * 38 + 12
     x = canvas.key(1, bottom, "asked for, by this lane", BLUE)
     canvas.key(x, bottom, f"the rest of a {SECTOR_BYTES}-byte sector: moved anyway", RED, "dashed")
     moved = len(sectors) * SECTOR_BYTES
@@ -120,7 +121,7 @@ def _banks(lanes: dict[int, list[int]], width: int, used: int) -> tuple[str, str
     banks = defaultdict(list)
     for word, pieces in _pieces(lanes, width, BANK_BYTES).items():
         banks[word % BANKS].append((word, [lane for at, _ in pieces for lane in lanes[at]]))
-    passes, needed = max(map(len, banks.values())), -(-used // (BANKS * BANK_BYTES))
+    passes, needed = max(map(len, banks.values())), ceil_div(used, BANKS * BANK_BYTES)
     left, top, row = 56, 18, 20 if passes <= 8 else 11
     pitch, canvas = (WIDTH - left) / BANKS, Canvas()
     canvas.text(left - 6, 8, "bank", 9, "end", colour=GREY)

@@ -13,6 +13,7 @@ import numpy as np
 from kernel_lab.errors import Error, unknown
 from kernel_lab.frontend.tiles import indexing
 from kernel_lab.frontend.tiles.builder import Builder, OutsideKernel
+from kernel_lab.integers import ceil_div
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import BOOL, INDEX
@@ -289,7 +290,7 @@ def ceildiv(b: Builder | None, a: Any, divisor: Any) -> Any:
         if b is None:
             raise OutsideKernel("T.ceildiv of run-time values works only inside a kernel.")
         return (b.index(a) + (b.index(divisor) - 1)) // b.index(divisor)
-    return -(-a // divisor)
+    return ceil_div(a, divisor)
 
 
 @intrinsic

@@ -42,11 +42,9 @@ def distribute_forall(module: k.Module, ctx: PassContext) -> k.Module:
 
     def distribute(grid: k.Grid, host: Scope) -> k.Grid:
         def rule(stmt: k.Stmt, scope: Scope) -> k.Body | None:
-            return (
-                _distribute(stmt, grid.threads, scope, names, ctx)
-                if isinstance(stmt, k.Forall)
-                else None
-            )
+            if isinstance(stmt, k.Forall):
+                return _distribute(stmt, grid.threads, scope, names, ctx)
+            return None
 
         body = _elect_writers(grid, ctx)
         return replace(grid, body=map_scoped(body, host.enter(grid), rule, k.Forall))
@@ -60,9 +58,7 @@ def _elect_writers(grid: k.Grid, ctx: PassContext) -> k.Body:
     uniformity = Uniformity(grid)
 
     def elect(stmt: k.Stmt) -> k.Body | None:
-        if not isinstance(stmt, k.Store) or stmt.buffer.space == "local":
-            return None
-        if uniformity.is_divergent(stmt) or uniformity.is_varying(stmt):
+        if not (isinstance(stmt, k.Store) and uniformity.is_the_blocks(stmt)):
             return None
         ctx.note(f"thread 0 stores to {stmt.buffer.name} for the whole block")
         return (k.If(apply("equal", THREAD, 0), (stmt,)),)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from kernel_lab.errors import Error
+from kernel_lab.integers import ceil_div, largest_divisor, power_of_two
 from kernel_lab.ir.expr import ONE, THREAD, Buffer, Const, Expr, Layout, all_of, static
 from kernel_lab.ir.graph import Tiling
 from kernel_lab.target import WARP_SIZE
-from kernel_lab.templates.tilings import ceil, power_of_two
 
 
 def _sides(shape: tuple[Expr, ...]) -> tuple[int, int]:
@@ -25,10 +25,12 @@ def choose_layout(shape: tuple[Expr, ...], threads: int) -> Layout:
     vector = math.gcd(columns, 4)
     while vector > 1 and rows * columns < threads * vector:
         vector //= 2
-    lanes = math.gcd(power_of_two(ceil(columns, vector)), WARP_SIZE, threads)
+    lanes = math.gcd(power_of_two(ceil_div(columns, vector)), WARP_SIZE, threads)
     groups = threads // lanes
-    spare = min(groups // max(rows, 1), ceil(columns, lanes * vector)) if lanes == WARP_SIZE else 1
-    warps = max(n for n in range(1, max(spare, 1) + 1) if groups % n == 0)
+    spare = (
+        min(groups // max(rows, 1), ceil_div(columns, lanes * vector)) if lanes == WARP_SIZE else 1
+    )
+    warps = largest_divisor(groups, spare)
     return Layout(warps, lanes, vector)
 
 
@@ -47,7 +49,11 @@ class Fragment:
             )
         rows, columns = _sides(buffer.shape)
         self.teams = threads // across
-        self.shape = ceil(rows, self.teams), ceil(columns, across * self.vector), self.vector
+        self.shape = (
+            ceil_div(rows, self.teams),
+            ceil_div(columns, across * self.vector),
+            self.vector,
+        )
         self.registers = Buffer(buffer.name, buffer.dtype, tuple(map(Const, self.shape)), "local")
 
     def element(self, row: Expr, round_: Expr, v: Expr) -> tuple[tuple[Expr, ...], Expr]:

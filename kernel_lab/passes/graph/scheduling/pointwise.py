@@ -6,6 +6,7 @@ import math
 
 from kernel_lab.analysis.contiguity import is_uniform_or_vector
 from kernel_lab.analysis.sizes import large, typical
+from kernel_lab.integers import ceil_div, power_of_two
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import (
@@ -22,7 +23,6 @@ from kernel_lab.ir.expr import ZERO, Const, Expr, linearize, product, static
 from kernel_lab.ir.polynomial import Polynomial
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.inheritance import Positions
-from kernel_lab.templates.tilings import ceil, power_of_two
 
 THREADS = 128
 UNROLL = 4
@@ -190,7 +190,7 @@ class _Scheduler:
         """On a software adapter a barrier costs more than the cache misses that it would save."""
         self.note(f"it is transposed, in tiles of {UNROLL} x {UNROLL} that each thread holds")
         rows, columns = (
-            min(ceil(static(self.loops[loop].extent) or THREADS * UNROLL, UNROLL), THREADS)
+            min(ceil_div(static(self.loops[loop].extent) or THREADS * UNROLL, UNROLL), THREADS)
             for loop in (read, written)
         )
         across = min(power_of_two(columns), max(THREADS // power_of_two(rows), 16))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from kernel_lab.errors import Error
+from kernel_lab.integers import ceil_div
 from kernel_lab.ir.graph import Kernel, Tiling
 from kernel_lab.passes.context import Options
 from kernel_lab.target import SECTOR_BYTES
 from kernel_lab.templates import tilings
-from kernel_lab.templates.tilings import Problem, ceil
+from kernel_lab.templates.tilings import Problem
 
 # A GPU is busy when each multiprocessor has this many threads, or this many blocks.
 THREADS_PER_CORE = 512
@@ -57,11 +58,12 @@ def _best(p: Problem, tile: int | None, must_repeat: bool) -> tuple[str, str]:
             return "serial", "barriers are dear on a software adapter, so a thread walks each line"
         return "two_pass", "the lines are few or long, so each thread walks a chunk of one"
     is_coalesced = p.inner.size * p.itemsize >= 4 * SECTOR_BYTES and not tilings.planes_per_block(p)
+    is_odd = tilings.is_slab(p) or tilings.is_skewed(p)
     is_plenty = p.strips(tilings.solo(p, tile)) >= THREADS_PER_CORE * p.target.cores
-    if is_coalesced and (is_plenty or length <= 8) and not tilings.is_slab(p):
+    if is_coalesced and (is_plenty or length <= 8) and not is_odd:
         return "serial", f"{lines:,} columns keep the device busy with a thread for each few"
     tiling = tilings.team(p, tile)
-    blocks, tiles = ceil(p.strips(tiling), tiling.teams), ceil(length, tiling.span)
+    blocks, tiles = ceil_div(p.strips(tiling), tiling.teams), ceil_div(length, tiling.span)
     is_idle = blocks < p.target.cores <= blocks * tiles
     if is_idle or (blocks < BLOCKS_PER_CORE * p.target.cores and tiles >= MIN_TILES):
         few = f"whole lines would give only {blocks:,} blocks to {p.target.cores} multiprocessors"
@@ -78,7 +80,7 @@ def _best(p: Problem, tile: int | None, must_repeat: bool) -> tuple[str, str]:
 def choose_reduction(p: Problem) -> tuple[Kernel, str]:
     tiling = tilings.solo(p) if p.target.software else tilings.team(p, may_stage=False)
     chunks = _chunks(p, tiling)
-    if ceil(p.length.size, tiling.span) < MIN_TILES * 2 or (p.target.software and chunks < 8):
+    if ceil_div(p.length.size, tiling.span) < MIN_TILES * 2 or (p.target.software and chunks < 8):
         chunks = 1 if p.length.size <= SOFTWARE_WALK or not p.target.software else chunks
     if chunks == 1:
         return Kernel("reduce", tiling), f"a team of {tiling.team_size} combines each line"
@@ -90,9 +92,11 @@ def choose_reduction(p: Problem) -> tuple[Kernel, str]:
 
 def _chunks(p: Problem, tiling: Tiling) -> int:
     """As many as fill the device, and no more than there are tiles."""
-    tiles = ceil(p.length.size, tiling.span)
+    tiles = ceil_div(p.length.size, tiling.span)
     if p.target.software:
-        wanted = max(ceil(4 * SOFTWARE_LINES, p.strips(tiling)), ceil(p.length.size, SOFTWARE_WALK))
-        return min(wanted, ceil(p.length.size, 64))
-    wanted = ceil(BLOCKS_PER_CORE * p.target.cores * tiling.teams, p.strips(tiling))
-    return ceil(tiles, ceil(tiles, min(wanted, tiles)))
+        wanted = max(
+            ceil_div(4 * SOFTWARE_LINES, p.strips(tiling)), ceil_div(p.length.size, SOFTWARE_WALK)
+        )
+        return min(wanted, ceil_div(p.length.size, 64))
+    wanted = ceil_div(BLOCKS_PER_CORE * p.target.cores * tiling.teams, p.strips(tiling))
+    return ceil_div(tiles, ceil_div(tiles, min(wanted, tiles)))
