@@ -57,6 +57,29 @@ def test_slices_clamp_as_in_numpy(step):
     assert_same(traced(lambda x: [x[key] for key in keys], x), [x[key] for key in keys], exact=True)
 
 
+SPELLINGS = """
+    np.concat([x, x], axis=1) ; np.permute_dims(x, (1, 0)) ; np.linalg.matrix_transpose(x)
+    np.var(x, axis=0, correction=1) ; np.std(x, 0, np.float64) ; np.var(x, 0, None, None, 1)
+    np.sum(x, 0, None, None, True) ; np.max(x, 0, None, True) ; np.cumsum(a=x, axis=0)
+    np.sum(x, where=x > 0) ; x.min(0, where=x[0] > 0, initial=0.5) ; np.flip(m=x)
+    np.zeros_like(x, device=x.device) ; np.ones_like(x, np.int8, "C") ; x.astype(int, order="C")
+    x[np.array(1)] ; x.real.conj() ; np.take(x, -2, axis=1) ; np.take(x, 7) ; np.outer(x, x[0])
+    np.vstack([x, x[0]]) ; np.hstack([x, x]) ; np.dstack([x, -x]) ; np.column_stack([x, x[:, 0]])
+    np.append(x, x[0]) ; np.vsplit(x, 2) ; np.hsplit(x, [1]) ; np.dsplit(x[None], 3)
+    np.flipud(x) ; np.fliplr(x) ; np.rot90(x) ; np.rot90(x[None], -1, (2, 0)) ; np.atleast_3d(x[0])
+    np.tril(x) ; np.triu(x[None], 1) ; np.tril(x[0], -1) ; np.ptp(x, 0) ; np.count_nonzero(x > 0, 1)
+    np.nancumsum(np.sqrt(x), 1) ; np.nancumprod(np.sqrt(x)) ; np.nansum(np.sqrt(x), axis=0)
+    np.nanprod(np.sqrt(x)) ; np.nan_to_num(np.sqrt(x) / (x > 0.5)) ; np.nan_to_num(x / 0, neginf=3)
+"""
+
+
+@pytest.mark.parametrize("code", re.split(r" ; |\n +", SPELLINGS.strip()))
+@np.errstate(all="ignore")
+def test_other_spellings_agree_with_numpy(code):
+    x, fn = floats(4, 6), eval(f"lambda x: {code}")
+    assert_same(traced(fn, x), fn(x))
+
+
 def test_an_intermediate_can_be_changed_in_place():
     def fn(x):
         y = x * 2
@@ -97,7 +120,11 @@ def branches(x):
         (lambda x: x[4], "out of bounds", "x[4]"),
         (lambda x: x[:0].max(0), "empty axis", "max"),
         (lambda x: np.pad(x, 1, "edge"), "'edge'", "pad"),
-        (lambda x: x.sum(where=x > 0), "where", "sum"),
+        (lambda x: x.mean(where=x > 0), "np.mean with where=", "mean"),
+        (lambda x: x.max(where=x > 0), "initial=", "max"),
+        (lambda x: x.astype("int8", casting="safe"), "Cannot cast", "astype"),
+        (lambda x: np.linalg.norm(x), "np.linalg.norm is not", "norm"),
+        (lambda x: np.add.outer(x, x), "np.add.outer is not", "outer"),
         (lambda x: x.astype(complex), "Unsupported dtype", "astype"),
         (lambda x: math.exp(x), "run time", "math.exp"),
         (changes_a_view, "in place", "y += 1"),

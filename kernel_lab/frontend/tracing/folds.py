@@ -11,8 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from kernel_lab.errors import Error, first_line
 from kernel_lab.frontend.tracing import resizes, shapes
-from kernel_lab.frontend.tracing.recorder import Recorder, traces, unsupported
-from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full
+from kernel_lab.frontend.tracing.recorder import Recorder
+from kernel_lab.frontend.tracing.rules import traces, unsupported
+from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full, made_from
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.expr import ZERO
@@ -57,10 +58,9 @@ def _result_type(ufunc: np.ufunc, given: Any, dtype: Any) -> str:
 
 
 def _scan(x: Tracer, ufunc: np.ufunc, axis: int, dtype: Any, *flags: bool) -> Tracer:
-    source = convert(x, _result_type(ufunc, x.dtype, dtype)).tensor
+    source = convert(x, _result_type(ufunc, x.dtype, dtype))
     how = _COMBINERS[ufunc.__name__], normalize_axis_index(axis, x.ndim), *flags
-    common: dict[str, Any] = {"dtype": source.dtype, "shape": source.shape, "args": (source.name,)}
-    return Tracer(x.recorder, x.recorder.add(g.Accumulate, *how, **common))
+    return made_from(source, g.Accumulate, *how)
 
 
 @traces("ufunc.accumulate")
@@ -77,10 +77,17 @@ def reduce(
     dtype: Any = None,
     keepdims: bool = False,
     initial: Any = None,
+    where: Any = None,
 ) -> Any:
     x = as_tracer(r, a)
-    source = convert(x, _result_type(ufunc, x.dtype, dtype)).tensor
+    x = convert(x, _result_type(ufunc, x.dtype, dtype))
     op, axes = _COMBINERS[ufunc.__name__], _axes(x, axis)
+    if where is not None:
+        if ufunc.identity is None and initial is None:
+            raise Error(f"The {op} has no identity, so where= needs initial= too.")
+        mask = shapes.broadcast(as_tracer(r, where), x.tensor.shape)
+        x = r.dispatch(np.where, mask, x, full(r, identity(op, x.tensor.dtype), x.tensor.dtype, ()))
+    source = x.tensor
     shape = reduced_shape(source.shape, axes, bool(keepdims))
     if not axes:
         result = Tracer(r, source)
@@ -89,8 +96,7 @@ def reduce(
             raise Error(f"The {op} of an empty axis is undefined: it has no identity.")
         result = full(r, identity(op, source.dtype), source.dtype, shape)
     else:
-        common: dict[str, Any] = {"dtype": source.dtype, "shape": shape, "args": (source.name,)}
-        result = Tracer(r, r.add(g.Reduction, op, axes, bool(keepdims), **common))
+        result = made_from(x, g.Reduction, op, axes, bool(keepdims), shape=shape)
     return result if initial is None else ufunc(result, np.full_like(result, initial))
 
 
@@ -125,15 +131,6 @@ def _cumulating(ufunc: np.ufunc) -> Callable[..., Tracer]:
 
 
 def _reducing(ufunc: np.ufunc) -> Callable[..., Any]:
-    def rule(r: Recorder, a: Any, axis: Any = None, dtype: Any = None, **named: Any) -> Any:
-        return r.dispatch("ufunc.reduce", ufunc, a, axis, dtype, **named)
-
-    return rule
-
-
-def _choosing(ufunc: np.ufunc) -> Callable[..., Any]:
-    """These take no dtype, since their result is one of the elements."""
-
     def rule(r: Recorder, a: Any, axis: Any = None, **named: Any) -> Any:
         return r.dispatch("ufunc.reduce", ufunc, a, axis, **named)
 
@@ -147,10 +144,10 @@ if hasattr(np, "cumulative_sum"):
     traces(np.cumulative_prod)(_cumulating(np.multiply))
 traces(np.sum)(_reducing(np.add))
 traces(np.prod)(_reducing(np.multiply))
-traces(np.max, np.amax)(_choosing(np.maximum))
-traces(np.min, np.amin)(_choosing(np.minimum))
-traces(np.any)(_choosing(np.logical_or))
-traces(np.all)(_choosing(np.logical_and))
+traces(np.max, np.amax)(_reducing(np.maximum))
+traces(np.min, np.amin)(_reducing(np.minimum))
+traces(np.any)(_reducing(np.logical_or))
+traces(np.all)(_reducing(np.logical_and))
 
 
 @traces(np.mean)
@@ -164,13 +161,22 @@ def mean(
 
 
 @traces(np.var)
-def var(r: Recorder, a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+def var(
+    r: Recorder,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    correction: float = 0,
+    keepdims: bool = False,
+) -> Any:
+    if ddof and correction:
+        raise Error("ddof= and correction= are two names for one thing. Give one.")
     x = as_tracer(r, a)
-    kind = dtypes.name_of(np.ones(1, x.dtype).mean().dtype)
+    kind = dtypes.name_of(np.ones(1, x.dtype).mean(dtype=dtype).dtype)
     wide = convert(x, dtypes.computed_as(kind))
     squares = np.square(wide - mean(r, wide, axis, keepdims=True))
     count = math.prod(x.shape[position] for position in _axes(x, axis))
-    return convert(reduce(r, np.add, squares, axis, None, keepdims) / (count - ddof), kind)
-
-
-traces(np.std)(lambda r, a, axis=None, **named: np.sqrt(r.dispatch(np.var, a, axis, **named)))
+    total = reduce(r, np.add, squares, axis, None, keepdims)
+    return convert(total / (count - ddof - correction), kind)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from kernel_lab.errors import Error
-from kernel_lab.frontend.tracing.recorder import Recorder, traces, unsupported
+from kernel_lab.frontend.tracing.recorder import Recorder
+from kernel_lab.frontend.tracing.rules import traces, unsupported
 from kernel_lab.frontend.tracing.shapes import broadcast, broadcast_shapes
 from kernel_lab.frontend.tracing.symbol import Symbol
 from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full, scalar
@@ -142,8 +143,18 @@ def where(r: Recorder, condition: Any, x: Any, y: Any) -> Tracer:
 
 
 @traces(np.astype)
-def astype(r: Recorder, x: Any, dtype: Any, *, copy: bool = True) -> Tracer:
-    converted = convert(as_tracer(r, x), dtypes.name_of(dtype))
+def astype(
+    r: Recorder,
+    x: Any,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    copy: bool = True,
+) -> Tracer:
+    x = as_tracer(r, x)
+    kind = dtypes.name_of(dtype)
+    example(x).astype(dtypes.NUMPY[kind], order, casting)  # For NumPy's complaints.
+    converted = convert(x, kind)
     return Tracer(r, converted.tensor) if copy else converted
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.errors import Error
 from kernel_lab.frontend.source import callers_line
+from kernel_lab.frontend.tracing.rules import apply_rule
 from kernel_lab.ir.expr import FALSE, TRUE, Expr, Var
 from kernel_lab.ir.graph import Tensor
 from kernel_lab.ir.names import Names
@@ -16,18 +15,6 @@ from kernel_lab.ir.names import Names
 MAX_OPERATIONS = 50_000
 
 T = TypeVar("T", bound=Tensor)
-F = TypeVar("F", bound=Callable[..., Any])
-
-RULES: dict[Any, Callable[..., Any]] = {}
-"""How each NumPy function is traced. A rule takes the recorder, and then NumPy's arguments."""
-
-
-def traces(*functions: Any) -> Callable[[F], F]:
-    def register(rule: F) -> F:
-        RULES.update(dict.fromkeys(functions, rule))
-        return rule
-
-    return register
 
 
 class Recorder:
@@ -48,20 +35,7 @@ class Recorder:
         return tensor
 
     def dispatch(self, function: Any, *args: Any, **named: Any) -> Any:
-        name = function if isinstance(function, str) else f"np.{function.__name__}"
-        if function not in RULES:
-            raise unsupported(name)
-        named = {
-            key: value for key, value in named.items() if (key, value is None) != ("out", True)
-        }
-        try:
-            return RULES[function](self, *args, **named)
-        except TypeError:
-            try:
-                inspect.signature(RULES[function]).bind(self, *args, **named)
-            except TypeError as error:
-                raise Error(f"{name} is not supported with these arguments: {error}.") from None
-            raise
+        return apply_rule(self, function, args, named)
 
     def require(self, condition: Expr) -> bool:
         """Compile for the calls in which this holds, unless it never does.
@@ -79,10 +53,3 @@ class Recorder:
 def make_static(why: str, *extents: Expr) -> Error:
     names = sorted({var.name for extent in extents for var in extent.variables})
     return Error(f"{why}. Make the extent {' or '.join(map(repr, names))} static in kl.spec.")
-
-
-def unsupported(name: str) -> Error:
-    return Error(
-        f"{name} is not supported. Do it before or after the compiled function, or write a tile "
-        "kernel. Pointwise work, scans, reductions, slices, pads and reshapes are supported."
-    )

@@ -11,8 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from kernel_lab.errors import Error
 from kernel_lab.frontend.tracing import shapes
-from kernel_lab.frontend.tracing.recorder import Recorder, traces, unsupported
-from kernel_lab.frontend.tracing.shapes import at_least, extent, shares_memory, show
+from kernel_lab.frontend.tracing.recorder import Recorder
+from kernel_lab.frontend.tracing.rules import traces, unsupported
+from kernel_lab.frontend.tracing.shapes import extent, shares_memory, show
 from kernel_lab.frontend.tracing.symbol import Symbol, number
 from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, scalar, view
 from kernel_lab.ir import dtypes
@@ -25,6 +26,7 @@ from kernel_lab.ir.expr import ZERO, Const, Expr, apply
 @shares_memory
 def getitem(r: Recorder, x: Tracer, key: Any) -> Tracer:
     keys = list(key) if isinstance(key, tuple) else [key]
+    keys = [k[()] if isinstance(k, np.ndarray) else k for k in keys]
     if any(isinstance(k, Tracer | np.ndarray | list | tuple | bool | np.bool_) for k in keys):
         raise Error(
             "Indexing by an array, a list or a mask is not supported: only integers, slices, None "
@@ -96,10 +98,6 @@ def _along(x: Tracer, axis: int, start: Any, stop: Any) -> Tracer:
 def flip(r: Recorder, m: Tracer, axis: Any = None) -> Tracer:
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
     return view(m, [Stride(position, -1) for position in axes])
-
-
-traces(np.flipud)(lambda r, m: flip(r, m, 0))
-traces(np.fliplr)(lambda r, m: flip(r, m, 1))
 
 
 def _pairs(values: Any, ndim: int) -> list[list[Any]]:
@@ -176,12 +174,8 @@ def _join(r: Recorder, parts: Sequence[Tracer], axis: int) -> Tracer:
     boundary = a.tensor.shape[axis]
     first = view(a, [Resize(axis, ZERO, b.tensor.shape[axis], grows=True)]).tensor
     second = view(b, [Resize(axis, boundary, ZERO, grows=True)]).tensor
-    common: dict[str, Any] = {
-        "dtype": first.dtype,
-        "shape": first.shape,
-        "args": (first.name, second.name),
-    }
-    return Tracer(r, r.add(g.Join, axis, boundary, **common))
+    args = first.name, second.name
+    return Tracer(r, r.add(g.Join, axis, boundary, dtype=first.dtype, shape=first.shape, args=args))
 
 
 @traces(np.stack)
@@ -189,20 +183,6 @@ def stack(r: Recorder, arrays: Any, axis: int = 0, *, dtype: Any = None) -> Trac
     parts = [as_tracer(r, array) for array in arrays]
     axis = normalize_axis_index(axis, parts[0].ndim + 1)
     return concatenate(r, [view(part, [Broadcast(axis)]) for part in parts], axis, dtype=dtype)
-
-
-@traces(np.vstack)
-def vstack(r: Recorder, tup: Any, *, dtype: Any = None) -> Tracer:
-    return concatenate(r, [at_least(as_tracer(r, a), 2) for a in tup], 0, dtype=dtype)
-
-
-@traces(np.hstack)
-def hstack(r: Recorder, tup: Any, *, dtype: Any = None) -> Tracer:
-    parts = [at_least(as_tracer(r, array), 1) for array in tup]
-    return concatenate(r, parts, int(parts[0].ndim > 1), dtype=dtype)
-
-
-traces(np.append)(lambda r, arr, values, axis=None: concatenate(r, [arr, values], axis))
 
 
 @traces(np.array_split)
@@ -224,12 +204,6 @@ def split(r: Recorder, ary: Tracer, indices_or_sections: Any, axis: int = 0) -> 
     if is_count and not r.require(apply("equal", n % int(count), 0)):
         raise Error(f"np.split cannot divide an axis of size {n} into {count} equal parts.")
     return array_split(r, ary, count, axis)
-
-
-traces(np.vsplit)(lambda r, ary, indices_or_sections: split(r, ary, indices_or_sections, 0))
-traces(np.hsplit)(lambda r, ary, sections: split(r, ary, sections, int(ary.ndim > 1)))
-if hasattr(np, "unstack"):
-    traces(np.unstack)(lambda r, x, axis=0: tuple(np.moveaxis(x, axis, 0)))
 
 
 @traces(np.roll)

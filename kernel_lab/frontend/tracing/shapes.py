@@ -11,14 +11,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from kernel_lab.errors import Error
-from kernel_lab.frontend.tracing.recorder import Recorder, make_static, traces, unsupported
+from kernel_lab.frontend.tracing.recorder import Recorder, make_static
+from kernel_lab.frontend.tracing.rules import traces, unsupported
 from kernel_lab.frontend.tracing.symbol import Symbol
 from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full, view
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Broadcast, Merge, Split, Squeeze, Transform, merge_all, reorder
 from kernel_lab.ir.dtypes import INDEX
-from kernel_lab.ir.expr import ONE, ZERO, Const, Expr, apply, product
+from kernel_lab.ir.expr import ONE, ZERO, Const, Expr, Op, apply, product
 from kernel_lab.ir.polynomial import Polynomial, normalize
 
 Shape = tuple[Expr, ...]
@@ -105,9 +106,8 @@ def reshaped(x: Tracer, wanted: Shape) -> Tracer:
     free = [axis for axis, n in enumerate(wanted) if r.scope.proves(n < 0)]
     rest = normalize(product(n for axis, n in enumerate(wanted) if axis not in free))
     if free:
-        quotient, left = Polynomial.of(size).factor(
-            Polynomial.of(rest if rest is not ZERO else ONE)
-        )
+        divisor = Polynomial.of(ONE if rest is ZERO else rest)
+        quotient, left = Polynomial.of(size).factor(divisor)
         divides = left.is_zero or (not rest.variables and r.require(apply("equal", size % rest, 0)))
         if len(free) > 1 or rest is ZERO or not divides:
             raise make_static(why, size, rest) if rest.variables else Error(f"{why}.")
@@ -126,7 +126,7 @@ def _require_exact_quotients(r: Recorder, size: Expr) -> bool:
     """As in `x.reshape(n // 4, 4)`, which is right only when 4 divides `n`."""
     atoms = [atom for monomial, _ in Polynomial.of(size) for atom in monomial]
     quotients = [
-        a.operands for a in atoms if getattr(a, "name", "") == "floor_divide" and a.operands
+        atom.args for atom in atoms if isinstance(atom, Op) and atom.name == "floor_divide"
     ]
     return all(r.require(apply("equal", top % bottom, 0)) for top, bottom in quotients)
 
@@ -140,11 +140,7 @@ def _reshaping(r: Recorder, old: Shape, new: Shape) -> list[Transform]:
     axis = 0
     while before or after:
         runs = ((i, j) for i in range(1, len(before)) for j in range(1, len(after)))
-        equal = (
-            run
-            for run in runs
-            if r.scope.equal(product(before[: run[0]]), product(after[: run[1]]))
-        )
+        equal = ((i, j) for i, j in runs if r.scope.equal(product(before[:i]), product(after[:j])))
         i, j = next(equal, (len(before), len(after)))
         steps += merge_all(axis, i) + ([] if j else [Squeeze(axis)])
         for k in range(j - 1):
@@ -190,7 +186,13 @@ def _permuting(function: Callable[..., Any]) -> None:
         return transpose(r, a, function(np.empty(tuple(range(a.ndim))), *args, **named).shape)
 
 
-for _function in (np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose):
+for _function in (
+    np.swapaxes,
+    np.moveaxis,
+    np.rollaxis,
+    np.matrix_transpose,
+    np.linalg.matrix_transpose,
+):
     _permuting(_function)
 
 
@@ -252,7 +254,7 @@ def repeat(r: Recorder, a: Any, repeats: Any, axis: int | None = None) -> Any:
 
 @traces(np.full_like)
 def full_like(
-    r: Recorder, a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None
+    r: Recorder, a: Any, fill_value: Any, dtype: Any = None, order: str = "K", shape: Any = None
 ) -> Tracer:
     like = as_tracer(r, a).tensor
     kind = like.dtype if dtype is None else dtypes.name_of(dtype)
@@ -273,7 +275,7 @@ def full_(r: Recorder, shape: Any, fill_value: Any, dtype: Any = None, order: st
 
 
 def _factories(value: int, like: Any, plain: Any) -> None:
-    traces(like)(lambda r, a, dtype=None, shape=None: full_like(r, a, value, dtype, shape=shape))
+    traces(like)(lambda r, a, *args, **named: r.dispatch(np.full_like, a, value, *args, **named))
     traces(plain)(lambda r, shape, dtype=None, order="C": full_(r, shape, value, dtype or float))
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from kernel_lab.errors import Error
-from kernel_lab.frontend.tracing.recorder import Recorder, unsupported
+from kernel_lab.frontend.tracing.recorder import Recorder
+from kernel_lab.frontend.tracing.rules import unsupported
 from kernel_lab.frontend.tracing.symbol import Symbol, number
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
@@ -58,6 +60,12 @@ class Tracer(NDArrayOperatorsMixin):
     def itemsize(self) -> int:
         return self.dtype.itemsize
 
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    device = "cpu"
+    real = property(_method(np.real))
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
     reshape, transpose = _one_or_many(np.reshape), _one_or_many(np.transpose)
@@ -71,7 +79,8 @@ class Tracer(NDArrayOperatorsMixin):
             self._no_value()
         if not callable(getattr(np.ndarray, name)) or not hasattr(np, name):
             raise unsupported(f"ndarray.{name}")
-        return _method(getattr(np, name)).__get__(self)
+        function = getattr(np, name)
+        return partial(function if isinstance(function, np.ufunc) else _method(function), self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **named: Any) -> Any:
         return self.recorder.dispatch(f"ufunc.{method}", ufunc, *inputs, **named)
@@ -92,8 +101,8 @@ class Tracer(NDArrayOperatorsMixin):
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise Error(
-            "Cannot convert a traced array with np.asarray or np.array: it has no values yet. "
-            "Leave the conversion out, or use np.stack to join arrays."
+            "Cannot convert a traced array with np.asarray or the like: it has no values yet. "
+            "Leave the conversion out. Use .astype for a dtype, and np.stack to join arrays."
         )
 
     def _no_value(self) -> NoReturn:
@@ -134,17 +143,20 @@ def full(r: Recorder, value: Any, dtype: str, shape: tuple[Expr, ...]) -> Tracer
     return Tracer(r, r.add(g.Full, expr, dtype=dtype, shape=shape))
 
 
+def made_from(x: Tracer, kind: type[g.Tensor], *attributes: Any, **changes: Any) -> Tracer:
+    """An operation on `x` alone. Its result has the same dtype and shape, but for `changes`."""
+    source = x.tensor
+    common: dict[str, Any] = {"dtype": source.dtype, "shape": source.shape, "args": (source.name,)}
+    return Tracer(x.recorder, x.recorder.add(kind, *attributes, **common | changes))
+
+
 def view(x: Tracer, transforms: Iterable[Transform], fill: Expr | None = None) -> Tracer:
     r, source, steps = x.recorder, x.tensor, tuple(transforms)
     if not steps:
         return Tracer(r, source)
     shape = tuple(r.scope.simplify(a.extent) for a in transformed(axes_of(source.shape), steps))
-    common: dict[str, Any] = {"dtype": source.dtype, "shape": shape, "args": (source.name,)}
-    return Tracer(r, r.add(g.View, source.shape, steps, fill, **common))
+    return made_from(x, g.View, source.shape, steps, fill, shape=shape)
 
 
 def convert(x: Tracer, dtype: str) -> Tracer:
-    if x.tensor.dtype == dtype:
-        return x
-    common: dict[str, Any] = {"dtype": dtype, "shape": x.tensor.shape, "args": (x.tensor.name,)}
-    return Tracer(x.recorder, x.recorder.add(g.Pointwise, "astype", **common))
+    return x if x.tensor.dtype == dtype else made_from(x, g.Pointwise, "astype", dtype=dtype)

@@ -36,9 +36,7 @@ def choose_scan(p: Problem, options: Options, is_exact: bool) -> tuple[Kernel, s
     if name == "lookback" and must_repeat:
         raise Error("lookback adds floats in an order that varies. Use 'two_pass' to repeat bits.")
     if name == "naive_transpose":
-        return Kernel(
-            "sweep"
-        ), "the baseline sweeps up and down a tree, with a launch for each level"
+        return Kernel("sweep"), "the baseline sweeps up and down a tree, a launch for each level"
     if name == "serial":
         return Kernel(name, tilings.solo(p, options.tile)), reason
     if name in ("rows", "columns") and not options.tile and (planes := tilings.planes_per_block(p)):
@@ -54,7 +52,8 @@ def choose_scan(p: Problem, options: Options, is_exact: bool) -> tuple[Kernel, s
 def _best(p: Problem, tile: int | None, must_repeat: bool) -> tuple[str, str]:
     lines, length = p.outer.size * p.inner.size, p.length.size
     if p.target.software:
-        if length <= (SOFTWARE_WALK if lines >= SOFTWARE_LINES else SOFTWARE_LINES):
+        is_spread = p.strips(tilings.solo(p)) >= 2 * tilings.MIN_THREADS  # Over several cores.
+        if length <= (SOFTWARE_WALK if is_spread else SOFTWARE_LINES):
             return "serial", "barriers are dear on a software adapter, so a thread walks each line"
         return "two_pass", "the lines are few or long, so each thread walks a chunk of one"
     is_coalesced = p.inner.size * p.itemsize >= 4 * SECTOR_BYTES and not tilings.planes_per_block(p)
@@ -84,9 +83,7 @@ def choose_reduction(p: Problem) -> tuple[Kernel, str]:
         chunks = 1 if p.length.size <= SOFTWARE_WALK or not p.target.software else chunks
     if chunks == 1:
         return Kernel("reduce", tiling), f"a team of {tiling.team_size} combines each line"
-    reason = (
-        f"the lines are few, so each is cut into {chunks} chunks, which a second launch combines"
-    )
+    reason = f"the lines are few, so each is cut into {chunks} chunks, for a second launch"
     return Kernel("reduce", tiling, chunks), reason
 
 

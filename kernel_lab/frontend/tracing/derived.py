@@ -1,0 +1,147 @@
+"""NumPy's functions that are a few calls of others, which are traced already."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from kernel_lab.frontend.tracing.recorder import Recorder
+from kernel_lab.frontend.tracing.rules import traces
+from kernel_lab.frontend.tracing.shapes import at_least
+from kernel_lab.frontend.tracing.tracer import as_tracer
+from kernel_lab.ir.dtypes import FLOATS
+
+# Joining and splitting
+
+
+def _each(r: Recorder, arrays: Any, ndim: int) -> list[Any]:
+    return [at_least(as_tracer(r, array), ndim) for array in arrays]
+
+
+@traces(np.vstack)
+def vstack(r: Recorder, tup: Any, *, dtype: Any = None) -> Any:
+    return np.concatenate(_each(r, tup, 2), 0, dtype=dtype)
+
+
+@traces(np.hstack)
+def hstack(r: Recorder, tup: Any, *, dtype: Any = None) -> Any:
+    parts = _each(r, tup, 1)
+    return np.concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
+
+
+@traces(np.dstack)
+def dstack(r: Recorder, tup: Any) -> Any:
+    return np.concatenate([np.atleast_3d(part) for part in _each(r, tup, 2)], 2)
+
+
+@traces(np.column_stack)
+def column_stack(r: Recorder, tup: Any) -> Any:
+    return np.concatenate([a[:, None] if a.ndim == 1 else a for a in _each(r, tup, 1)], 1)
+
+
+@traces(np.append)
+def append(r: Recorder, arr: Any, values: Any, axis: int | None = None) -> Any:
+    return np.concatenate([arr, values], axis)
+
+
+@traces(np.vsplit)
+def vsplit(r: Recorder, ary: Any, indices_or_sections: Any) -> Any:
+    normalize_axis_index(1, ary.ndim)
+    return np.split(ary, indices_or_sections, 0)
+
+
+@traces(np.hsplit)
+def hsplit(r: Recorder, ary: Any, indices_or_sections: Any) -> Any:
+    return np.split(ary, indices_or_sections, int(ary.ndim > 1))
+
+
+@traces(np.dsplit)
+def dsplit(r: Recorder, ary: Any, indices_or_sections: Any) -> Any:
+    return np.split(ary, indices_or_sections, 2)
+
+
+if hasattr(np, "unstack"):
+    traces(np.unstack)(lambda r, x, axis=0: tuple(np.moveaxis(x, axis, 0)))
+
+
+# Views
+
+traces(np.flipud)(lambda r, m: np.flip(m, 0))
+traces(np.fliplr)(lambda r, m: np.flip(m, 1))
+traces(np.real)(lambda r, val: val)
+
+
+@traces(np.atleast_3d)
+def atleast_3d(r: Recorder, a: Any) -> Any:
+    return a if a.ndim >= 3 else np.atleast_2d(a)[..., None]
+
+
+@traces(np.rot90)
+def rot90(r: Recorder, m: Any, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Any:
+    np.rot90(np.empty((0,) * m.ndim), k, axes)  # For NumPy's complaints.
+    for _ in range(k % 4):
+        m = np.swapaxes(np.flip(m, axes[1]), *axes)
+    return m
+
+
+@traces(np.take)
+def take(r: Recorder, a: Any, indices: Any, axis: int | None = None) -> Any:
+    x = as_tracer(r, a).copy()
+    x = x.ravel() if axis is None else x
+    return x[(*[slice(None)] * normalize_axis_index(axis or 0, x.ndim), indices)].copy()
+
+
+# Pointwise work
+
+
+@traces(np.outer)
+def outer(r: Recorder, a: Any, b: Any) -> Any:
+    return as_tracer(r, a).flatten()[:, None] * as_tracer(r, b).flatten()
+
+
+@traces(np.tril)
+def tril(r: Recorder, m: Any, k: int = 0) -> Any:
+    return np.where(_diagonals(m) <= k, m, np.zeros_like(m))
+
+
+@traces(np.triu)
+def triu(r: Recorder, m: Any, k: int = 0) -> Any:
+    return np.where(_diagonals(m) >= k, m, np.zeros_like(m))
+
+
+def _diagonals(m: Any) -> Any:
+    """The number of each element's diagonal, from two short constants and not one large one."""
+    rows, columns = (m.shape * 2)[-2:]
+    i, j = (as_tracer(m.recorder, np.arange(int(n), dtype="int32")) for n in (rows, columns))
+    return j - i[:, None]
+
+
+@traces(np.nan_to_num)
+def nan_to_num(r: Recorder, x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if x.tensor.dtype not in FLOATS:
+        return x.copy()
+    largest = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
+    high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    finite = np.where(x == np.inf, high, np.where(x == -np.inf, low, x))
+    return np.where(np.isnan(x), nan, finite).astype(x.dtype)
+
+
+# Scans and reductions
+
+
+def _without_nan(function: Any, plain: Any, neutral: int) -> None:
+    @traces(function)
+    def rule(r: Recorder, a: Any, **named: Any) -> Any:
+        return plain(np.where(np.isnan(a), np.full_like(a, neutral), a), **named)
+
+
+_without_nan(np.nancumsum, np.cumsum, 0)
+_without_nan(np.nancumprod, np.cumprod, 1)
+_without_nan(np.nansum, np.sum, 0)
+_without_nan(np.nanprod, np.prod, 1)
+traces(np.std)(lambda r, a, **named: np.sqrt(np.var(a, **named)))
+traces(np.ptp)(lambda r, a, **named: np.max(a, **named) - np.min(a, **named))
+traces(np.count_nonzero)(lambda r, a, **named: np.sum(a != 0, **named))
