@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import kernel_lab as kl
-from kernel_lab.bench import bundled, workloads
+from kernel_lab import installation
+from kernel_lab.bench import recorded_runs, workloads
 
 COMMAND = str(Path(sys.executable).with_name("kernel-lab"))
 
@@ -37,8 +38,8 @@ def served(path):
             server.terminate()
 
 
-assert not bundled.IS_CHECKOUT
-assert "Llama-3-8B" in workloads.models() and bundled.recorded_runs()
+assert not installation.IS_CHECKOUT
+assert "Llama-3-8B" in workloads.models() and recorded_runs()
 subprocess.run([COMMAND, "--version"], check=True)
 subprocess.run([COMMAND, "doctor"], check=True)
 
@@ -50,5 +51,5 @@ assert "insert_barriers" in Path("stepper.html").read_text(encoding="utf-8")
 
 assert served("/api/contents/01_tour.ipynb")["content"]["cells"]
 copies = sorted(path.name for path in Path("kernel-lab-notebooks").glob("*.ipynb"))
-assert copies == sorted(path.name for path in bundled.NOTEBOOKS.glob("*.ipynb"))
+assert copies == sorted(path.name for path in installation.NOTEBOOKS.glob("*.ipynb"))
 print("The wheel works.")

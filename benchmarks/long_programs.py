@@ -1,5 +1,6 @@
-"""How the memory that compiling takes grows with a program's length."""
+"""How the time and the memory of compiling grow with a program's length."""
 
+import time
 import tracemalloc
 
 import numpy as np
@@ -24,15 +25,18 @@ def compile_chain(step, operations):
 
 
 def cost(step, operations):
-    compile_chain(step, operations)  # Fills the caches that every program shares.
+    start = time.process_time()
+    compile_chain(step, operations)
+    seconds = time.process_time() - start
     tracemalloc.start()
     compile_chain(step, operations)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return f"{peak / 1e6:.1f} MB"
+    return f"{seconds:.2f} s, {peak / 1e6:.1f} MB"
 
 
 if __name__ == "__main__":
+    compile_chain(STEPS["pointwise"], 2)  # Loads what every program needs.
     print("| A chain of | 200 operations | 2,000 operations |\n|---|---|---|")
     for name, step in STEPS.items():
         print(f"| {name} | {cost(step, 200)} | {cost(step, 2000)} |")

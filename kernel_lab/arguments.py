@@ -19,8 +19,6 @@ from kernel_lab.ir.expr import Const, Var
 from kernel_lab.runtime import array_module
 from kernel_lab.target import VECTOR_BYTES
 
-__all__ = ["Call", "Signature", "Spec", "as_array", "describe", "is_constant"]
-
 _CONSTANTS = (int, str, type(None), type, np.dtype, np.ufunc, slice, enum.Enum)
 
 
@@ -38,6 +36,10 @@ def as_array(value: Any, name: str) -> Any:
         raise Error(f"{name} is a spec, which has no data. Pass an array.")
     if isinstance(value, np.ma.MaskedArray):
         raise Error(f"{name} is a masked array, and its mask would be lost. Pass {name}.filled().")
+    if isinstance(value, list | tuple):
+        kinds = {(item.shape, item.dtype) for item in value if isinstance(item, np.ndarray)}
+        if len(kinds) > 1:
+            raise Error(f"{name} holds arrays of several shapes or dtypes. Pass them one by one.")
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -124,7 +126,7 @@ def shape_of(param: k.Param, scalars: Mapping[str, Any]) -> tuple[int, ...]:
 def _array(name: str, param: k.Param, value: Any, named: dict[str, Any]) -> Any:
     array, buffer = as_array(value, name), param.buffer
     dtype = dtypes.NUMPY[buffer.dtype]
-    if array.dtype != dtype and array.dtype.newbyteorder("=") != dtype:
+    if array.dtype != dtype and array.dtype.newbyteorder("=") != dtype and not _suits(value, dtype):
         raise Error(
             f"{name} must be {buffer.dtype}, but is {array.dtype}. Convert it with .astype, "
             "compile again, or use kl.jit."
@@ -145,7 +147,18 @@ def _array(name: str, param: k.Param, value: Any, named: dict[str, Any]) -> Any:
     return array if array.dtype == dtype and array.flags.c_contiguous else array.astype(dtype, "C")
 
 
+def _suits(value: Any, dtype: np.dtype[Any]) -> bool:
+    """Python's numbers have no dtype of their own. They take any that does not spoil them."""
+    if type(value) not in (list, tuple, int, float):
+        return False
+    array = np.asarray(value)
+    return dtype.name in dtypes.FLOATS or (
+        array.dtype.kind in "biu" and np.array_equal(array.astype(dtype), array)
+    )
+
+
 def _number(name: str, var: Var, value: Any) -> Any:
+    value = value[()] if isinstance(value, np.ndarray) and not value.ndim else value
     is_whole = isinstance(value, int | np.integer | np.bool_)
     is_real = isinstance(value, float | np.floating) or getattr(value, "dtype", "") == "bfloat16"
     if not (is_whole or (is_real and var.dtype in dtypes.FLOATS)):

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
 
 from kernel_lab import facts
 from kernel_lab.arguments import shape_of
+from kernel_lab.errors import Error
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import Var
+from kernel_lab.simulator.memory import MAX_ELEMENTS
 from kernel_lab.translation import Translation
 
 # Small, and ragged for every tile. The last extent takes the first, as it is the contiguous one.
@@ -45,6 +48,10 @@ def example_arguments(translation: Translation) -> list[Any]:
         if not isinstance(slot, k.Param):
             return scalars[slot.name] if isinstance(slot, Var) else slot
         shape, dtype = shape_of(slot, scalars), slot.buffer.dtype
+        if math.prod(shape) > MAX_ELEMENTS:
+            raise Error(
+                f"{slot.name} is too large to make up: its shape is {shape}. Pass arguments."
+            )
         is_float = dtype in dtypes.FLOATS
         values = rng.uniform(-1, 1, shape) if is_float else rng.integers(0, 4, shape)
         return np.array(values, dtypes.NUMPY[dtype])

@@ -1,4 +1,4 @@
-"""`compile`, `jit`, and the programs that they make."""
+"""A compiled program: its stages and its siblings, and the ways to run and check it."""
 
 from __future__ import annotations
 
@@ -9,44 +9,26 @@ from contextvars import ContextVar
 from dataclasses import replace
 from os import PathLike
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
 from kernel_lab import codegen, facts, runtime, simulator, views
-from kernel_lab.arguments import Call, describe, is_constant
+from kernel_lab.arguments import Call, describe
 from kernel_lab.errors import Error
 from kernel_lab.examples import example_arguments, example_scalars
-from kernel_lab.frontend.closures import Surroundings
-from kernel_lab.frontend.source import Listing, callers_line
+from kernel_lab.frontend.source import Listing, at_the_users_line
 from kernel_lab.frontend.specs import Spec
-from kernel_lab.frontend.tracing.tracer import Tracer
-from kernel_lab.ir.expr import Const
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.kernel import Module
 from kernel_lab.passes import pipeline as passes
 from kernel_lab.passes.context import Options
-from kernel_lab.stage import PassError, Stages, simulate
+from kernel_lab.stage import Stages, simulate
 from kernel_lab.target import Target
-from kernel_lab.translation import Callee, Translation, results_of, translate
-
-__all__ = ["Jit", "PassError", "Program", "compile", "jit", "refuse_simulation"]
+from kernel_lab.translation import Translation, results_of, translate
 
 refuse_simulation = ContextVar("refuse_simulation", default=False)
 """Set while a callable is timed, so that the simulator's time cannot pass for a kernel's."""
-
-
-def at_the_users_line(method: Callable[..., Any]) -> Any:
-    """A refusal that is about no line of the program is about the line that called."""
-
-    @functools.wraps(method)
-    def located(*args: Any, **named: Any) -> Any:
-        try:
-            return method(*args, **named)
-        except Error as error:
-            error.origin = error.origin if error.origin and error.origin.file else callers_line()
-            raise
-
-    return located
 
 
 class Program:
@@ -71,6 +53,7 @@ class Program:
         self._module = module
         self._emitted = codegen.emit(module, target)
         self._report: simulator.Report | None = None
+        self._steppers: WeakSet[Any] = WeakSet()
         self._siblings: dict[object, Program] = {}
         self._by_call: dict[object, Program] = {}
         self._loaded: dict[runtime.Device, runtime.Executable] = {}
@@ -101,12 +84,12 @@ class Program:
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """Run on the target's device, or in the simulator if there is none."""
-        return self.run(*self._translation.callee.in_order(args, named))
+        return self.run(*self._in_order(args, named))
 
     @at_the_users_line
-    def run(self, *args: Any, on: str | None = None) -> Any:
+    def run(self, /, *args: Any, on: str | None = None, **named: Any) -> Any:
         """`on` is "cuda", "webgpu" or "sim". A tile kernel writes into its arguments."""
-        program, call = self._serving(args)
+        program, call = self._serving(self._in_order(args, named))
         if on is None and (device := runtime.default_device(self._target)) is None:
             _announce_simulator(self._target.kind)
         elif on is not None:
@@ -120,13 +103,16 @@ class Program:
         return program._translation.deliver(call, results)
 
     @at_the_users_line
-    def time(self, *args: Any) -> runtime.Timing:
+    def time(self, /, *args: Any, **named: Any) -> runtime.Timing:
         """Warm time on the device, without transfers."""
         device = self._device(self._target.kind)
-        program, call = self._serving(args or self._example_arguments())
+        program, call = self._serving(self._in_order(args, named) or self._example_arguments())
         copies = {name: call.arrays[name].copy() for name in call.written}
         arrays, _ = program._buffers(call._replace(arrays=call.arrays | copies), device)
         return program._load(device).time(arrays, call.scalars)
+
+    def _in_order(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        return self._translation.callee.in_order(args, named)
 
     def _device(self, kind: str) -> runtime.Device:
         if kind in ("cuda", "webgpu") and kind != self._target.kind:
@@ -157,9 +143,8 @@ class Program:
             else:
                 self._by_call[key] = self._under(facts.facts_of(ir, call.scalars, call.unaligned))
         program = self._by_call[key]
-        return (
-            (program, call) if program._translation is self._translation else program._serving(args)
-        )
+        is_retraced = program._translation is not self._translation
+        return program._serving(args) if is_retraced else (program, call)
 
     def _under(self, assumed: facts.Facts) -> Program:
         if assumed == self._facts:
@@ -171,13 +156,9 @@ class Program:
 
     def _with_static_shapes(self, call: Call) -> Program:
         """Where slices clamp or axes are empty, NumPy's own rules must be traced again."""
-        old = self._translation
+        old, slots = self._translation, self._translation.signature.slots
         given = [
-            replace(
-                what, extents=tuple(map(Const, call.arrays[old.signature.slots[key].name].shape))
-            )
-            if isinstance(what, Spec)
-            else what
+            describe(call.arrays[slots[key].name], key) if isinstance(what, Spec) else what
             for key, what in old.given.items()
         ]
         return Program(translate(old.callee, given), self._target, self._pipeline, self._options)
@@ -185,12 +166,12 @@ class Program:
     # Looking
 
     @at_the_users_line
-    def check(self, *args: Any, expected: Any = None) -> simulator.Report:
+    def check(self, /, *args: Any, expected: Any = None, **named: Any) -> simulator.Report:
         """Run every stage on copies of the arguments, and name the first that goes wrong."""
-        program, call = self._serving(args or self._example_arguments())
+        program, call = self._serving(self._in_order(args, named) or self._example_arguments())
         translation = program._translation
         is_traced = isinstance(translation.ir, Graph)
-        self._report = simulator.check(
+        report = simulator.check(
             [(stage.name, stage.ir) for stage in program.stages],
             call.on_host(),
             call.scalars,
@@ -199,12 +180,20 @@ class Program:
             expected=expected,
             fixed=tuple(translation.signature.captured),
         )
-        return self._report
+        if is_traced and report.first_bad == "input" and translation.surroundings.have_changed:
+            raise Error(
+                f"Something that {self.name} uses has changed since it was compiled, so the "
+                "function is no longer this program's reference. Compile it again."
+            )
+        self._report = report
+        for stepper in list(self._steppers):
+            stepper.show_report(self)
+        return report
 
     @at_the_users_line
-    def profile(self, *args: Any) -> simulator.Profile:
+    def profile(self, /, *args: Any, **named: Any) -> simulator.Profile:
         """What the final kernels move, as counted by the simulator."""
-        program, call = self._serving(args or self._example_arguments())
+        program, call = self._serving(self._in_order(args, named) or self._example_arguments())
         return simulator.profile(program._module, call.on_host(), call.scalars, self._target)
 
     @at_the_users_line
@@ -258,88 +247,3 @@ def _announce_simulator(kind: str) -> None:
     # A notebook paints the error stream red, and having no GPU is no error.
     stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
     print(f"kernel_lab: {message} kl.devices() lists what else is here.", file=stream)
-
-
-@at_the_users_line
-def compile(fn: Any, /, *args: Any, **options: Any) -> Program:
-    """Compile a NumPy function, a tile kernel or parsed IR, for arguments like these.
-
-    `args` are example arrays, scalars or specs. The options:
-
-    target         "cuda", "cuda:sm_75" and the like, or "webgpu". None needs a device.
-    pipeline       a `kl.Pipeline`.
-    scan           serial, rows, columns, lookback, two_pass, transpose or naive_transpose.
-    tile           the positions along the scan in one tile.
-    deterministic  whether results must repeat bit for bit.
-    overhang       strided, guarded or peeled: the form of a forall's last partial round.
-    schedule       a function that transforms the reference tensor's loops.
-    fuse           False gives each operation a kernel of its own.
-    """
-    return _compile(fn.function if isinstance(fn, Jit) else fn, args, {}, options)
-
-
-def _compile(
-    fn: Any, args: Sequence[Any], named: Mapping[str, Any], options: Mapping[str, Any]
-) -> Program:
-    target, pipeline, chosen = _settings(options)
-    translation = translate(Callee.of(fn, len(args), list(named)), (*args, *named.values()))
-    ir = translation.ir
-    if isinstance(ir, Graph):
-        kinds = {tensor.dtype for tensor in ir.tensors}
-    else:
-        kinds, target = {p.buffer.dtype for p in ir.arrays}, target or ir.target or None
-    return Program(translation, runtime.choose_target(target, kinds), pipeline, chosen)
-
-
-def _settings(options: Mapping[str, Any]) -> tuple[str | None, passes.Pipeline, Options]:
-    rest = dict(options)
-    target, pipeline = rest.pop("target", None), rest.pop("pipeline", None)
-    if not isinstance(pipeline, passes.Pipeline | None):
-        raise Error("pipeline= takes a kl.Pipeline, such as kl.Pipeline.default().without(name).")
-    return target, pipeline or passes.Pipeline.default(), Options.of(rest)
-
-
-class Jit:
-    """A function that is compiled once for each set of shapes, dtypes and constants."""
-
-    def __init__(self, function: Any, options: Mapping[str, Any]) -> None:
-        functools.update_wrapper(self, function, updated=())
-        _settings(options)
-        self.function, self._options = function, options
-        self._programs: dict[object, Program] = {}
-        self._surroundings = Surroundings(function)
-
-    def __call__(self, /, *args: Any, **named: Any) -> Any:
-        if any(isinstance(value, Tracer) for value in (*args, *named.values())):
-            return self.function(*args, **named)
-        return self.program(*args, **named).run(*args, *named.values())
-
-    @at_the_users_line
-    def program(self, /, *args: Any, **named: Any) -> Program:
-        """The program that a call with these arguments runs."""
-        key = *map(_kind, args), *((name, _kind(value)) for name, value in named.items())
-        if self._surroundings.have_changed:
-            self._programs.clear()
-        if key not in self._programs:
-            self._programs[key] = _compile(self.function, args, named, self._options)
-            # Taken after tracing, which may itself have changed something, such as a counter.
-            self._surroundings = Surroundings(self.function)
-        return self._programs[key]
-
-
-def _kind(value: Any) -> object:
-    if type(value) is np.ndarray:
-        return value.shape, value.dtype
-    if not is_constant(value):
-        return type(value), describe(value, "an argument")
-    # 1 and True are equal, but they trace differently.
-    return repr(value), value if callable(value) else None
-
-
-def jit(fn: Any = None, /, **options: Any) -> Any:
-    """Compile on the first call with each set of shapes and dtypes, then run.
-
-    Python floats are run-time values. Ints and bools are compile-time constants. It compiles again
-    once a global or a helper that the function uses has been assigned anew.
-    """
-    return functools.partial(jit, **options) if fn is None else Jit(fn, options)

@@ -27,13 +27,8 @@ class Stage:
     def __init__(
         self, record: Record, previous: Stage | None, translation: Translation, target: Target
     ) -> None:
-        self.name, self.ir, self.doc, self.seconds = (
-            record.name,
-            record.ir,
-            record.doc,
-            record.seconds,
-        )
-        self.notes = list(record.notes)
+        self.name, self.ir = record.name, record.ir
+        self.doc, self.notes, self.seconds = record.doc, list(record.notes), record.seconds
         self._previous, self._translation, self._target = previous, translation, target
 
     def __repr__(self) -> str:
@@ -136,7 +131,7 @@ class PassError(Error):
 
     def __init__(self, failure: PassFailure, stages: Stages, translation: Translation) -> None:
         super().__init__(failure.cause, failure.origin)
-        self.pass_name, self.stages, self.python = failure.name, stages, translation.python
+        self.pass_name, self.stages, self._python = failure.name, stages, translation.python
         self._was_shown = False
 
     def __repr__(self) -> str:

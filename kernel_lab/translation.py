@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from kernel_lab.arguments import Call, Signature, describe, shape_of
 from kernel_lab.errors import Error
+from kernel_lab.frontend.closures import Surroundings
 from kernel_lab.frontend.source import Listing, listing_of
 from kernel_lab.frontend.specs import Scalar, Spec
 from kernel_lab.frontend.tiles.kernel import Kernel
@@ -41,7 +42,7 @@ class Callee:
             kind = type(function).__name__
             raise Error(f"kl.compile takes a function or kernel IR, not a {kind}.{hint}")
         names: list[str] = []
-        for param in _parameters(function):
+        for param in parameters_of(function):
             if param.kind in (param.POSITIONAL_ONLY, param.POSITIONAL_OR_KEYWORD):
                 names.append(param.name)
             elif param.kind is param.VAR_POSITIONAL:
@@ -64,11 +65,12 @@ class Callee:
             return args
         keys = (*self.positional, *self.keywords)[len(args) :]
         if set(named) != set(keys):
-            raise Error(f"{self.name} takes the keywords {list(keys)} here, not {list(named)}.")
+            wanted = f"the keywords {', '.join(keys)}" if keys else "no more arguments"
+            raise Error(f"{self.name} takes {wanted} here, and got {', '.join(named)}.")
         return (*args, *(named[key] for key in keys))
 
 
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+def parameters_of(function: Any) -> list[inspect.Parameter]:
     try:
         return list(inspect.signature(function).parameters.values())
     except (ValueError, TypeError):
@@ -84,6 +86,12 @@ class Translation:
     signature: Signature
     structure: Any = None
     """What a NumPy function returns, with the position of a result in each array's place."""
+    surroundings: Surroundings = field(init=False)
+
+    def __post_init__(self) -> None:
+        # Taken after tracing, which may itself have changed something, such as a counter.
+        constants = filter(callable, self.given.values())
+        vars(self)["surroundings"] = Surroundings(self.callee.function, *constants)
 
     @functools.cached_property
     def python(self) -> Listing | None:

@@ -7,8 +7,9 @@ import pytest
 from helpers import needs_webgpu
 
 import kernel_lab as kl
-from kernel_lab import cli, runtime
-from kernel_lab.bench import bundled, workloads
+from kernel_lab import cli, installation, runtime
+from kernel_lab.bench import workloads
+from kernel_lab.cli import lab
 
 SAMPLE = Path(__file__).parent / "bench" / "format_1.json"
 
@@ -34,7 +35,7 @@ def test_the_tour_opens_with_only_the_users_own_options(tmp_path, monkeypatch):
     assert cli.main(["--port", "8899", "--folder", str(tmp_path)]) == 0
     tour = "--LabApp.default_url=/lab/tree/01_tour.ipynb"
     assert calls == [[f"--ServerApp.root_dir={tmp_path}", tour, "--port", "8899"]]
-    assert (tmp_path / cli.TOUR).read_bytes() == (bundled.NOTEBOOKS / cli.TOUR).read_bytes()
+    assert (tmp_path / lab.TOUR).read_bytes() == (installation.NOTEBOOKS / lab.TOUR).read_bytes()
 
 
 def test_an_upgrade_refreshes_notebooks_but_never_a_changed_one(tmp_path):
@@ -44,7 +45,7 @@ def test_an_upgrade_refreshes_notebooks_but_never_a_changed_one(tmp_path):
     def release(text):
         for name in "abc":
             (source / f"{name}.ipynb").write_text(f"{text} {name}")
-        return cli.copy_notebooks(source, folder)
+        return lab.copy_notebooks(source, folder)
 
     assert release("old") == []
     (folder / "a.ipynb").write_text("mine")
@@ -62,7 +63,7 @@ def test_doctor_says_what_adds_each_missing_part():
     parts = said.stdout.replace("\n" + " " * 20, " ").splitlines()
     for name in ("CUDA", "WebGPU", "NVRTC"):
         (line,) = [line for line in parts if line.startswith(name)]
-        assert "missing" in line and "install" in line
+        assert "missing" in line and "install" in line.lower()
 
 
 @needs_webgpu
@@ -84,7 +85,10 @@ def test_the_gpu_tests_need_nothing_but_pytest():
         f"import sys, pytest; sys.modules.update(dict.fromkeys({absent.split()}))\n"
         "sys.exit(pytest.main(['-p', 'tests.only_cuda', '--collect-only', '-v']))"
     )
-    options = {"cwd": bundled.ROOT, "env": os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}}
+    options = {
+        "cwd": installation.ROOT,
+        "env": os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+    }
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "test_cupy_is_given_device_arrays" in done.stdout and "test_refusals" not in done.stdout

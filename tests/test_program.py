@@ -70,6 +70,59 @@ def test_jit_serves_no_stale_kernel():
         assert fn.program(x) is fn.program(x)
 
 
+def test_jit_sees_what_is_changed_in_place():
+    class Layer:
+        gain = 2
+
+        @kl.jit(target="cuda")
+        def forward(self, x):
+            return x * weights * self.gain + settings["shift"][0]
+
+    weights, settings, layer, x = counts(5), {"shift": [1]}, Layer(), counts(5) + 1
+    edits = [
+        lambda: None,
+        lambda: weights.fill(7),
+        lambda: settings["shift"].insert(0, 4),
+        lambda: setattr(Layer, "gain", 3),
+        lambda: setattr(layer, "gain", 5),
+    ]
+    for edit in edits:
+        edit()
+        assert_same(layer.forward(x), x * weights * layer.gain + settings["shift"][0])
+        assert layer.forward.program(x) is layer.forward.program(x)
+
+
+def test_a_check_blames_no_stage_for_a_changed_function():
+    weights = counts(5)
+    prog = kl.compile(lambda x: x * weights, weights)
+    weights += 1
+    with pytest.raises(kl.Error, match="Compile it again"):
+        prog.check()
+
+
+def test_keywords_lists_and_python_numbers():
+    def fn(x, gain, *, axis):
+        return (x * gain).cumsum(axis)
+
+    x = counts(2, 3)
+    prog = kl.compile(kl.jit(fn, target="cuda:sm_75"), x, gain=np.float32(2), axis=1)
+    assert prog.target == "cuda:sm_75" and prog.check(x, axis=1, gain=3).ok
+    assert_same(prog.run(x.tolist(), gain=0.5, axis=1, on="sim"), fn(x, 0.5, axis=1))
+    with pytest.raises(kl.Error, match="no more arguments here, and got onn"):
+        prog.run(x, 0.5, 1, onn="sim")
+    whole = kl.compile(np.cumsum, kl.spec(2, "int8"))
+    for spoilt in ([1.5, 2], [300, 1]):
+        with pytest.raises(kl.Error, match="must be int8"):
+            whole(spoilt)
+    with pytest.raises(kl.Error, match="one by one"):
+        kl.compile(np.stack, [x, x.astype("int8")])
+
+
+def test_what_cannot_fit_in_memory_is_refused():
+    with pytest.raises(kl.Error, match="too large"):
+        kl.compile(np.cumsum, kl.spec(1 << 40, "float32")).check()
+
+
 @T.kernel
 def reverse(x, out, gain=1.0):
     (n,) = x.shape
@@ -101,11 +154,11 @@ def test_siblings_are_compiled_under_the_facts_of_a_call():
     pipeline = kl.Pipeline.default().insert_after("schedule", spy)
     prog = kl.compile(np.cumsum, kl.spec("n", "float32"), target="cuda", pipeline=pipeline)
     source = prog.source
-    for n in (5, 77, 40_000, 40_008, 40_001):
+    for n in (5, 77, 40_000, 40_016, 40_001):
         x = counts(n)
         assert_same(prog.run(x, on="sim"), x.cumsum(), exact=True)
     assert prog.source == source and len(seen) == 3
-    assert ["assert n % 8 == 0" in text for text in seen] == [False, True, False]
+    assert ["assert n % 16 == 0" in text for text in seen] == [False, True, False]
 
 
 def test_indices_widen_only_when_they_must():

@@ -1,6 +1,6 @@
 """Comparisons, their results, and the standard suite."""
 
 from kernel_lab.bench.comparison import compare
-from kernel_lab.bench.results import Results
+from kernel_lab.bench.results import Results, recorded_runs
 
-__all__ = ["Results", "compare"]
+__all__ = ["Results", "compare", "recorded_runs"]

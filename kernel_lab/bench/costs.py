@@ -1,4 +1,4 @@
-"""What kernel_lab costs on the host: compiling, importing, calling, simulating and checking."""
+"""What kernel_lab costs on the host: compiling, importing and calling."""
 
 from __future__ import annotations
 
@@ -10,16 +10,15 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
 from kernel_lab import runtime
 from kernel_lab.bench import workloads
 from kernel_lab.bench.records import Cost
+from kernel_lab.compiling import compile, jit
 from kernel_lab.frontend.specs import spec
-from kernel_lab.ir.dtypes import Array
-from kernel_lab.program import Program, compile, jit
+from kernel_lab.installation import PACKAGE
 
 REPEATS = 5
 
@@ -39,17 +38,7 @@ def compiling() -> list[Cost]:
     factors = range(2, 2 + REPEATS)
     medians = [statistics.median(fresh(scan, k) for k in factors) for scan in workloads.scans()]
     what = "compile a scan to CUDA source (geometric mean over the shapes)"
-    return [Cost(what, statistics.geometric_mean(medians)), *map(_long_program, (200, 2000))]
-
-
-def _long_program(operations: int) -> Cost:
-    def chain(x: Array) -> Array:
-        for k in range(operations // 2):
-            x = x * 0.999 + (k + 1)
-        return x
-
-    seconds = _seconds(lambda: compile(chain, spec((4096,), "float32"), target="cuda").source)
-    return Cost(f"compile a chain of {operations:,} operations", seconds)
+    return [Cost(what, statistics.geometric_mean(medians))]
 
 
 def importing() -> list[Cost]:
@@ -57,7 +46,7 @@ def importing() -> list[Cost]:
         "import numpy, time; start = time.process_time(); "
         "import kernel_lab; print(time.process_time() - start)"
     )
-    beside = Path(__file__).resolve().parents[2]
+    beside = PACKAGE.parent
     with tempfile.TemporaryDirectory() as cache:
         # The first run fills a cache of bytecode, as installing does.
         env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
@@ -94,16 +83,4 @@ def calling() -> list[Cost]:
     return [Cost(what, statistics.median(samples) / calls)]
 
 
-def simulating() -> list[Cost]:
-    def cost(what: str, rows: int, work: Callable[[Program, Array], object]) -> Cost:
-        (x,) = workloads.Workload("", np.cumsum, ((rows, 1024),), "float32").arguments()
-        prog = compile(lambda x: x.cumsum(1), x, target="cuda")
-        return Cost(f"{what} a scan of {x.size:,} elements", _seconds(lambda: work(prog, x)))
-
-    return [
-        *(cost("simulate", n, lambda prog, x: prog.run(x, on="sim")) for n in (1024, 10240)),
-        *(cost("check every stage of", n, Program.check) for n in (64, 640)),
-    ]
-
-
-MEASUREMENTS = (compiling, importing, calling, simulating)
+MEASUREMENTS = (compiling, importing, calling)

@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from kernel_lab.installation import installed_version
+
 Role = Literal["kernel", "strategy", "library", "baseline", "copy"]
 LIBRARIES = ("kernel-lab", "numpy", "ml-dtypes", "wgpu", "cupy-cuda12x", "cupy-cuda13x", "torch")
 
@@ -96,15 +98,6 @@ class Machine:
         libraries = {"python": platform.python_version()}
         libraries |= {name: found for name in LIBRARIES if (found := installed_version(name))}
         return Machine(datetime.now(UTC).date().isoformat(), host, device, libraries)
-
-
-def installed_version(distribution: str) -> str | None:
-    from importlib import metadata  # Slow to import, and seldom needed.
-
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def _processor() -> str:

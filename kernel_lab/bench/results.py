@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from kernel_lab.bench import storage, tables
 from kernel_lab.bench.records import Cost, Counts, Machine, Row
 from kernel_lab.errors import Error
+from kernel_lab.installation import DATA
 from kernel_lab.views import plots
 
 if TYPE_CHECKING:
@@ -82,6 +83,11 @@ class Results:
 
     def _repr_html_(self) -> str:
         return "".join(table._repr_html_() for table in self._tables()) or repr(self)
+
+
+def recorded_runs() -> dict[str, Results]:
+    """Each run of the standard suite that comes with kernel_lab, by the name of its file."""
+    return {path.stem: Results.load(path) for path in sorted((DATA / "runs").glob("*.json"))}
 
 
 def _path(path: str | os.PathLike[str]) -> Path:

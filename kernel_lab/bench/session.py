@@ -15,15 +15,16 @@ from kernel_lab.bench import contenders
 from kernel_lab.bench.answers import Answer, Reference, as_answer
 from kernel_lab.bench.contenders import Contender, is_array
 from kernel_lab.bench.records import Device, Role, Row
+from kernel_lab.compiling import Jit, compile
 from kernel_lab.errors import Error, first_line
 from kernel_lab.frontend.tiles.kernel import Kernel
 from kernel_lab.ir import Module, dtypes
-from kernel_lab.program import Jit, Program, compile
+from kernel_lab.passes.context import BASELINES
+from kernel_lab.program import Program
 from kernel_lab.target import VECTOR_BYTES
 
 T = TypeVar("T")
 OURS = "kernel_lab"
-BASELINES = ("transpose", "naive_transpose")
 # Up to so many elements, the simulator counts every contender within a few seconds.
 QUICK_TO_COUNT = 1 << 18
 
@@ -56,18 +57,18 @@ class Session:
     def compiled(self, fn: Any, *args: Any, **options: Any) -> Program:
         """Unlike `compile` this settles for a software adapter, since it does give timings."""
         options = {**options, **self.options}
+        options = {**fn._options, **options} if isinstance(fn, Jit) else options
         if options.get("target") is None and (found := best_device()):
             options["target"] = found.kind
-        prog: Program = compile(fn, *args, **options)
-        return prog
+        return compile(fn, *args, **options)
 
     def lineup(self, fn: Any, args: Sequence[Any]) -> list[Contender]:
         """A function and the baselines that apply to it."""
         if isinstance(fn, Program):
             return self.variants({OURS: fn})
-        ours = self.compiled(fn, *args, **(fn._options if isinstance(fn, Jit) else {}))
+        ours = self.compiled(fn, *args)
         made = [Contender(OURS, "kernel", lambda *_: ours)]
-        plain = functools.partial(compile, fn, target=ours.target)
+        plain = functools.partial(compile, getattr(fn, "_function", fn), target=ours.target)
         if contenders.has_scan(ours):
             made += [Contender(s, "baseline", functools.partial(plain, scan=s)) for s in BASELINES]
         elif ours._reference:

@@ -17,11 +17,11 @@ from kernel_lab.bench.records import Cost, Counts, Machine
 from kernel_lab.bench.results import Results
 from kernel_lab.bench.session import Case, Session, best_device, described
 from kernel_lab.bench.workloads import Workload
+from kernel_lab.compiling import compile
 from kernel_lab.errors import Error
-from kernel_lab.program import compile
+from kernel_lab.passes.context import STRATEGIES
 
 PARTS = ("scans", "rope", "counts", "costs")
-STRATEGIES = ("serial", "rows", "columns", "lookback", "two_pass")
 # Forced on fewer lines than this, `serial` takes seconds a call and teaches nothing new.
 FEWEST_SERIAL_LINES = 32
 # Scales for the scans and for RoPE. A GPU must get more than its cache holds: 256 MiB of input on

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.bench.bundled import DATA
+from kernel_lab.installation import DATA
 from kernel_lab.ir.dtypes import NUMPY, Array
 
 Shape = tuple[int, ...]

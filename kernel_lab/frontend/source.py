@@ -11,16 +11,18 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from kernel_lab.errors import Error, Origin
+from kernel_lab.errors import Error, Origin, first_line
+from kernel_lab.installation import PACKAGE
 
-_PACKAGE = Path(__file__).parent.parent
-_LIBRARIES = (f"{_PACKAGE}{os.sep}", f"{Path(np.__file__).parent}{os.sep}")
+_LIBRARIES = (f"{PACKAGE}{os.sep}", f"{Path(np.__file__).parent}{os.sep}")
 # The benchmarks' programs are written as a user would write them, and are shown like a user's.
-_WORKLOADS = str(_PACKAGE / "bench" / "workloads.py")
+_WORKLOADS = str(PACKAGE / "bench" / "workloads.py")
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Listing(NamedTuple):
@@ -70,6 +72,23 @@ def callers_line() -> Origin | None:
     while frame and not _is_the_users(frame.f_code.co_filename):
         frame = frame.f_back
     return line_at(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def at_the_users_line(function: F) -> F:
+    """A refusal that is about no line of the program is about the line that called."""
+
+    @functools.wraps(function)
+    def located(*args: Any, **named: Any) -> Any:
+        try:
+            return function(*args, **named)
+        except MemoryError as error:
+            cause = f"This machine has too little memory. {first_line(error)}"
+            raise Error(cause, callers_line()) from None
+        except Error as error:
+            error.origin = error.origin if error.origin and error.origin.file else callers_line()
+            raise
+
+    return cast(F, located)
 
 
 def raising_line(error: BaseException) -> Origin | None:

@@ -30,9 +30,8 @@ class Options:
 
     @staticmethod
     def of(given: dict[str, Any]) -> Options:
-        known = [option.name for option in fields(Options)]
-        for name in given.keys() - known:
-            raise unknown("option", name, [*known, "target", "pipeline"])
+        for name in given.keys() - OPTIONS:
+            raise unknown("option", name, OPTIONS)
         return Options(**given)
 
     def __post_init__(self) -> None:
@@ -51,6 +50,9 @@ class Options:
         for flag in ("deterministic", "fuse"):
             if getattr(self, flag) not in (True, False):
                 raise Error(f"{flag}= is True or False, not {getattr(self, flag)!r}.")
+
+
+OPTIONS = ("target", "pipeline", *(option.name for option in fields(Options)))
 
 
 @dataclass

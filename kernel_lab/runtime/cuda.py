@@ -17,6 +17,7 @@ from kernel_lab import target as targets
 from kernel_lab.codegen import emit
 from kernel_lab.codegen.cuda import STATIC_SHARED_BYTES
 from kernel_lab.errors import Error, first_line
+from kernel_lab.installation import command_for
 from kernel_lab.ir import kernel as k
 from kernel_lab.runtime.cuda_calls import Call, CudaLaunch, LateScalars, argument, prepare
 from kernel_lab.runtime.device import Arrays, Device, Scalars
@@ -42,8 +43,8 @@ def find() -> CudaDevice | None:
 def why_missing() -> str:
     if not (version := _driver_version()):
         return (
-            "There is no CUDA device: no NVIDIA driver was found. One is needed, and then CuPy: "
-            'pip install "kernel-lab[cuda13]", or [cuda12] for an older driver.'
+            "There is no CUDA device: no NVIDIA driver was found. Install one, and then CuPy: "
+            f"{command_for('cuda13')} (or cuda12, for an older driver)."
         )
     if not sys.modules.get("cupy"):
         return _install_hint(version)
@@ -64,7 +65,7 @@ def _cupy() -> Any:
 
 def _install_hint(driver: int) -> str:
     extra = "cuda13" if driver >= 13000 else "cuda12"
-    return f'An NVIDIA driver is here, but CuPy is not: pip install "kernel-lab[{extra}]".'
+    return f"An NVIDIA driver is here, but CuPy is not. Install it: {command_for(extra)}."
 
 
 def _driver_version() -> int | None:

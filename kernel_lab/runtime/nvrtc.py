@@ -14,13 +14,12 @@ from typing import Any
 
 from kernel_lab.codegen import emit
 from kernel_lab.codegen.cuda import aligned
-from kernel_lab.errors import Error, first_line
+from kernel_lab.errors import Error
+from kernel_lab.installation import command_for
 from kernel_lab.ir.expr import static
 from kernel_lab.ir.kernel import Module
 from kernel_lab.runtime.cuda import OPTIONS
 from kernel_lab.target import Target
-
-_INSTALL = 'pip install "kernel-lab[nvrtc]" adds it, on Linux and Windows.'
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def _compile(text: str, arch: str) -> tuple[str, str, bytes]:
 
         _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
     except (ImportError, RuntimeError, OSError) as error:
-        raise Error(f"NVRTC is missing ({first_line(error)}). {_INSTALL}") from None
+        raise _missing("NVRTC") from error
 
     def fetch(what: str) -> bytes:
         _, size = getattr(nvrtc, f"nvrtcGet{what}Size")(program)
@@ -123,4 +122,8 @@ def _nvdisasm() -> str:
     for folder in (*folders, None):
         if found := shutil.which("nvdisasm", path=folder):
             return found
-    raise Error(f"nvdisasm is missing. {_INSTALL}")
+    raise _missing("nvdisasm")
+
+
+def _missing(what: str) -> Error:
+    return Error(f"{what} is missing. On Linux and Windows, install it: {command_for('nvrtc')}")

@@ -34,7 +34,7 @@ LANGUAGES = {"cuda": ("cuda", "CUDA"), "webgpu": ("wgsl", "WGSL")}
 
 def describe(subject: Subject, stage: int | str | None = None, tab: str = "diff") -> Record:
     """Everything that a step needs. `stage` and `tab` say where the stepper opens."""
-    listing = subject.python if is_failure(subject) else require_program(subject)._python
+    listing = (subject if is_failure(subject) else require_program(subject))._python
     stages, tables = list(subject.stages), _Tables()
     tabs = ["diff", *["graph"] * isinstance(stages[0].ir, Graph)]
     record: Record = {

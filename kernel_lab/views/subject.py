@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, MutableSet, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeGuard
 
 from kernel_lab.analysis.launches import Launch, plan
@@ -49,7 +49,7 @@ class Failure(Protocol):
     @property
     def stages(self) -> Iterable[Stage]: ...
     @property
-    def python(self) -> Listing | None: ...
+    def _python(self) -> Listing | None: ...
 
 
 class Program(Protocol):
@@ -63,6 +63,8 @@ class Program(Protocol):
     def _emitted(self) -> Source: ...
     @property
     def _report(self) -> Report | None: ...
+    @property
+    def _steppers(self) -> MutableSet[Any]: ...
     @property
     def _python(self) -> Listing | None: ...
     def _bind(self, args: Sequence[Any]) -> tuple[Mapping[str, Array], Mapping[str, Any]]: ...

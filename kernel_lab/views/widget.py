@@ -10,7 +10,7 @@ import traitlets
 from kernel_lab.views.page import script, style
 from kernel_lab.views.parts import Arguments, Parts, attempt
 from kernel_lab.views.records import Record, describe, describe_report
-from kernel_lab.views.subject import Subject, require_program, summary
+from kernel_lab.views.subject import Subject, is_program, require_program, summary
 
 
 def show(
@@ -54,8 +54,15 @@ class Stepper(_View):
 
     def _load(self, subject: Subject, args: Arguments, record: Record) -> None:
         self._subject, self._args, self._parts = subject, args, Parts(subject, args)
+        if is_program(subject):
+            subject._steppers.add(self)
         with self.hold_sync():
             self.record = record
+            self.show_report(subject)
+
+    def show_report(self, subject: Subject) -> None:
+        """A program calls this after each check, in whichever cell that is made."""
+        if subject is self._subject:
             self.report = describe_report(subject)
 
     def _answer(self, _: object, question: Record, __: object) -> None:

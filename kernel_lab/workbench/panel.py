@@ -11,12 +11,13 @@ import ipywidgets as w
 
 from kernel_lab.bench import Results
 from kernel_lab.bench.contenders import has_scan
+from kernel_lab.compiling import compile
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.graph import Graph
 from kernel_lab.passes.context import BASELINES, OVERHANGS, STRATEGIES
-from kernel_lab.program import PassError, Program, compile
+from kernel_lab.program import Program
+from kernel_lab.stage import PassError
 from kernel_lab.views.parts import complaint
-from kernel_lab.views.records import describe_report
 from kernel_lab.views.subject import summary
 from kernel_lab.views.widget import Stepper
 from kernel_lab.workbench import actions
@@ -139,7 +140,6 @@ class Workbench(w.VBox):  # type: ignore[misc]
 
     def _check(self, program: Program) -> str:
         report = program.check(*self.settings.arguments())
-        self.stepper.report = describe_report(program)
         return repr(report) if report.ok else repr(report).partition("\n")[0]
 
     def _profile(self, program: Program) -> str:

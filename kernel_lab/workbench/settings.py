@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from kernel_lab.bench.session import random_array
+from kernel_lab.compiling import compile
 from kernel_lab.errors import Error
 from kernel_lab.frontend.specs import Spec, spec
 from kernel_lab.ir import dtypes
 from kernel_lab.passes.pipeline import Pipeline
-from kernel_lab.program import Program, compile
+from kernel_lab.program import Program
 
 Size = str | tuple[int, int]
 """A named extent, or an axis (counted from the last) with its first extent. Arrays that agree in
@@ -50,8 +51,7 @@ class Settings:
 
     def compile(self) -> Program:
         options = {**self.options, "pipeline": self.pipeline}
-        program: Program = compile(self.fn, *self._specs(), **options)
-        return program
+        return compile(self.fn, *self._specs(), **options)
 
     def _shape(self, arg: Any) -> tuple[int, ...]:
         return tuple(self.sizes[size] for size in sizes_of(arg))

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernel_lab as kl
-from kernel_lab.bench import bundled
+from kernel_lab import installation
+from kernel_lab.bench import recorded_runs
 
 # Written by version 1 of the format. Every later release must read it, so never regenerate it.
 SAMPLE = Path(__file__).with_name("format_1.json")
@@ -130,7 +131,7 @@ def test_names_stay_text_in_a_table():
 
 
 def test_the_performance_page_shows_a_recorded_run():
-    page = (bundled.ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
-    runs = bundled.recorded_runs().values()
+    page = (installation.ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
+    runs = recorded_runs().values()
     assert any(str(run) in page for run in runs)
     assert not [row for run in runs for row in run.rows if row.status == "wrong"]

@@ -101,3 +101,11 @@ def test_a_page_and_a_summary_need_no_jupyter(tmp_path):
         "assert not {'anywidget', 'ipywidgets', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_a_check_in_another_cell_reaches_the_stepper():
+    prog = kl.compile(lambda x: x.cumsum(), kl.spec(9, "float32"), target="cuda")
+    stepper = views.show(prog)
+    assert stepper.report is None
+    prog.check()
+    assert stepper.report["ok"] and stepper.report["verdicts"][0] == "ok"

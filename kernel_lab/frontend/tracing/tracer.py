@@ -108,7 +108,7 @@ class Tracer(NDArrayOperatorsMixin):
     def _no_value(self) -> NoReturn:
         raise Error(
             "Python needs an array's values here, and they exist only at run time. For a branch on "
-            "data, use np.where(condition, a, b)."
+            "data, use np.where(condition, a, b). Pass an axis or a size as a Python int or tuple."
         )
 
     __bool__ = __int__ = __float__ = __index__ = _no_value

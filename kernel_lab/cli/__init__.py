@@ -1,0 +1,70 @@
+"""The `kernel-lab` command: opens the notebooks, examines the machine, and runs the benchmarks."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernel_lab.bench import suite
+from kernel_lab.cli.bench import bench
+from kernel_lab.cli.doctor import doctor
+from kernel_lab.cli.lab import WORKING_FOLDER, open_lab
+from kernel_lab.errors import Error
+from kernel_lab.installation import installed_version
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    lab, commands = _parsers()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Tables have µ and ±, and a terminal may not.
+    try:
+        if words and (not words[0].startswith("-") or {"-h", "--help", "--version"} & {*words}):
+            options = commands.parse_args(words)
+            return doctor() if options.command == "doctor" else bench(options)
+        options, for_jupyter = lab.parse_known_args(words)
+        return open_lab(options.folder, for_jupyter)
+    except (Error, OSError) as error:
+        print(f"kernel-lab: {getattr(error, 'cause', error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
+    """One for opening the notebooks, which passes unknown options on, and one for the rest."""
+    lab = argparse.ArgumentParser("kernel-lab", add_help=False, allow_abbrev=False)
+    lab.add_argument(
+        "--folder",
+        type=Path,
+        help=f"copy the notebooks here and open the copies (default: ./{WORKING_FOLDER}; "
+        "a checkout opens its own). A notebook that you changed is never overwritten",
+    )
+    parser = argparse.ArgumentParser(
+        "kernel-lab",
+        parents=[lab],
+        description="With no command, opens JupyterLab on the tour. Other options, such as "
+        "--no-browser or --port 8899, go to JupyterLab.",
+    )
+    version = installed_version("kernel-lab") or "(not installed)"
+    parser.add_argument("--version", action="version", version=f"kernel-lab {version}")
+    commands = parser.add_subparsers(dest="command", title="commands", required=False)
+    commands.add_parser("doctor", help="list the devices found, and how to add what is missing")
+    add = commands.add_parser("bench", help="run the standard suite of scans and RoPE").add_argument
+    add("--only", nargs="+", choices=suite.PARTS, default=suite.PARTS, help="run just these parts")
+    add("--target", help="cuda or webgpu (default: the best device present)")
+    add("--scale", type=_positive, default=1.0, help="multiply the standard sizes by this")
+    add("--out", type=Path, default=Path(), help="the results file, or a folder to name one in")
+    add("--tests", action="store_true", help="first run the tests that need an NVIDIA GPU")
+    add("--show", type=Path, metavar="FILE", help="run nothing; print a results file's tables")
+    add("--into", type=Path, metavar="PAGE", help="also put the tables into this Markdown page")
+    return lab, parser
+
+
+def _positive(text: str) -> float:
+    if not 0 < (number := float(text)) < float("inf"):
+        raise argparse.ArgumentTypeError("must be a number above 0")
+    return number

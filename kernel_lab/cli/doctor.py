@@ -1,0 +1,47 @@
+"""`kernel-lab doctor`: what this machine has, and what adds the rest."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Callable
+
+from kernel_lab import runtime
+from kernel_lab.bench.records import Machine
+from kernel_lab.compiling import compile
+from kernel_lab.errors import Error
+from kernel_lab.frontend.specs import spec
+from kernel_lab.installation import installed_version
+
+
+def doctor() -> int:
+    """Tries each part for real, so that the advice is that of the part's own refusal."""
+    machine = Machine.here(None)
+    print(", ".join(f"{name} {version}" for name, version in machine.libraries.items()))
+    print(f"{machine.host}\n")
+    prog = compile(lambda x: x.cumsum(0), spec((64, 64), "float32"), target="cuda")
+
+    def device(kind: str) -> str:
+        found = runtime.require_device(kind)
+        return f"{found.name}, {found.driver}" + " (a software adapter)" * found.software
+
+    def jupyter() -> str:
+        needed = ("jupyterlab", "anywidget", "matplotlib")
+        if missing := [name for name in needed if not importlib.util.find_spec(name)]:
+            raise Error(f"Run: pip install {' '.join(missing)}")
+        return f"JupyterLab {installed_version('jupyterlab')}"
+
+    probes: dict[str, Callable[[], str]] = {
+        "simulator": lambda: "runs and checks every stage, with no device",
+        "CUDA": lambda: device("cuda"),
+        "WebGPU": lambda: device("webgpu"),
+        "NVRTC": lambda: prog.resources()[0].sass and "registers, PTX and SASS, with no GPU",
+        "Graphviz": lambda: prog.domains().svg and "draws graphs",
+        "notebooks": jupyter,
+    }
+    for name, probe in probes.items():
+        try:
+            status, detail = "ok", probe()
+        except Error as error:
+            status, detail = "missing", error.cause
+        print(f"{name:<11}{status:<9}" + detail.replace("\n", "\n" + " " * 20))
+    return 0
