@@ -12,8 +12,8 @@ from kernel_lab.integers import power_of_two
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import INDEX
-from kernel_lab.ir.evaluate import evaluate, extents
-from kernel_lab.ir.expr import Expr, Var, apply
+from kernel_lab.ir.evaluate import evaluate, extents, is_known
+from kernel_lab.ir.expr import Expr, apply
 from kernel_lab.ir.traversal import operands
 
 MAX_32_BIT_ELEMENTS = 2**31 - 2**24
@@ -66,16 +66,13 @@ def _largest(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> int:
     else:
         made = (stmt.buffer for stmt in ir.body if isinstance(stmt, k.Alloc))
         shapes = {buffer.shape for buffer in (*made, *(param.buffer for param in ir.arrays))}
-    known = (s for s in shapes if all(var.name in scalars for n in s for var in n.variables))
+    known = (shape for shape in shapes if all(is_known(extent, scalars) for extent in shape))
     return max((math.prod(extents(shape, scalars)) for shape in known), default=0)
 
 
 def _conditions(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> Iterator[Expr]:
-    folds = [t for t in getattr(ir, "tensors", ()) if isinstance(t, g.Accumulate | g.Reduction)]
-    within_planes: set[Var] = set()
-    for fold in folds:
-        first = fold.axis if isinstance(fold, g.Accumulate) else fold.axes[-1]
-        within_planes.update(v for n in ir[fold.args[0]].shape[first:] for v in n.variables)  # type: ignore[index]
+    folds = list(_planes(ir)) if isinstance(ir, g.Graph) else []
+    within_planes = {var for plane in folds for extent in plane for var in extent.variables}
     for symbol in ir.symbols:
         value = scalars[symbol.name]
         if folds and (value == 1 or (value <= MAX_EXACT_EXTENT and symbol in within_planes)):
@@ -86,6 +83,14 @@ def _conditions(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> Iterator[
         if folds:
             ceiling = power_of_two(value)
             yield from (symbol > ceiling // 2, symbol <= ceiling)
+
+
+def _planes(graph: g.Graph) -> Iterator[tuple[Expr, ...]]:
+    """For each scan or reduction, the extents from its axis on."""
+    for fold in graph.tensors:
+        if isinstance(fold, g.Accumulate | g.Reduction):
+            first = fold.axis if isinstance(fold, g.Accumulate) else fold.axes[-1]
+            yield graph[fold.args[0]].shape[first:]
 
 
 def under(ir: g.Graph | k.Module, facts: Facts) -> g.Graph | k.Module:

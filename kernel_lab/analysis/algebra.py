@@ -144,9 +144,8 @@ def conjoin(conditions: list[Expr]) -> Expr:
         if quantity not in tightest or gap.constant < tightest[quantity][0]:
             tightest[quantity] = gap.constant, condition
     kept = [condition for _, condition in tightest.values()]
-    return all_of(
-        [*sorted(kept, key=lambda c: (c.operands[0].digest, _is_upper(c), c.digest)), *others]
-    )
+    kept.sort(key=lambda bound: (bound.operands[0].digest, _is_upper(bound), bound.digest))
+    return all_of([*kept, *others])
 
 
 def _is_upper(bound: Expr) -> bool:

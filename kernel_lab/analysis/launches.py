@@ -9,9 +9,9 @@ from typing import Any
 
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.evaluate import evaluate, extents
+from kernel_lab.ir.evaluate import evaluate, extents, is_known
 from kernel_lab.ir.expr import Buffer, Expr
-from kernel_lab.ir.traversal import grids, loads, statements
+from kernel_lab.ir.traversal import grids, statements
 from kernel_lab.target import Target
 
 MAX_HOST_STEPS = 100_000
@@ -92,24 +92,24 @@ def _shared_lengths(grid: k.Grid, host: Mapping[str, Any]) -> dict[Buffer, int]:
     allocations = [
         s for s in statements(grid.body) if isinstance(s, k.Alloc) and s.buffer.space == "shared"
     ]
-    values = dict(host)
-    if any(extent.variables for alloc in allocations for extent in alloc.buffer.shape):
-        for stmt in grid.body:
-            if isinstance(stmt, k.Let) and stmt.var.is_pure and _is_known(stmt.value, values):
-                values[stmt.var.name] = evaluate(stmt.value, values)
+    is_dynamic = any(extent.variables for alloc in allocations for extent in alloc.buffer.shape)
+    values = known_at_launch(grid, host) if is_dynamic else host
     lengths = {}
     for alloc in allocations:
-        if not _is_known(length := alloc.buffer.length, values):
+        if not is_known(length := alloc.buffer.length, values):
             raise unknowable_size(alloc)
         _shape(alloc.buffer.shape, values, alloc)
         lengths[alloc.buffer] = int(evaluate(length, values))
     return lengths
 
 
-def _is_known(expr: Expr, values: Mapping[str, Any]) -> bool:
-    return all(var.name in values for var in expr.variables) and (
-        expr.is_pure or not any(loads(expr))
-    )
+def known_at_launch(grid: k.Grid, host: Mapping[str, Any]) -> dict[str, Any]:
+    """The host's variables, and the grid's own bindings that follow from them."""
+    values = dict(host)
+    for stmt in grid.body:
+        if isinstance(stmt, k.Let) and stmt.var.is_pure and is_known(stmt.value, values):
+            values[stmt.var.name] = evaluate(stmt.value, values)
+    return values
 
 
 def unknowable_size(alloc: k.Alloc) -> Error:

@@ -6,8 +6,7 @@ from kernel_lab.analysis.uniformity import Uniformity
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import accesses
 from kernel_lab.ir.expr import Buffer
-from kernel_lab.ir.kernel_verifier import is_one_step
-from kernel_lab.ir.traversal import blocks, statements
+from kernel_lab.ir.traversal import blocks, is_one_step, statements
 
 
 def lifetimes(grid: k.Grid) -> dict[Buffer, tuple[int, int]]:
@@ -34,9 +33,8 @@ def lifetimes(grid: k.Grid) -> dict[Buffer, tuple[int, int]]:
                 within = [*around, (here, end, is_whole)]
             for buffer in (a.buffer for a in accesses(stmt) if a.buffer.space == "shared"):
                 held = [(a, b) for a, b, whole in within if whole or a > declared[buffer]]
-                firsts, lasts = zip(
-                    (here, here), spans.get(buffer, (here, here)), *held, strict=True
-                )
+                held += [(here, here), spans.get(buffer, (here, here))]
+                firsts, lasts = zip(*held, strict=True)
                 spans[buffer] = min(firsts), max(lasts)
             for block in blocks(stmt):
                 visit(block, within)

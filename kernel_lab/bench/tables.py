@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kernel_lab.bench.records import Cost, Counts, Row
-from kernel_lab.views.plots import by_case, duration, noise
+from kernel_lab.views.plots import by_case, noise
+from kernel_lab.words import duration
 
 
 @dataclass(frozen=True)

@@ -156,7 +156,7 @@ class Printer(ExpressionPrinter):
             case k.Assign(target, value):
                 self.draft.add(f"{self.code(target)} = {self.code(value)};")
             case k.Alloc(buffer) if buffer.space == "fragment":
-                raise not_lowered("A fragment", "assign_layouts and distribute_forall", stmt)
+                raise not_lowered("A fragment", "lower_tile_ops", stmt)
             case k.Alloc(buffer, True) if buffer.space == "shared":
                 raise self.refusal("Shared memory cannot start zeroed. Clear it in a T.forall.")
             case k.Alloc():

@@ -68,9 +68,8 @@ class WgslPrinter(WgslExpressions):
 
     def _number_threads(self) -> None:
         index, count = self.register(INDEX), product(self.grid.extents)
-        lane, group = (
-            self.convert(Code(n), "u32", index) for n in (self._lane, f"{self._group}.x")
-        )
+        lane = self.convert(Code(self._lane), "u32", index)
+        group = self.convert(Code(f"{self._group}.x"), "u32", index)
         self.draft.add(f"let {self.thread} = {lane};", self.thread)
         if (static(count) or self.target.max_grid_side + 1) <= self.target.max_grid_side:
             self.bind_grid_variables(group)
@@ -271,10 +270,8 @@ class WgslPrinter(WgslExpressions):
 
     def _compare_and_swap(self, stmt: k.Atomic, element: Code, value: Code) -> None:
         """A float's update is tried again until no other thread has come between."""
-        cell, operand = (
-            self.temporary("cell", Code(f"&{element}")),
-            self.temporary("operand", value),
-        )
+        cell = self.temporary("cell", Code(f"&{element}"))
+        operand = self.temporary("operand", value)
         seen = self.names.local("seen")
         before = self.from_atomic(stmt.buffer, Code(seen))
         after = binary(before, "+", operand)

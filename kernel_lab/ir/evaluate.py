@@ -11,6 +11,7 @@ from kernel_lab.errors import Error
 from kernel_lab.ir import dtypes
 from kernel_lab.ir.expr import Bitcast, Cast, Const, Expr, Op, Select, Var
 from kernel_lab.ir.operations import OPERATIONS
+from kernel_lab.ir.traversal import loads
 
 
 def evaluate(expr: Expr, values: Mapping[str, Any]) -> Any:
@@ -18,6 +19,11 @@ def evaluate(expr: Expr, values: Mapping[str, Any]) -> Any:
         return dtypes.NUMPY[expr.dtype].type(expr.value)
     with np.errstate(all="ignore"):
         return _evaluate(expr, values, {})
+
+
+def is_known(expr: Expr, values: Mapping[str, Any]) -> bool:
+    """Whether `evaluate` can give its value."""
+    return all(var.name in values for var in expr.variables) and not any(loads(expr))
 
 
 def extents(shape: tuple[Expr, ...], values: Mapping[str, Any]) -> tuple[int, ...]:

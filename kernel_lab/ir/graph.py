@@ -13,7 +13,7 @@ from typing import Any
 from kernel_lab.errors import Origin
 from kernel_lab.ir.domain import Domain, Transform
 from kernel_lab.ir.dtypes import Array
-from kernel_lab.ir.expr import Expr, Var
+from kernel_lab.ir.expr import ONE, Expr, Var
 
 
 @dataclass(frozen=True)
@@ -212,3 +212,8 @@ class Graph:
 def anchor_of(segment: tuple[Tensor, ...]) -> Accumulate | Reduction | None:
     """The scan or reduction that a kernel is built around. It has at most one."""
     return next((t for t in segment if isinstance(t, Accumulate | Reduction)), None)
+
+
+def reduced_shape(shape: tuple[Expr, ...], axes: tuple[int, ...], keep: bool) -> tuple[Expr, ...]:
+    kept = (ONE if axis in axes else n for axis, n in enumerate(shape) if keep or axis not in axes)
+    return tuple(kept)

@@ -8,7 +8,7 @@ from kernel_lab.errors import Error
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import axes_of, transformed
-from kernel_lab.ir.expr import ONE, Expr
+from kernel_lab.ir.expr import Expr
 from kernel_lab.ir.operations import COMBINERS, OPERATIONS
 from kernel_lab.ir.polynomial import Polynomial
 
@@ -67,7 +67,7 @@ def _operation_fault(tensor: g.Tensor, args: list[g.Tensor]) -> str:
             return f"cannot scan axis {axis} with {op}"
         case g.Reduction(_, axes, keepdims) if args:
             shapes = [args[0].shape]
-            if _differ(reduced_shape(args[0].shape, axes, keepdims), tensor.shape):
+            if _differ(g.reduced_shape(args[0].shape, axes, keepdims), tensor.shape):
                 return "has a shape that its reduction does not give"
     if kinds != [arg.dtype for arg in args]:
         return f"needs operands of types {kinds}, but has {[arg.dtype for arg in args]}"
@@ -90,11 +90,6 @@ def _kernel_fault(tensor: g.Tensor, args: list[g.Tensor], graph: g.Graph) -> str
         elif isinstance(arg, _IN_MEMORY) or arg.kernel != tensor.kernel:
             return f"uses {arg.name} from outside its kernel without reading it"
     return ""
-
-
-def reduced_shape(shape: tuple[Expr, ...], axes: tuple[int, ...], keep: bool) -> tuple[Expr, ...]:
-    kept = (ONE if axis in axes else n for axis, n in enumerate(shape) if keep or axis not in axes)
-    return tuple(kept)
 
 
 def _differ(first: Iterable[Expr], second: tuple[Expr, ...]) -> bool:

@@ -14,7 +14,7 @@ from kernel_lab.ir.dtypes import BOOL, INDEX
 from kernel_lab.ir.expr import THREAD, Bitcast, Buffer, Const, Expr, Op, Select, Var
 from kernel_lab.ir.kernel_printer import show_statement
 from kernel_lab.ir.operations import OPERATIONS
-from kernel_lab.ir.traversal import blocks, bound_by, once, operands
+from kernel_lab.ir.traversal import blocks, bound_by, is_one_step, once, operands
 from kernel_lab.target import VECTOR_BYTES
 
 Place = Literal["host", "block", "step"]
@@ -75,9 +75,7 @@ class _Verifier:
         for operand in operands(stmt):
             self.expression(operand)
         for access in accesses(stmt):
-            _require(
-                place != "host", "Code outside T.grid runs on the host, and cannot read arrays"
-            )
+            _require(place != "host", "Code outside T.grid is the host's, and cannot read arrays")
             self.access(access)
         _check_types(stmt)
         if isinstance(stmt, k.Assign) and place != "host":
@@ -138,12 +136,6 @@ def _place_within(stmt: k.Stmt, place: Place) -> Place:
     return "step" if place == "block" and is_one_step(stmt) else place
 
 
-def is_one_step(stmt: k.Stmt) -> bool:
-    """Whether a compound statement counts as a single step of its block."""
-    is_vector_loop = isinstance(stmt, k.For) and stmt.kind == "vector"
-    return is_vector_loop or isinstance(stmt, k.Forall | k.Independent)
-
-
 @functools.lru_cache(maxsize=4096)
 def _check_expression(expr: Expr) -> None:
     for operand in expr.operands:
@@ -193,11 +185,13 @@ def _check_types(stmt: k.Stmt) -> None:
             _require(len(variables) == len(extents) > 0, "Each extent needs one index")
             for extent in extents:
                 _expect(extent, INDEX)
-        case k.Shuffle(var, _, value, lane, width):
+        case k.Shuffle(var, mode, value, lane, width):
+            _require(mode in k.SHUFFLES, f"There is no T.{mode}")
             _expect(value, var.dtype)
             _expect(lane, INDEX)
             _require(width in (1, 2, 4, 8, 16, 32), "A shuffle's width is a power of 2, up to 32")
-        case k.Atomic(_, _, buffer, _, value):
+        case k.Atomic(_, op, buffer, _, value):
+            _require(op in k.ATOMICS, f"There is no T.atomic_{op}")
             _require(buffer.space in ("global", "shared"), "Atomics need global or shared memory")
             _require(buffer.itemsize >= 4, "Atomics need a 32-bit or 64-bit dtype")
             if value is not None:

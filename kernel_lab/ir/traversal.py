@@ -10,7 +10,19 @@ from typing import Any, TypeVar
 from kernel_lab.errors import Origin
 from kernel_lab.ir.expr import Buffer, Expr, Load, Var
 from kernel_lab.ir.graph import Graph, Tensor
-from kernel_lab.ir.kernel import Body, Grid, If, Module, Param, Region, Span, Stmt
+from kernel_lab.ir.kernel import (
+    Body,
+    For,
+    Forall,
+    Grid,
+    If,
+    Independent,
+    Module,
+    Param,
+    Region,
+    Span,
+    Stmt,
+)
 
 N = TypeVar("N")
 S = TypeVar("S", bound=Stmt)
@@ -131,6 +143,12 @@ def map_statements(body: Body, rule: Callable[[Stmt], Iterable[Stmt] | None]) ->
         else:
             made.extend(located(new, stmt.origin))
     return body if _same(body, made) else tuple(made)
+
+
+def is_one_step(stmt: Stmt) -> bool:
+    """Whether a compound statement counts as a single step of its block."""
+    is_vector_loop = isinstance(stmt, For) and stmt.kind == "vector"
+    return is_vector_loop or isinstance(stmt, Forall | Independent)
 
 
 def grids(module: Module) -> list[Grid]:

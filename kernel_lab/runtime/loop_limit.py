@@ -14,9 +14,9 @@ from kernel_lab.analysis.launches import Launch
 from kernel_lab.codegen.wgsl import MAX_UNROLLED, WgslPrinter
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.dtypes import FLOATS, INDEX
-from kernel_lab.ir.evaluate import evaluate, extents
-from kernel_lab.ir.expr import Expr
+from kernel_lab.ir.dtypes import FLOATS
+from kernel_lab.ir.evaluate import evaluate, extents, is_known
+from kernel_lab.ir.expr import Expr, Var
 from kernel_lab.ir.listing import Line
 from kernel_lab.ir.traversal import blocks
 from kernel_lab.target import Target
@@ -62,11 +62,9 @@ def _trips(body: k.Body, values: dict[str, Any], copies: int) -> tuple[float, fl
     fewest = most = 0.0
     for stmt in body:
         match stmt:
-            case k.Let(var, value) if (
-                var.dtype == INDEX and var.is_pure and _is_known(values, value)
-            ):
+            case k.Let(Var(mutable=False) as var, value) if _is_fixed(values, value):
                 values[var.name] = evaluate(value, values)
-            case k.For(_, stop, inner, kind, start, step) if _is_known(values, start, stop, step):
+            case k.For(_, stop, inner, kind, start, step) if _is_fixed(values, start, stop, step):
                 first, last, stride = extents((start, stop, step), values)
                 count = len(range(first, last, stride)) if stride else 0
                 is_unrolled = kind != "serial" and copies * count <= MAX_UNROLLED
@@ -85,5 +83,5 @@ def _trips(body: k.Body, values: dict[str, Any], copies: int) -> tuple[float, fl
     return fewest, most
 
 
-def _is_known(values: Mapping[str, Any], *exprs: Expr) -> bool:
-    return all(e.is_pure and all(var.name in values for var in e.variables) for e in exprs)
+def _is_fixed(values: Mapping[str, Any], *exprs: Expr) -> bool:
+    return all(expr.is_pure and is_known(expr, values) for expr in exprs)

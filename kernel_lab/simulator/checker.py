@@ -146,9 +146,8 @@ class _Checker:
                 self.notes.append(
                     f"Atomics decide the order in {result}, so it was compared sorted."
                 )
-            elif oracle.allowed.low.dtype.kind == "f" and (
-                count := oracle.allowed.is_anything.sum()
-            ):
+            elif oracle.allowed.low.dtype.kind == "f" and oracle.allowed.is_anything.any():
+                count = oracle.allowed.is_anything.sum()
                 self.notes.append(
                     f"On these inputs rounding could make anything of {count:,} elements of "
                     f"{result}, so those were not compared."
@@ -244,9 +243,8 @@ class _Checker:
         """Finds results that were not written, and reports those that are tainted."""
         assert simulation.taints
         findings = []
-        for position, (view, maker) in enumerate(
-            zip(simulation.outputs, outcome.makers, strict=True)
-        ):
+        outputs = zip(simulation.outputs, outcome.makers, strict=True)
+        for position, (view, maker) in enumerate(outputs):
             taint, written = view.storage.taints(), view.storage.written
             assert written is not None
             outcome.written.append(written)

@@ -10,6 +10,7 @@ from kernel_lab.errors import Error, Origin
 from kernel_lab.ir.graph import Tensor
 from kernel_lab.ir.kernel import Stmt
 from kernel_lab.ir.listing import Line
+from kernel_lab.words import counted
 
 Kind = Literal[
     "mismatch",
@@ -131,13 +132,9 @@ class Report:
         if self.ok:
             unchanged = count.get("unchanged", 0)
             rest = f"; the other {unchanged} changed nothing" if unchanged else ""
-            head = f"ok: {_stages(count.get('ok', 0))} ran with no finding{rest}."
+            head = f"ok: {counted(count.get('ok', 0), 'stage')} ran with no finding{rest}."
             return "\n".join([head, *self.notes])
         before = self.verdicts.index("bad")
-        good = f", after {_stages(before)} with no finding" if before else ""
+        good = f", after {counted(before, 'stage')} with no finding" if before else ""
         head = f"The first bad stage is '{self.first_bad}'{good}."
         return "\n\n".join([head, *(finding.message for finding in self.findings)])
-
-
-def _stages(count: int) -> str:
-    return f"{count} stage{'s' * (count != 1)}"

@@ -130,9 +130,8 @@ class GraphRun:
             for position, tensor in enumerate(graph.tensors):
                 args = [self.values[name] for name in tensor.args]
                 in_loops = tensor.kernel is not None and scheduled[tensor.kernel]
-                self.values[tensor.name] = (self._in_loops if in_loops else self._whole)(
-                    tensor, args
-                )
+                compute = self._in_loops if in_loops else self._whole
+                self.values[tensor.name] = compute(tensor, args)
                 for name in set(tensor.args) - set(graph.results):
                     if last_use[name] is tensor:
                         del self.values[name]
@@ -216,10 +215,8 @@ class GraphRun:
         return gather(array, self._in_bounds(tensor, "its loops read"), 0)
 
     def _scatter(self, tensor: g.Tensor, values: Array) -> Array:
-        (indices, inside), shape = (
-            self._in_bounds(tensor, "its loops write"),
-            self.indexer.shape(tensor),
-        )
+        indices, inside = self._in_bounds(tensor, "its loops write")
+        shape = self.indexer.shape(tensor)
         offset = np.zeros(self._loops(tensor), np.int64)
         for axis, index in enumerate(indices):
             offset += index * math.prod(shape[axis + 1 :])

@@ -135,9 +135,8 @@ def numpy_answers(reference: Reference, arrays: Arrays) -> list[Callable[[], Seq
     """On widened inputs, and on the given ones, for a function that looks at their dtype."""
 
     def widened(array: Array) -> Array:
-        return array.astype(
-            np.float64 if dtypes.name_of(array.dtype) in dtypes.FLOATS else array.dtype
-        )
+        is_float = dtypes.name_of(array.dtype) in dtypes.FLOATS
+        return array.astype(np.float64 if is_float else array.dtype)
 
     return [
         lambda: reference({name: widened(array) for name, array in arrays.items()}),
@@ -194,10 +193,8 @@ def _is_shuffled(result: Array, others: Sequence[Array]) -> bool:
 def _around(wanted: Array, result: Array, others: Sequence[Array]) -> Interval:
     """`wanted`, give or take twice the distance of the `others` from `result`."""
     dtype = dtypes.name_of(result.dtype)
-    own, spread = (
-        point(result, "float64").low,
-        hull([point(x, "float64").low for x in (result, *others)]),
-    )
+    own = point(result, "float64").low
+    spread = hull([point(x, "float64").low for x in (result, *others)])
     exact = Interval(wanted, wanted) if dtype not in dtypes.FLOATS else point(wanted, dtype)
     if not spread.is_open.any():
         return exact

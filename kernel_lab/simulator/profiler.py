@@ -227,6 +227,7 @@ def profile(
     in_global = [tally for tally in tallies if tally.buffer.space == "global"]
     in_shared = [tally for tally in tallies if tally.buffer.space == "shared"]
     requested = sum(tally.requested for tally in in_global)
+    shared_accesses = sum(tally.count for tally in in_shared)
     busiest = launches[int(np.argmax(profiler.traffic))] if launches else None
     sites = (_site(tally, simulation) for tally in tallies)
     return Profile(
@@ -239,8 +240,7 @@ def profile(
         dram_bytes=sum(profiler.traffic),
         requested_bytes=requested,
         coalescing=sum(tally.asked for tally in in_global) / requested if requested else 1.0,
-        bank_conflicts=sum(t.extra_passes for t in in_shared)
-        / max(sum(t.count for t in in_shared), 1),
+        bank_conflicts=sum(tally.extra_passes for tally in in_shared) / max(shared_accesses, 1),
         shared_bytes=max((launch.shared_bytes for launch in launches), default=0),
         barriers=profiler.barriers,
         threads=busiest.blocks * busiest.grid.threads if busiest else 0,

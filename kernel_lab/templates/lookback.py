@@ -128,6 +128,5 @@ def peek(lines: Lines, slot: Array) -> tuple[Value, Value]:
         high = T.atomic_load(slot[1])
         status = T.uint32(low >> 32) if low >> 32 == high >> 32 else NOTHING
         bits = high << 32 | low & 0xFFFFFFFF
-    return status, T.bitcast(bits, lines.dtype) if lines.dtype in FLOATS else T.cast(
-        bits, lines.dtype
-    )
+    from_bits = T.bitcast if lines.dtype in FLOATS else T.cast
+    return status, from_bits(bits, lines.dtype)

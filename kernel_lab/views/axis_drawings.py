@@ -17,8 +17,9 @@ from kernel_lab.ir.domain import Axes, Axis, Domain, Parallelize, Reorder, Trans
 from kernel_lab.ir.expr import TRUE, Expr, Var
 from kernel_lab.ir.graph_printer import IterDomain, Numbered, parameters
 from kernel_lab.views.diagram import MAX_NODES, Diagram
-from kernel_lab.views.drawing import BLUE, GREEN, GREY, ORANGE, PINK, YELLOW, Detail, counted
+from kernel_lab.views.drawing import BLUE, GREEN, GREY, ORANGE, PINK, YELLOW, Detail
 from kernel_lab.views.tensor_drawing import require_graph
+from kernel_lab.words import counted
 
 COLOURS = {
     "serial": GREY,
@@ -72,9 +73,8 @@ def domain_graph(graph: g.Graph, mode: str = "exact", before: g.Graph | None = N
 
     by_kernel = defaultdict(list)
     for group, found in places.items():
-        by_kernel[next(iter(found.values())).tensor.kernel if mode == "loop" else None].append(
-            group
-        )
+        first = next(iter(found.values())).tensor
+        by_kernel[first.kernel if mode == "loop" else None].append(group)
     for kernel, groups in by_kernel.items():
         with nullcontext() if kernel is None else diagram.cluster(kernel, f"kernel {kernel}"):
             for group in groups:

@@ -146,14 +146,3 @@ class Canvas:
 
     def svg(self, width: float, height: float) -> str:
         return svg_document(width, height, "".join(self._shapes))
-
-
-def show_bytes(count: float) -> str:
-    for unit, size in ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10):
-        if count >= size and (count >= 10_000 or count % size == 0):
-            return f"{count / size:.4g} {unit}"
-    return f"{count:,.0f} B"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

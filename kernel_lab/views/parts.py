@@ -18,13 +18,13 @@ from kernel_lab.ir.evaluate import extents
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.kernel import Module
 from kernel_lab.views.axis_drawings import domain_graph, tensor_domains
-from kernel_lab.views.drawing import show_bytes
 from kernel_lab.views.records import Record, names_in
 from kernel_lab.views.shared_picture import draw_shared
 from kernel_lab.views.subject import Program, Subject, is_program, require_program, sizes
 from kernel_lab.views.tensor_drawing import require_graph, tensor_graph
 from kernel_lab.views.thread_picture import ThreadMaps
 from kernel_lab.views.warp_picture import draw_site, drawable, waste
+from kernel_lab.words import show_bytes
 
 if TYPE_CHECKING:
     from kernel_lab.simulator import Profile, Site

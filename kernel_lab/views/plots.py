@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from kernel_lab.errors import Error, unknown
+from kernel_lab.views.drawing import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY
+from kernel_lab.words import show_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# Okabe and Ito's colours for colour-blind readers, less the yellow. Markers differ as well.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#777777")
+# Yellow is too faint for a line on white. Markers differ as well as colours.
+COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY)
 MARKERS = "osD^vPX<>*"
 CEILING = "#222222"
 LABEL_LETTERS = 28
@@ -76,17 +78,6 @@ def by_case(rows: Iterable[R]) -> dict[str, list[R]]:
     for row in rows:
         cases.setdefault(row.case, []).append(row)
     return cases
-
-
-def duration(seconds: float) -> str:
-    for unit, scale in (("s", 1), ("ms", 1e-3)):
-        if seconds >= scale:
-            return f"{_number(seconds / scale)} {unit}"
-    return f"{_number(seconds * 1e6)} µs"
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def plot(
@@ -216,7 +207,7 @@ def _bars(ax: Axes, points: list[Point], styles: dict[str, dict[str, Any]]) -> N
         colour = styles[point.series]["color"]
         ax.barh(y, point.value, 0.6, xerr=point.error or None, color=colour, ecolor=CEILING)
         ax.annotate(
-            _number(point.value),
+            show_number(point.value),
             (point.value + point.error, y),
             xytext=(6, 0),
             textcoords="offset points",
@@ -226,7 +217,7 @@ def _bars(ax: Axes, points: list[Point], styles: dict[str, dict[str, Any]]) -> N
         )
     for point in points:
         if point.row.role == "copy":
-            label = f"{styles[point.series]['label']}: {_number(point.value)}"
+            label = f"{styles[point.series]['label']}: {show_number(point.value)}"
             ax.axvline(point.value, color=CEILING, ls="--", lw=1.2, label=label)
             low, high = point.value - point.error, point.value + point.error
             ax.axvspan(low, high, color=CEILING, alpha=0.08, lw=0, zorder=0)
@@ -276,7 +267,7 @@ def _lines(
 
         ax.set_yscale("log")
         ax.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
-        ax.yaxis.set_major_formatter(lambda value, _: _number(value))
+        ax.yaxis.set_major_formatter(lambda value, _: show_number(value))
     else:
         ax.set_ylim(bottom=0)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kernel_lab.analysis.launches import Launch
+from kernel_lab.analysis.launches import Launch, known_at_launch
 from kernel_lab.analysis.liveness import lifetimes
 from kernel_lab.errors import Error
 from kernel_lab.integers import ceil_div
@@ -15,7 +15,7 @@ from kernel_lab.ir.evaluate import evaluate
 from kernel_lab.ir.expr import Buffer
 from kernel_lab.ir.traversal import statements
 from kernel_lab.target import Target
-from kernel_lab.views.drawing import GREY, SERIES, Canvas, Drawing, show_bytes
+from kernel_lab.views.drawing import GREY, SERIES, Canvas, Drawing
 from kernel_lab.views.subject import (
     Program,
     Stage,
@@ -24,6 +24,7 @@ from kernel_lab.views.subject import (
     require_program,
     sizes,
 )
+from kernel_lab.words import show_bytes
 
 LEFT, WIDTH, HEIGHT, PANEL, GAP = 72, 320, 230, 410, 66
 MAX_KERNELS = 4
@@ -98,15 +99,7 @@ def _layout(stage: Stage, launch: Launch, target: Target) -> _Layout:
     def in_bytes(buffer: Buffer, length: Any) -> int:
         return int(length) * target.stored_size(buffer.itemsize)
 
-    values = dict(launch.scalars)
-    for stmt in launch.grid.body:
-        is_pure = isinstance(stmt, k.Let) and stmt.value.is_pure
-        if (
-            isinstance(stmt, k.Let)
-            and is_pure
-            and {v.name for v in stmt.value.variables} <= set(values)
-        ):
-            values[stmt.var.name] = evaluate(stmt.value, values)
+    values = known_at_launch(launch.grid, launch.scalars)
     aliases = [stmt for stmt in body if isinstance(stmt, k.Alias)]
     blocks, base = [], 0
     for buffer, length in launch.shared.items():

@@ -10,7 +10,8 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Resize, Transform
 from kernel_lab.ir.graph_printer import describe, parameters
 from kernel_lab.views.diagram import Diagram
-from kernel_lab.views.drawing import BLUE, GREEN, GREY, PINK, Detail, counted
+from kernel_lab.views.drawing import BLUE, GREEN, GREY, PINK, Detail
+from kernel_lab.words import counted
 
 
 def tensor_graph(graph: g.Graph, before: g.Graph | None = None) -> Diagram:

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple, TypeVar
 from kernel_lab.analysis.launches import Launch
 from kernel_lab.errors import Error, unknown
 from kernel_lab.integers import ceil_div
-from kernel_lab.ir.evaluate import extents
+from kernel_lab.ir.evaluate import extents, is_known
 from kernel_lab.ir.expr import Buffer
 from kernel_lab.target import WARP_SIZE
-from kernel_lab.views.drawing import GREY, RED, SERIES, Canvas, Drawing, counted
+from kernel_lab.views.drawing import GREY, RED, SERIES, Canvas, Drawing
 from kernel_lab.views.subject import Program, first_launches, kernel_stage, require_program, sizes
 from kernel_lab.views.thread_trace import Round, Trace, trace
+from kernel_lab.words import counted
 
 T = TypeVar("T")
 LEFT, WIDTH, ROW = 104, 704, 15
@@ -135,8 +136,8 @@ def _draw(site: Site, launch: Launch, block: int, traced: Trace) -> Drawing:
 
 def _shape(buffer: Buffer, launch: Launch) -> tuple[int, ...]:
     """The shape in which to lay out flat offsets, or nothing if they should stay flat."""
-    is_known = all(v.name in launch.scalars for extent in buffer.shape for v in extent.variables)
-    return extents(buffer.shape, launch.scalars) if is_known and not buffer.padding else ()
+    is_regular = all(is_known(n, launch.scalars) for n in buffer.shape) and not buffer.padding
+    return extents(buffer.shape, launch.scalars) if is_regular else ()
 
 
 def _cells(rounds: Sequence[Round], shape: tuple[int, ...]) -> dict[tuple[int, ...], _Cell]:

@@ -17,9 +17,9 @@ from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import accesses
 from kernel_lab.ir.dtypes import Array
-from kernel_lab.ir.evaluate import evaluate
+from kernel_lab.ir.evaluate import evaluate, is_known
 from kernel_lab.ir.expr import ONE, THREAD, Buffer, Const, Expr, Load, Var
-from kernel_lab.ir.traversal import bound_by, loads, substitute
+from kernel_lab.ir.traversal import bound_by, substitute
 
 MAX_TRIPS = 256
 MAX_STEPS = 8_000
@@ -63,7 +63,7 @@ class _Tracer:
     def _value(self, expr: Expr) -> Any:
         """A value for each thread, or None if it depends on data."""
         expr = substitute(expr, self._posted) if self._posted and not expr.is_pure else expr
-        if any(var.name not in self._values for var in expr.variables) or any(loads(expr)):
+        if not is_known(expr, self._values):
             return None
         return np.broadcast_to(evaluate(expr, self._values), self._threads)
 
@@ -88,8 +88,8 @@ class _Tracer:
                     self._bind(var.name, self._value(value))
                 case k.Assign(var, value):
                     new, old = self._value(value), self._values.get(var.name)
-                    is_known = new is not None and old is not None
-                    self._bind(var.name, np.where(active, new, old) if is_known else None)  # type: ignore[arg-type]
+                    merged = None if new is None or old is None else np.where(active, new, old)
+                    self._bind(var.name, merged)
                 case k.If(condition, then, otherwise):
                     self.made.assumed |= self._value(condition) is None
                     sides = [self._narrowed(active, condition, holds) for holds in (True, False)]

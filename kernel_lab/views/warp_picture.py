@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from kernel_lab.errors import Error, unknown
 from kernel_lab.integers import ceil_div
 from kernel_lab.target import BANK_BYTES, BANKS, SECTOR_BYTES
-from kernel_lab.views.drawing import BLUE, GREY, RED, Canvas, Drawing, counted
+from kernel_lab.views.drawing import BLUE, GREY, RED, Canvas, Drawing
 from kernel_lab.views.subject import Program, require_program
+from kernel_lab.words import counted
 
 if TYPE_CHECKING:
     from kernel_lab.simulator import Site

@@ -94,9 +94,8 @@ class ExpressionParser:
     def blame(self, error: Error, node: ast.expr | ast.stmt) -> Error:
         if error.origin is None:
             error.origin = self.frame.listing.origin(node.lineno)
-            error.column = len(
-                error.origin.text.encode()[: node.col_offset].decode(errors="ignore")
-            )
+            before = error.origin.text.encode()[: node.col_offset]  # Python counts bytes.
+            error.column = len(before.decode(errors="ignore"))
         return error
 
     def value(self, node: ast.expr, wanted: str | None = None) -> Any:
@@ -262,11 +261,9 @@ class ExpressionParser:
             except Error as error:
                 if not (is_helper and isinstance(error, OutsideKernel | _PythonError)):
                     raise
-        return (
-            self.inline(function, args, named, wanted)
-            if is_helper
-            else self._library(function, args)
-        )
+        if is_helper:
+            return self.inline(function, args, named, wanted)
+        return self._library(function, args)
 
     def _build(
         self, function: Intrinsic, args: list[Any], named: dict[str, Any], wanted: Any

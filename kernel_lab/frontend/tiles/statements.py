@@ -75,9 +75,8 @@ class Parser(ExpressionParser):
             self.frame.renamed[returned.id] = wanted
         changed = {name for stmt in body for name in syntax.assigned(stmt)}
         for name, value in args.items():
-            if name in changed or (
-                isinstance(value, Expr) and (value.operands or not value.is_pure)
-            ):
+            is_computed = isinstance(value, Expr) and (value.operands or not value.is_pure)
+            if name in changed or is_computed:
                 self._bind(name, value, name in changed)
             else:
                 self.frame.scopes[0][name] = value
@@ -229,9 +228,8 @@ class Parser(ExpressionParser):
             case [ast.Subscript() as place], ast.IfExp(mask, source, ast.Constant(0)) if isinstance(
                 vector := self.value(place), k.Region
             ):
-                self.b.emit(
-                    indexing.move(vector, self.value(source), self.b.truth(self.value(mask)))
-                )
+                loaded, condition = self.value(source), self.b.truth(self.value(mask))
+                self.b.emit(indexing.move(vector, loaded, condition))
             case _:
                 value = self.value(node)
                 for target in targets:
@@ -250,14 +248,18 @@ class Parser(ExpressionParser):
                     given = f"{len(value)} values" if isinstance(value, tuple) else "one value"
                     raise Error(f"Cannot unpack {given} into {len(parts)} names.")
                 for part, item in zip(parts, list(map(self._settled, value)), strict=True):
-                    if isinstance(item, Var) and isinstance(part, ast.Name) and (
-                        item.is_pure and part.id not in again and not self.frame.scope_of(part.id)
-                    ):  # fmt: skip
-                        self.frame.scopes[-1][part.id] = item
-                    else:
-                        self._assign(part, item, again)
+                    self._unpack(part, item, again)
             case _:
                 raise unsupported(target)
+
+    def _unpack(self, target: ast.expr, value: Any, again: set[str]) -> None:
+        """In `m, n = x.shape`, a new name for a named extent needs no binding."""
+        match target, value:
+            case ast.Name(name), Var(mutable=False) if name not in again:
+                if not self.frame.scope_of(name):
+                    self.frame.scopes[-1][name] = value
+                    return
+        self._assign(target, value, again)
 
     def _settled(self, value: Any) -> Any:
         """The value as it is now, whatever is assigned or stored next."""

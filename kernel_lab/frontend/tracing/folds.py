@@ -17,7 +17,6 @@ from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full,
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.expr import ZERO
-from kernel_lab.ir.graph_verifier import reduced_shape
 from kernel_lab.ir.operations import COMBINERS, identity
 
 _COMBINERS = {name: name for name in COMBINERS} | {
@@ -88,7 +87,7 @@ def reduce(
         mask = shapes.broadcast(as_tracer(r, where), x.tensor.shape)
         x = r.dispatch(np.where, mask, x, full(r, identity(op, x.tensor.dtype), x.tensor.dtype, ()))
     source = x.tensor
-    shape = reduced_shape(source.shape, axes, bool(keepdims))
+    shape = g.reduced_shape(source.shape, axes, bool(keepdims))
     if not axes:
         result = Tracer(r, source)
     elif any(source.shape[position] is ZERO for position in axes):

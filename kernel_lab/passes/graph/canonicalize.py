@@ -9,6 +9,7 @@ from kernel_lab.ir.domain import Broadcast, Merge, Reorder
 from kernel_lab.ir.expr import ONE, ZERO, Const, Expr, apply, cast, select
 from kernel_lab.ir.names import Names
 from kernel_lab.passes.context import BASELINES, PassContext
+from kernel_lab.words import counted
 
 
 def canonicalize(graph: g.Graph, ctx: PassContext) -> g.Graph:
@@ -43,7 +44,7 @@ def canonicalize(graph: g.Graph, ctx: PassContext) -> g.Graph:
     graph = without_dead(replace(graph, tensors=tuple(made.values()), results=results))
     done["dropped {} that no result needs"] += len(made) - len(graph.tensors)
     for what, count in (+done).items():
-        ctx.note(what.format(f"{count} tensor{'s' * (count > 1)}"))
+        ctx.note(what.format(counted(count, "tensor")))
     return _transpose_scans(graph, ctx) if ctx.options.scan in BASELINES else graph
 
 

@@ -79,9 +79,8 @@ class Emitter:
         for write in (tensor for tensor in tensors if isinstance(tensor, g.Write)):
             indices, guard = self.position(write, loops)
             with self.guarded(guard):
-                self.b.emit(
-                    k.Store(self.buffers[write.name], indices, values[write.name]), write.origin
-                )
+                store = k.Store(self.buffers[write.name], indices, values[write.name])
+                self.b.emit(store, write.origin)
 
     def _origin(self, tensor: g.Tensor) -> Origin | None:
         """A read of an argument belongs to the line that first uses it."""
@@ -107,9 +106,8 @@ class Emitter:
             case g.Pointwise(op):
                 return apply(op, *args)
             case g.Join(axis, boundary):
-                return select(
-                    self.scope.simplify(at(tensor.domain).indices[axis] < boundary), *args
-                )
+                is_first = at(tensor.domain).indices[axis] < boundary
+                return select(self.scope.simplify(is_first), *args)
             case g.View(root, transforms, fill) if fill is not None:
                 own = self._indexer(at(tensor.domain).indices)(Domain.of(axes_of(root), transforms))
                 return select(own.guard, args[0], self._host_values.get(fill, fill))

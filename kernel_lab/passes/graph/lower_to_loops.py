@@ -62,10 +62,8 @@ def _loops(tensors: Sequence[g.Tensor], axes: AxisGraph) -> Axes:
     last = tensors[-1]
     shared = [axes.group(axis) for axis in axes.loop_axes(last.name)]
     for tensor in tensors:
-        if (
-            not tensor.domain
-            or [axes.group(axis) for axis in axes.loop_axes(tensor.name)] != shared
-        ):
+        own = [axes.group(axis) for axis in axes.loop_axes(tensor.name)]
+        if not tensor.domain or own != shared:
             raise Error(f"{tensor.name} and {last.name} have different loops.", tensor.origin)
     return tuple(loop.axis for loop in axes.loop_axes(last.name))
 

@@ -6,6 +6,7 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Resize
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.inheritance import Positions, demands, needs_segments, with_segments
+from kernel_lab.words import counted
 
 
 def propagate_resizes(graph: g.Graph, ctx: PassContext) -> g.Graph:
@@ -28,7 +29,5 @@ def propagate_resizes(graph: g.Graph, ctx: PassContext) -> g.Graph:
         for read in (tensor for tensor in segment if isinstance(tensor, g.Read)):
             steps = wanted[read.name].domain.transforms
             if count := sum(isinstance(step, Resize) for step in steps):
-                ctx.note(
-                    f"{read.name} reads {read.args[0]} through {count} resize{'s' * (count > 1)}"
-                )
+                ctx.note(f"{read.name} reads {read.args[0]} through {counted(count, 'resize')}")
     return with_segments(graph, segments)

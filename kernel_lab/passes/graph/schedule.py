@@ -27,7 +27,7 @@ def schedule(graph: g.Graph, ctx: PassContext) -> g.Graph:
         before: list[Transform] = []
         after: list[Transform] = []
         if kernel.strategy:
-            pass
+            pass  # An earlier run has scheduled it.
         elif anchor := g.anchor_of(segment):
             if ctx.options.schedule:
                 raise Error(

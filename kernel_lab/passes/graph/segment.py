@@ -201,9 +201,8 @@ def _assemble(graph: g.Graph, kernels: list[_Kernel], cuts: dict[str, str]) -> g
             local[name] = tensor.name
             tensors.append(tensor)
         for name, result in kernel.writes:
-            tensors.append(
-                moved(g.Write, name, "tmp" if result is None else "out", local[name], number)
-            )
+            wanted = "tmp" if result is None else "out"
+            tensors.append(moved(g.Write, name, wanted, local[name], number))
             if result is not None:
                 results[result] = tensors[-1].name
             if name in cuts:

@@ -43,12 +43,8 @@ def map_scoped(body: k.Body, scope: Scope, rule: Rule, kinds: Any = k.Stmt) -> k
         if made is None and not any(isinstance(inner, kinds) for inner in statements([stmt])):
             made = [stmt]
         elif made is None:
-            branches = iter(range(2))
-            made = [
-                map_blocks(
-                    stmt, lambda b: map_scoped(b, scope.enter(stmt, next(branches)), rule, kinds)
-                )
-            ]
+            scopes = (scope.enter(stmt, branch) for branch in range(2))
+            made = [map_blocks(stmt, lambda block: map_scoped(block, next(scopes), rule, kinds))]
         scope.learn(stmt)
         return made
 

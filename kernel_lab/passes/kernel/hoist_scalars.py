@@ -21,6 +21,7 @@ from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.dead_code import without_dead_code
 from kernel_lab.passes.kernel.editing import map_grids
 from kernel_lab.target import WARP_SIZE
+from kernel_lab.words import counted
 
 _KNOWN = {THREAD % WARP_SIZE: "lane", THREAD // WARP_SIZE: "warp"}
 _NOUNS = {"floor_divide": "quotient", "remainder": "remainder"}
@@ -43,7 +44,7 @@ def hoist_scalars(module: k.Module, ctx: PassContext) -> k.Module:
 
     module = map_grids(module, hoist)
     if hoister.count:
-        ctx.note(f"{hoister.count} expressions are now computed once")
+        ctx.note(f"named {counted(hoister.count, 'expression')}, to compute each only once")
     return without_dead_code(module)
 
 

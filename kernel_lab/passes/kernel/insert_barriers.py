@@ -10,9 +10,8 @@ from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import accesses, all_accesses
 from kernel_lab.ir.expr import THREAD, TRUE, ZERO, Buffer, Expr, apply
-from kernel_lab.ir.kernel_verifier import is_one_step
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import blocks, bound_by, map_blocks, operands, statements
+from kernel_lab.ir.traversal import blocks, bound_by, is_one_step, map_blocks, operands, statements
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.branch_splitting import split_before
 from kernel_lab.passes.kernel.editing import map_grids
@@ -33,7 +32,6 @@ def insert_barriers(module: k.Module, ctx: PassContext) -> k.Module:
     that is already marked `sync="explicit"` is left alone, so a deleted barrier stays deleted.
     A barrier cannot stand in a branch that some threads skip, so such a branch is cut in two.
     """
-
     names = Names.of(module)
 
     def synchronize(grid: k.Grid, host: Scope) -> k.Grid:
@@ -71,10 +69,8 @@ def place_barriers(grid: k.Grid, scope: Scope, note: Callable[[str], None]) -> k
         return grid.body
     used = {var for stmt in statements(grid.body) for x in operands(stmt) for var in x.variables}
     inside = {THREAD, *(var for stmt in statements(grid.body) for var in bound_by(stmt))}
-    steady = (
-        used | {var for meaning in scope.definitions.values() for var in meaning.variables}
-    ) - inside
-    placer.survey(grid.body, Context(scope, grid.threads, frozenset(steady)), is_top=True)
+    used |= {var for meaning in scope.definitions.values() for var in meaning.variables}
+    placer.survey(grid.body, Context(scope, grid.threads, frozenset(used - inside)), is_top=True)
     placer.flow(grid.body, frozenset())
     return placer.rebuild(grid.body)
 
@@ -85,10 +81,8 @@ class _Placer:
         aliases = [stmt for stmt in statements(grid.body) if isinstance(stmt, k.Alias)]
         self.places = {a.buffer: (a.arena, a.offset * a.arena.itemsize) for a in aliases}
         spaces = ("shared", "global") if grid.sync == "steps" else ("shared",)
-        writes = (
-            a.buffer for a in all_accesses(grid.body) if a.writes and a.buffer.space in spaces
-        )
-        self.written = {self.place(buffer)[0] for buffer in writes}
+        writes = (access.buffer for access in all_accesses(grid.body) if access.writes)
+        self.written = {self.place(buffer)[0] for buffer in writes if buffer.space in spaces}
         # Statements go by identity, since equal ones may stand in several places.
         self.own: dict[int, list[Footprint]] = {}
         self.before: set[int] = set()
@@ -148,9 +142,8 @@ class _Placer:
     def branches(self, branch: k.If, pending: Pending) -> Pending:
         """Where threads may take different sides, the first comes before the other."""
         then = self.flow(branch.body, pending)
-        return then | self.flow(
-            branch.otherwise, then if self.uniformity.is_varying(branch) else pending
-        )
+        before_else = then if self.uniformity.is_varying(branch) else pending
+        return then | self.flow(branch.otherwise, before_else)
 
     def loop(self, loop: k.For | k.While, entering: Pending) -> Pending:
         """A second trip meets what the first left pending. So does a while loop's condition."""
@@ -202,9 +195,8 @@ def _hazard(pending: Pending, ahead: list[Footprint]) -> str:
         if clashing := [earlier.access for earlier in pending if earlier.clashes(later)]:
             first = min(clashing, key=lambda access: (not access.writes, access.buffer.name))
             kinds = ["write" if access.writes else "read" for access in (later.access, first)]
-            buffer = later.access.buffer
-            reuse = (
-                "" if first.buffer is buffer else f", which reuses the bytes of {first.buffer.name}"
-            )
-            return f"{kinds[0]} after {kinds[1]} on {buffer.name}{reuse}"
+            reason = f"{kinds[0]} after {kinds[1]} on {later.access.buffer.name}"
+            if first.buffer is not later.access.buffer:
+                reason += f", which reuses the bytes of {first.buffer.name}"
+            return reason
     return ""

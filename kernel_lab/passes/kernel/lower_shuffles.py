@@ -12,6 +12,7 @@ from kernel_lab.ir.traversal import map_statements, statements
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_grids
 from kernel_lab.target import WARP_SIZE
+from kernel_lab.words import counted
 
 
 def lower_shuffles(module: k.Module, ctx: PassContext) -> k.Module:
@@ -50,7 +51,7 @@ def lower_shuffles(module: k.Module, ctx: PassContext) -> k.Module:
             put = k.Store(lanes, (THREAD,), cast(stmt.value, lanes.dtype))
             return (put, *barrier, *_receive(stmt, lanes, grid.threads, names), *barrier)
 
-        ctx.note(f"{len(shuffles)} shuffles go through workgroup memory")
+        ctx.note(f"sent {counted(len(shuffles), 'shuffle')} through workgroup memory")
         allocations = (k.Alloc(buffer, origin=grid.origin) for buffer in scratch.values())
         return replace(grid, body=(*allocations, *map_statements(grid.body, rule)))
 

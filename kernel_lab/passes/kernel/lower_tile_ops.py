@@ -57,9 +57,8 @@ def lower_tile_ops(module: k.Module, ctx: PassContext) -> k.Module:
     names = Names.of(module)
 
     def lower(grid: k.Grid, scope: Scope) -> k.Grid:
-        return replace(
-            grid, body=map_scoped(grid.body, scope.enter(grid), _Lowering(grid, names, ctx))
-        )
+        rule = _Lowering(grid, names, ctx)
+        return replace(grid, body=map_scoped(grid.body, scope.enter(grid), rule))
 
     return map_grids(module, lower)
 
@@ -98,22 +97,19 @@ class _Lowering:
         return (*place_barriers(steps, scope.copy(), lambda note: None), k.Barrier())
 
     def fragment(self, buffer: Buffer) -> Fragment:
-        needs(
-            bool(buffer.layout), "lower_tile_ops", "assign_layouts", f"{buffer.name} has no layout"
-        )
+        reason = f"{buffer.name} has no layout"
+        needs(bool(buffer.layout), "lower_tile_ops", "assign_layouts", reason)
         return Fragment(buffer, self.grid.threads)
 
     def copy(self, copy: k.Copy) -> k.Forall:
         shape = tuple(self.scope.simplify(self.scope.expand(n)) for n in copy.target.shape)
         position = tuple(self.names.var("ijk"[axis % 3]) for axis in range(len(shape)))
-        (source, readable), (target, writable) = (
-            self.edges(region, position) for region in (copy.source, copy.target)
-        )
+        source, readable = self.edges(copy.source, position)
+        target, writable = self.edges(copy.target, position)
         value = select(readable, source, Const(0, source.dtype))
         store = k.Store(target.buffer, target.indices, cast(value, target.dtype))
-        return k.Forall(
-            position or (self.names.var("_"),), shape or (ONE,), when(writable, [store])
-        )
+        variables = position or (self.names.var("_"),)
+        return k.Forall(variables, shape or (ONE,), when(writable, [store]))
 
     def edges(self, region: k.Region, position: tuple[Expr, ...]) -> tuple[Load, Expr]:
         element, inside = Load(region.buffer, region.at(position)), []

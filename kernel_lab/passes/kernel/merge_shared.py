@@ -26,6 +26,7 @@ from kernel_lab.ir.traversal import (
 )
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import declared_by, map_grids
+from kernel_lab.words import counted
 
 
 def merge_shared(module: k.Module, ctx: PassContext) -> k.Module:
@@ -51,12 +52,10 @@ class _Merger:
 
     def merge(self) -> k.Grid:
         aliases = [stmt for stmt in statements(self.grid.body) if isinstance(stmt, k.Alias)]
-        if self.ctx.target.kind == "webgpu" and any(
-            a.buffer.dtype != a.arena.dtype for a in aliases
-        ):
-            raise Error(
-                "WGSL cannot alias types. Go on from a stage before merge_shared.", self.grid.origin
-            )
+        mixes_types = any(alias.buffer.dtype != alias.arena.dtype for alias in aliases)
+        if mixes_types and self.ctx.target.kind == "webgpu":
+            cause = "WGSL cannot alias types. Go on from a stage before merge_shared."
+            raise Error(cause, self.grid.origin)
         self.grid = self.with_distinct_names({alias.arena for alias in aliases})
         if not self.allocations:
             return self.grid
@@ -82,20 +81,13 @@ class _Merger:
 
         def visit(body: k.Body) -> k.Body:
             for position in range(len(body)):
-                stmt = body[position]
-                if (
-                    isinstance(stmt, k.Alloc)
-                    and stmt.buffer.space == "shared"
-                    and stmt.buffer not in arenas
-                ):
-                    buffer = stmt.buffer
-                    if taken[buffer.name] > 1:
-                        buffer = replace(buffer, name=self.names.fresh(buffer.name))
-                        body = (
-                            *body[:position],
-                            *substitute(body[position:], {stmt.buffer: buffer}),
-                        )
-                    self.allocations.append(replace(stmt, buffer=buffer))
+                match stmt := body[position]:
+                    case k.Alloc(Buffer(space="shared") as buffer) if buffer not in arenas:
+                        if taken[buffer.name] > 1:
+                            buffer = replace(buffer, name=self.names.fresh(buffer.name))
+                            rest = substitute(body[position:], {stmt.buffer: buffer})
+                            body = (*body[:position], *rest)
+                        self.allocations.append(replace(stmt, buffer=buffer))
             return tuple(map_blocks(stmt, visit) for stmt in body)
 
         return replace(self.grid, body=visit(self.grid.body))
@@ -120,7 +112,7 @@ class _Merger:
         for let in (let for let in always if let.var in needed):
             copies[let.var] = self.bind(let.var.name, substitute(let.value, copies), let.origin)
         if copies:
-            self.ctx.note(f"{len(copies)} bindings are copied ahead of the arena, for its sizes")
+            self.ctx.note(f"copied {counted(len(copies), 'binding')} ahead of the arena")
         return copies
 
     def visible_at(self, alloc: k.Alloc) -> set[Var]:

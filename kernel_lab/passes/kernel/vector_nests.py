@@ -78,11 +78,8 @@ class Sites:
         own = [(site, writes) for (other, site), writes in pairs if other is buffer]
         order, stores = [writes for _, writes in own], [site for site, writes in own if writes]
         is_in_loop = any(site is None for site, _ in own)
-        if not stores:
-            return True
-        return (
-            order == sorted(order) and not is_in_loop and len({s in widened for s in stores}) == 1
-        )
+        move_together = len({store in widened for store in stores}) == 1
+        return not stores or (order == sorted(order) and not is_in_loop and move_together)
 
     def staged(self, nest: Nest, vectors: dict[Site, Vector]) -> k.Body:
         """The body, with registers in the place of the widened accesses."""
@@ -111,19 +108,13 @@ class Sites:
                 for access in accesses(stmt):
                     self._access(Load(access.buffer, ()), access.writes, scope, path, False)
             elif isinstance(stmt, k.If):
-                taken, skipped = (
-                    (*path, stmt.condition),
-                    (*path, apply("logical_not", stmt.condition)),
-                )
-                then = self._block(stmt.body, scope.copy(), taken, is_movable)
-                otherwise = stmt.otherwise and self._block(
-                    stmt.otherwise, scope.copy(), skipped, is_movable
-                )
+                taken, skipped = stmt.condition, apply("logical_not", stmt.condition)
+                then = self._block(stmt.body, scope.copy(), (*path, taken), is_movable)
+                otherwise = self._block(stmt.otherwise, scope.copy(), (*path, skipped), is_movable)
                 stmt = replace(stmt, body=then, otherwise=otherwise)
             elif blocks(stmt):
-                stmt = map_blocks(
-                    stmt, partial(self._block, scope=scope.copy(), path=path, is_movable=False)
-                )
+                in_loop = partial(self._block, scope=scope.copy(), path=path, is_movable=False)
+                stmt = map_blocks(stmt, in_loop)
             scope.learn(old)
             made.append(stmt)
         return tuple(made)
@@ -176,20 +167,16 @@ def transfer(nest: Nest, site: Site, vector: Vector, scope: Scope) -> k.Body:
     whole = scope.simplify(all_of(substitute(site.guard, {nest.lane: Const(n)}) for n in lanes))
     moves: list[k.Stmt] = []
     for first in range(0, nest.width, vector.lanes):
-        memory, registers = (
-            (site.buffer, (vector.run.start + first,)),
-            (staging, nest.slot(Const(first))),
-        )
+        memory = site.buffer, (vector.run.start + first,)
+        registers = staging, nest.slot(Const(first))
         if site.writes:
             moves.append(k.Move(*memory, *registers, vector.lanes))
         else:
             moves.append(k.Move(*registers, *memory, vector.lanes, TRUE if is_ragged else whole))
     if not is_ragged:
         return when(whole, moves) if site.writes else tuple(moves)
-    element, register = (
-        Load(site.buffer, (site.offset,)),
-        Load(staging, nest.slot(_within(nest, vector))),
-    )
+    element = Load(site.buffer, (site.offset,))
+    register = Load(staging, nest.slot(_within(nest, vector)))
     if site.writes:
         single = when(site.guard, [k.Store(site.buffer, element.indices, register)])
     else:

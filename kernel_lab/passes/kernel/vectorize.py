@@ -83,9 +83,8 @@ class _Vectorizer:
         """Give each item a vector's worth of the last axis, if no thread goes idle for that."""
         if any(isinstance(s, k.For) and s.kind == "vector" for s in statements(forall.body)):
             return None
-        width = math.gcd(
-            scope.multiple(forall.extents[-1]), min(self.widest(forall.body), default=1)
-        )
+        widest = min(self.widest(forall.body), default=1)
+        width = math.gcd(scope.multiple(forall.extents[-1]), widest)
         while width > 1 and scope.interval(product(forall.extents))[1] < self.threads * width:
             width //= 2
         if width <= 1:
@@ -134,15 +133,11 @@ class _Vectorizer:
             if not finder.may_reorder(buffer, runs):
                 runs = {site: run for site, run in runs.items() if site.buffer is not buffer}
         shape = (*(loop.stop for loop in nest.outer), Const(nest.width))
-        return {
-            site: Vector(
-                *run,
-                Buffer(
-                    self.names.fresh(f"{site.buffer.name}_v"), site.buffer.dtype, shape, "local"
-                ),
-            )
-            for site, run in runs.items()
-        }
+
+        def staging(buffer: Buffer) -> Buffer:
+            return Buffer(self.names.fresh(f"{buffer.name}_v"), buffer.dtype, shape, "local")
+
+        return {site: Vector(*run, staging(site.buffer)) for site, run in runs.items()}
 
     def is_worth_it(
         self, forall: k.Forall, nest: Nest, finder: Sites, vectors: dict[Site, Vector], scope: Scope

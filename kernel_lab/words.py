@@ -1,0 +1,23 @@
+"""Numbers as people say them."""
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def show_bytes(count: float) -> str:
+    for unit, size in ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10):
+        if count >= size and (count >= 10_000 or count % size == 0):
+            return f"{count / size:.4g} {unit}"
+    return f"{count:,.0f} B"
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("s", 1), ("ms", 1e-3)):
+        if seconds >= scale:
+            return f"{show_number(seconds / scale)} {unit}"
+    return f"{show_number(seconds * 1e6)} µs"
+
+
+def show_number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
