@@ -1,0 +1,37 @@
+"""Text that a release printed goes on parsing, and means the same. Never edit the samples."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_same, bfloat16, counts
+
+import kernel_lab as kl
+
+
+def tiles(x, gain):
+    after = kl.scan(x, 1, exclusive=True, reverse=True)
+    s = np.vstack([np.maximum.accumulate(after[:16]), after[16:]])
+    return s.T * gain - after.max()
+
+
+MEANINGS = {
+    "1_tiles": (tiles, counts(32, 32), 0.5),
+    "1_lookback": (np.cumsum, counts(5000)),
+    "1_host_loops": (lambda x: x[1:].cumsum(), counts(50).astype(bfloat16)),
+}
+
+
+def saved(name):
+    return kl.parse((Path(__file__).with_name("saved_ir") / f"{name}.txt").read_text("utf-8"))
+
+
+@pytest.mark.parametrize("name", MEANINGS)
+def test_saved_text_keeps_its_meaning(name):
+    fn, *args = MEANINGS[name]
+    assert_same(kl.compile(saved(name)).run(*args, on="sim"), fn(*args), exact=True)
+
+
+def test_the_samples_hold_every_kind_of_statement():
+    found = {type(node) for name in MEANINGS for node in kl.ir.walk(saved(name))}
+    assert set(kl.ir.Stmt.__subclasses__()) <= found
