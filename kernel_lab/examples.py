@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from kernel_lab.arguments import shape_of
 from kernel_lab.errors import Error
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
+from kernel_lab.ir.evaluate import evaluate
 from kernel_lab.ir.expr import Var
 from kernel_lab.simulator.memory import MAX_ELEMENTS
 from kernel_lab.translation import Translation
@@ -21,14 +23,14 @@ from kernel_lab.translation import Translation
 _RAGGED = (133, 37, 5, 3)
 _SCALES = (1, 2, 4, 8, 3, 16, 32, 64)
 _TRIES = 512
+_SMALL = 1 << 17
 
 
 def example_scalars(translation: Translation) -> dict[str, Any]:
-    ir = translation.ir
-    slots = translation.signature.slots.values()
+    ir, slots = translation.ir, translation.signature.slots.values()
     numbers = {s.name: 1.5 if s.dtype in dtypes.FLOATS else 1 for s in slots if isinstance(s, Var)}
-    sizes = dict(
-        zip(reversed(ir.symbols), itertools.chain(_RAGGED, itertools.repeat(2)), strict=False)
+    sizes = _ragged_sizes(
+        ir.symbols, [slot for slot in slots if isinstance(slot, k.Param)], numbers
     )
     scales = sorted(
         itertools.islice(itertools.product(_SCALES, repeat=len(sizes)), _TRIES), key=sum
@@ -39,6 +41,19 @@ def example_scalars(translation: Translation) -> dict[str, Any]:
     )
     plain = numbers | {var.name: size for var, size in sizes.items()}
     return next((scalars for scalars in tries if facts.hold(ir, scalars)), plain)
+
+
+def _ragged_sizes(
+    symbols: Sequence[Var], arrays: list[k.Param], numbers: dict[str, Any]
+) -> dict[Var, int]:
+    """The first that keep the arrays small, since their static extents may be large already."""
+    for skipped in range(len(_RAGGED) + 1):
+        choices = itertools.chain(_RAGGED[skipped:], itertools.repeat(2))
+        sizes = dict(zip(reversed(symbols), choices, strict=False))
+        scalars = numbers | {var.name: size for var, size in sizes.items()}
+        if all(evaluate(array.buffer.length, scalars) <= _SMALL for array in arrays):
+            break
+    return sizes
 
 
 def example_arguments(translation: Translation) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +30,9 @@ from kernel_lab.translation import Translation, results_of, translate
 
 refuse_simulation = ContextVar("refuse_simulation", default=False)
 """Set while a callable is timed, so that the simulator's time cannot pass for a kernel's."""
+
+_SIMULATE = "The simulator needs no device: pass on='sim'."
+_COUNT = "Or compile for one of kl.devices(), or count bytes with prog.profile."
 
 
 class Program:
@@ -84,7 +88,7 @@ class Program:
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         """Run on the target's device, or in the simulator if there is none."""
-        return self.run(*self._in_order(args, named))
+        return self.run(*args, **named)
 
     @at_the_users_line
     def run(self, /, *args: Any, on: str | None = None, **named: Any) -> Any:
@@ -93,7 +97,7 @@ class Program:
         if on is None and (device := runtime.default_device(self._target)) is None:
             _announce_simulator(self._target.kind)
         elif on is not None:
-            device = None if on == "sim" else self._device(on)
+            device = None if on == "sim" else self._device(on, _SIMULATE)
         if device is None:
             if refuse_simulation.get():
                 raise Error("This runs in the simulator, whose time says nothing of a kernel's.")
@@ -105,7 +109,7 @@ class Program:
     @at_the_users_line
     def time(self, /, *args: Any, **named: Any) -> runtime.Timing:
         """Warm time on the device, without transfers."""
-        device = self._device(self._target.kind)
+        device = self._device(self._target.kind, _COUNT)
         program, call = self._serving(self._in_order(args, named) or self._example_arguments())
         copies = {name: call.arrays[name].copy() for name in call.written}
         arrays, _ = program._buffers(call._replace(arrays=call.arrays | copies), device)
@@ -114,10 +118,10 @@ class Program:
     def _in_order(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         return self._translation.callee.in_order(args, named)
 
-    def _device(self, kind: str) -> runtime.Device:
+    def _device(self, kind: str, way_out: str) -> runtime.Device:
         if kind in ("cuda", "webgpu") and kind != self._target.kind:
             raise Error(f"This was compiled for {self.target}. Compile it with target={kind!r}.")
-        return runtime.require_device(kind)
+        return runtime.require_device(kind, way_out)
 
     def _load(self, device: runtime.Device) -> runtime.Executable:
         if device not in self._loaded:
@@ -168,7 +172,8 @@ class Program:
     @at_the_users_line
     def check(self, /, *args: Any, expected: Any = None, **named: Any) -> simulator.Report:
         """Run every stage on copies of the arguments, and name the first that goes wrong."""
-        program, call = self._serving(self._in_order(args, named) or self._example_arguments())
+        given = self._in_order(args, named) or self._example_arguments()
+        program, call = self._serving(given)
         translation = program._translation
         is_traced = isinstance(translation.ir, Graph)
         report = simulator.check(
@@ -177,7 +182,7 @@ class Program:
             call.scalars,
             self._target,
             reference=functools.partial(translation.reference, call) if is_traced else None,
-            expected=expected,
+            expected=expected(*copy.deepcopy(given)) if callable(expected) else expected,
             fixed=tuple(translation.signature.captured),
         )
         if is_traced and report.first_bad == "input" and translation.surroundings.have_changed:

@@ -249,3 +249,8 @@ def test_the_compiler_stands_alone_and_announces_the_simulator_once():
     )
     done = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True)
     assert not done.stdout.strip() and done.stderr.count("simulator") == 1
+
+
+def test_made_up_arguments_stay_small_beside_large_static_extents():
+    prog = kl.compile(lambda x: -x, kl.spec(("batch", "seq", 32, 128), "float32"), target="cuda")
+    assert prog.profile().floor_bytes == 2 * (3 * 5 * 32 * 128) * 4

@@ -190,3 +190,24 @@ def test_a_tensor_programs_ir_allocates_its_results():
     prog = kl.compile(lambda x: x.cumsum(0), kl.spec(("n", 6), "float32"), target="cuda")
     again = kl.compile(kl.parse(prog.stages["lower_to_loops"].text))
     assert_same(again.run(x, on="sim"), x.cumsum(0), exact=True)
+
+
+@everywhere
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "bool"])
+def test_reductions_widen_and_stop_at_a_tensors_edge(dtype, target, on):
+    @T.kernel
+    def summarize(x, out):
+        for b in T.grid(2):
+            part = x[b * 64 : (b + 1) * 64]
+            out[b, 0] = T.sum(part)
+            out[b, 1] = T.max(part)
+            out[b, 2] = T.min(part)
+
+    def expected(x, out):
+        return np.int32([[part.sum(), part.max(), part.min()] for part in (x[:64], x[64:])])
+
+    x, out = (-100 - counts(100, dtype="int64")).astype(dtype), np.zeros((2, 3), "int32")
+    prog = kl.compile(summarize, x, out, target=target)
+    prog.run(x, out, on=on)
+    assert_same(out, expected(x, out))
+    assert prog.check(x, out, expected=expected).ok

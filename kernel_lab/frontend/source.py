@@ -96,7 +96,9 @@ def raising_line(error: BaseException) -> Origin | None:
     found, entry = None, error.__traceback__
     while entry:
         if _is_the_users(file := entry.tb_frame.f_code.co_filename):
-            found = line_at(file, entry.tb_lineno)
+            here = line_at(file, entry.tb_lineno)
+            # Generated code, such as a dataclass's, has no line to quote.
+            found = here if here.text or not found else found
         entry = entry.tb_next
     return found
 

@@ -6,7 +6,7 @@ import difflib
 import inspect
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import FrozenInstanceError, dataclass
 from typing import Any, NamedTuple
 
 from kernel_lab.analysis.uniformity import verify_collectives
@@ -139,6 +139,8 @@ class PassFailure(Error):
     def __init__(self, name: str, what: str, error: Exception) -> None:
         cause = error.cause if isinstance(error, Error) else first_line(error)
         kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
+        if isinstance(error, FrozenInstanceError):
+            cause += ". IR is immutable: return dataclasses.replace(node, ...) instead."
         origin = getattr(error, "origin", None) or raising_line(error)
         super().__init__(f"The pass {name!r} {what}. {kind}{cause}", origin)
         self.name = name

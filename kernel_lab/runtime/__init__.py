@@ -50,12 +50,12 @@ def default_device(target: Target) -> Device | None:
     return _find(target.kind)
 
 
-def require_device(kind: str) -> Device:
+def require_device(kind: str, way_out: str = "") -> Device:
     if kind not in _BACK_ENDS:
         raise unknown("device", kind, [*_BACK_ENDS, "sim"])
     if device := _find(kind):
         return device
-    raise Error(f"{_BACK_ENDS[kind].why_missing()} The simulator needs no device: pass on='sim'.")
+    raise Error(f"{_BACK_ENDS[kind].why_missing()} {way_out}".strip())
 
 
 def _find(kind: str) -> Device | None:

@@ -20,7 +20,16 @@ from kernel_lab.simulator.cohort import Frame, Lanes
 from kernel_lab.simulator.evaluator import Evaluator
 from kernel_lab.simulator.memory import View, check_size
 from kernel_lab.simulator.rounding import is_whole, scan, total
-from kernel_lab.simulator.values import Mask, Value, active, choose, first, narrowed, tainted_by
+from kernel_lab.simulator.values import (
+    Mask,
+    Value,
+    active,
+    choose,
+    first,
+    narrowed,
+    tainted_by,
+    within,
+)
 from kernel_lab.target import WARP_SIZE
 
 _ATOMIC_OPERATIONS = {"add": "add", "max": "maximum", "min": "minimum"}
@@ -178,7 +187,7 @@ def copy_as_forall(stmt: k.Copy) -> k.Forall:
 
 
 class _Tile:
-    """A region with one lane for each of its elements."""
+    """A region with one lane for each of its elements. Those past a tensor's edge are idle."""
 
     def __init__(self, run: Evaluator, region: k.Region) -> None:
         self.run, self.buffer, outer = run, region.buffer, run.frame
@@ -198,6 +207,9 @@ class _Tile:
         ]
         for index, extent in zip(position, extents, strict=True):
             mask = narrowed(mask, index < extent)[1] if count > 1 else mask
+        if self.buffer.space == "global":
+            for index, extent in zip(self.indices, outer.names[self.buffer].shape, strict=True):
+                mask = within(mask, (index >= 0) & (index < extent))
         self.mask: Mask = mask
         lanes = Lanes(np.arange(count)[None], "element")
         run.frame = Frame((), mask, outer.names, lanes, in_step=True)

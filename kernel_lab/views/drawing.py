@@ -45,6 +45,8 @@ class Drawing:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the picture as an SVG file."""
+        if str(path).lower().endswith((".png", ".jpg", ".jpeg", ".pdf")):
+            raise Error(f"A picture is saved as SVG, so {path} needs the ending .svg.")
         write_text(path, self.svg)
 
     def record(self) -> dict[str, Any]:

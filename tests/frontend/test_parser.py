@@ -82,6 +82,10 @@ def test_python_means_what_it_does_in_python(build, body, want):
         ("if t:\n    v = x[t]\nout[t] = 1 + v", "before it is bound", "v"),
         ("T.cumsum(out)", "T.shared", "T.cumsum"),
         ("s = T.shared(4, 'float32')\nT.copy(x, s)", r"\(8\) to the shape \(4\)", "T.copy"),
+        ("v = T.max(x[t], 0)", "use T.maximum", "T.max"),
+        ("for i in T.Parallel(8):\n    pass", "that is T.forall", "T.Parallel"),
+        ("T.copy(x[0], out)", r"not the one value x\[0\]", "T.copy"),
+        ("out = x", "only renames", "out"),
         ("print(x[t])", "print cannot be called", "print"),
     ],
 )

@@ -80,6 +80,14 @@ def test_other_spellings_agree_with_numpy(code):
     assert_same(traced(fn, x), fn(x))
 
 
+def test_a_range_over_a_named_extent():
+    def fn(x):
+        return x * np.arange(1, len(x.T) + 1, like=x) + np.arange(x.shape[0], like=x)[:, None]
+
+    x = floats(7, 5)
+    assert_same(kl.compile(fn, kl.spec(("n", 5), "float32")).run(x, on="sim"), fn(x))
+
+
 def test_an_intermediate_can_be_changed_in_place():
     def fn(x):
         y = x * 2

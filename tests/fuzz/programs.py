@@ -232,7 +232,8 @@ def scans(draw, whole=True):
     """One long scan by a given strategy, with some work before and after it."""
     lengths = st.sampled_from([1, 33, 257, 1000, 1024, 2051, 4100, 9001]) | st.integers(1, 3000)
     sides = st.sampled_from([(), (), (2,), (3,), (4,), (8,), (37,), (64,)])
-    before, after, length = draw(sides), draw(sides), draw(lengths)
+    before, length = draw(sides), draw(lengths)
+    after = draw(sides | st.sampled_from([(131,), (200,), (334,)]))
     length = min(length, MAX_SIZE // math.prod(before + after))
     case = Case(whole, options={"scan": draw(st.sampled_from(STRATEGIES))})
     last = case.add_input((*before, length, *after), draw(st.sampled_from(DTYPES)))

@@ -192,7 +192,7 @@ def _shallow(expr: Expr) -> Expr:
 
 def not_a_scalar(value: Any) -> Error:
     if isinstance(value, Buffer | k.Region):
-        return Error("A number is needed here, not a whole array. Index it, in a T.forall.")
+        return Error("A number is needed here, not a whole array. Index it, or use T.sum or T.max.")
     if isinstance(value, np.ndarray):
         return Error("A kernel cannot use an array from outside. Pass it as an argument.")
     return Error(f"A number is needed here, not a {type(value).__name__}.")

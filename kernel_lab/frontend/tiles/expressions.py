@@ -54,6 +54,16 @@ _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.NotIn: ("", lambda a, b: a not in b),
 }
 _MATH = {"fabs": "absolute", "pow": "power", "abs": "absolute", "max": "maximum", "min": "minimum"}
+# What users of TileLang, Triton and CUDA are used to.
+_ELSEWHERE = {
+    **dict.fromkeys(("Kernel", "program_id"), "`for b in T.grid(blocks, threads=128)`"),
+    **dict.fromkeys(("syncthreads", "sync_threads"), "T.barrier, which the compiler places itself"),
+    **dict.fromkeys(("serial", "Serial", "Pipelined"), "range"),
+    **dict.fromkeys(("Parallel", "arange"), "T.forall"),
+    **dict.fromkeys(("fill", "clear"), "`s[:] = value`"),
+    **{f"alloc_{name}": f"T.{name}" for name in ("shared", "fragment", "local", "var")},
+    **{f"reduce_{name}": f"T.{name}" for name in ("sum", "max", "min")},
+}
 _RUN_TIME = (Expr, Buffer, k.Region, indexing.Flat, Macro)
 
 # All that printed IR can reach. It is never executed, and it has no way to any other object.
@@ -171,6 +181,8 @@ class ExpressionParser:
             return NAMES[INDEX] if owner.dtype == INDEX else dtypes.NUMPY[owner.dtype]
         if owner is TEXT_NAMES["T"] or getattr(owner, "__name__", "") == "kernel_lab.tile":
             if name not in NAMES:
+                if name in _ELSEWHERE:
+                    raise Error(f"There is no T.{name}. Here that is {_ELSEWHERE[name]}.")
                 raise unknown("name in the tile language:", name, NAMES)
             return NAMES[name]
         if self.is_text or isinstance(owner, Expr):
@@ -273,7 +285,8 @@ class ExpressionParser:
             return function.build(self.b, *args, **named)
         except (TypeError, ValueError, ArithmeticError) as error:
             usage = ", ".join(inspect.signature(function).parameters)
-            raise Error(f"Wrong arguments for {function}({usage}): {first_line(error)}") from None
+            complaint = first_line(error).removeprefix(f"{function.build.__qualname__}() ")
+            raise Error(f"Wrong arguments for {function}({usage}): {complaint}") from None
         finally:
             self.b.wanted = None
 
@@ -332,6 +345,7 @@ def unsupported(node: ast.AST) -> Error:
         "FunctionDef": "nested functions. Define the helper outside the kernel",
         "Lambda": "lambdas. Define the helper outside the kernel",
         "MatMult": "@",
+        "With": "`with`, but for T.independent(). A launch is `for b in T.grid(...)`",
     }
     kind = type(node).__name__
     return Error(f"The tile language has no {words.get(kind, f'{kind} syntax')}.")

@@ -28,7 +28,10 @@ def region_of(value: Any) -> k.Region:
         return k.Region.whole(value)
     if isinstance(value, k.Region) and len(value.axes) == len(value.buffer.shape):
         return value
-    raise Error("An array or a slice of one is needed here.")
+    if value is None:
+        raise Error("An array is needed here. Tile operations work in place, and return nothing.")
+    given = f"the one value {value}" if isinstance(value, Expr) else "this"
+    raise Error(f"An array or a slice of one, such as x[i, 0:64], is needed here, not {given}.")
 
 
 def attribute(array: Buffer | k.Region, name: str) -> Any:

@@ -16,7 +16,7 @@ from kernel_lab.frontend.tiles.builder import Builder, OutsideKernel
 from kernel_lab.integers import ceil_div
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.dtypes import BOOL, INDEX
+from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.expr import (
     ONE,
     THREAD,
@@ -77,9 +77,8 @@ def grid(b: Builder, *extents: Any, threads: int = 128, sync: k.Sync = "steps") 
     if sync not in ("steps", "shared", "explicit"):
         raise unknown("sync", sync, ["steps", "shared", "explicit"])
     sides = tuple(map(b.index, extents))
-    return Loop(
-        len(sides), lambda indices, body: k.Grid(indices, sides, int(threads), body, sync), True
-    )
+    size = int(threads)
+    return Loop(len(sides), lambda indices, body: k.Grid(indices, sides, size, body, sync), True)
 
 
 @intrinsic
@@ -215,15 +214,21 @@ def cumsum(
 
 
 def _reducer(op: str) -> Intrinsic:
-    def build(b: Builder, values: Any) -> Var:
+    def build(b: Builder, values: Any, axis: Any = None) -> Var:
+        if axis is not None:
+            raise Error(
+                f"T.{REDUCERS[op]} combines all of one tile or slice, such as the row s[i, :], and "
+                f"takes no axis. For two scalars, use T.{op}."
+            )
         if isinstance(values, Buffer | k.Region):
             source: k.Region | Expr = indexing.region_of(values)
             dtype = dtypes.computed_as(indexing.region_of(values).buffer.dtype)
         else:
             source = b.scalar(values)
             dtype = source.dtype
-        if dtype == BOOL and op == "add":
-            raise Error("To count, sum integers: convert each bool with T.int32.")
+        if op in ("add", "multiply") and dtypes.itemsize(dtype) < 4:
+            dtype = "int32"  # NumPy widens these too, or the sum of a few bytes would wrap.
+            source = b.cast(source, dtype) if isinstance(source, Expr) else source
         result = Var(b.name(REDUCERS[op]), dtype)
         b.emit(k.Reduce(result, op, source))
         return result

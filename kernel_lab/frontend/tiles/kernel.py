@@ -7,7 +7,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, get_args
+from typing import Any, NoReturn, get_args
 
 import numpy as np
 
@@ -54,8 +54,10 @@ class Kernel:
         self.function, self.target, self.index = function, target, index
         self.source = definition(function)
 
-    def __call__(self, *args: Any, **named: Any) -> None:
+    def __call__(self, *args: Any, **named: Any) -> NoReturn:
         raise Error("A tile kernel must be compiled first: kl.compile(kernel, *args)(*args).")
+
+    __getitem__ = __call__  # Triton launches as kernel[grid](...).
 
     def parse(self, given: Mapping[str, Any]) -> tuple[k.Module, Params]:
         module, params = parse_function(self.source, outside_of(self.function), given)
@@ -92,6 +94,7 @@ def parse_function(
         raise Error("A tile kernel returns nothing. It writes into its arguments.", last)
     body = tuple(parser.b.statements)
     written = {access.buffer for access in all_accesses(body) if access.writes}
+    _refuse_lost_results(source, params, {access.buffer for access in all_accesses(body)})
     annotated = {arg.arg for arg in _arguments(node) if _is_annotated(parser, arg)}
     for key, param in params.items():
         if isinstance(param, k.Param) and key not in annotated and param.buffer in written:
@@ -100,6 +103,16 @@ def parse_function(
     verify_module(module)
     verify_collectives(module)
     return module, params
+
+
+def _refuse_lost_results(source: Definition, params: Params, used: set[Buffer]) -> None:
+    """`out = tile` gives the name another meaning, and writes nothing."""
+    for node in ast.walk(source.node):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            param = params.get(node.id)
+            if isinstance(param, k.Param) and param.buffer not in used:
+                cause = f"This only renames. To write into the array, assign to {node.id}[:]."
+                raise Error(cause, source.listing.origin(node.lineno), node.col_offset)
 
 
 def _arguments(node: ast.FunctionDef | ast.Lambda) -> list[ast.arg]:
@@ -166,7 +179,10 @@ def _describe(
             return given[arg.arg], role
         case None if arg.arg in given:
             return given[arg.arg], "In"
-    raise Error(f'{arg.arg} needs a type, as in {arg.arg}: T.In["float32", ("n", 64)].')
+    raise Error(
+        f"Nothing says what {arg.arg} is. Give kl.compile an example of it, or annotate it, as in "
+        f'{arg.arg}: T.InOut["float32", ("n", 64)].'
+    )
 
 
 def _extent(parser: Parser, extent: Any, symbols: dict[str, Var]) -> Expr:

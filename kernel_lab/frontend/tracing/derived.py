@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces
 from kernel_lab.frontend.tracing.shapes import at_least
+from kernel_lab.frontend.tracing.symbol import Symbol
 from kernel_lab.frontend.tracing.tracer import as_tracer
 from kernel_lab.ir.dtypes import FLOATS
 
@@ -130,6 +131,16 @@ def nan_to_num(r: Recorder, x: Any, nan: Any = 0.0, posinf: Any = None, neginf: 
 
 
 # Scans and reductions
+
+
+@traces(np.arange)
+def arange(r: Recorder, start: Any, stop: Any = None, step: int = 1, dtype: Any = None) -> Any:
+    """Only `like=x` comes here, and then the bounds may be named extents."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if step != 1 or not any(isinstance(bound, Symbol) for bound in (start, stop)):
+        return np.arange(start, stop, step, dtype)
+    ones = r.dispatch(np.ones, stop - start, "int32")
+    return (ones.cumsum(dtype="int32") + (start - 1)).astype(dtype or int)
 
 
 def _without_nan(function: Any, plain: Any, neutral: int) -> None:

@@ -37,7 +37,10 @@ def apply_rule(recorder: Any, function: Any, args: tuple[Any, ...], named: dict[
         except TypeError:
             extra = [f"{key}=" for key in named if key not in taken.parameters]
             what = ", ".join(extra) or "these arguments"
-            raise unsupported(f"{_spelling(function, args)} with {what}") from None
+            raise Error(
+                f"{_spelling(function, args)} with {what} is not supported. It takes "
+                f"{', '.join(name for name in list(taken.parameters)[1:] if name != 'ufunc')}."
+            ) from None
         raise
 
 

@@ -101,8 +101,8 @@ class Tracer(NDArrayOperatorsMixin):
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise Error(
-            "Cannot convert a traced array with np.asarray or the like: it has no values yet. "
-            "Leave the conversion out. Use .astype for a dtype, and np.stack to join arrays."
+            "Cannot convert a traced array, as np.asarray does, or assign it into a plain one: it "
+            "has no values yet. Use .astype for a dtype, and np.pad or np.stack to build an array."
         )
 
     def _no_value(self) -> NoReturn:

@@ -203,7 +203,7 @@ class _Lowering:
         mine = self.b.let("partial", lines.neutral, mutable=True)
 
         def take(value: Expr) -> k.Body:
-            return (k.Assign(mine, apply(lines.op, mine, value)),)
+            return (k.Assign(mine, apply(lines.op, mine, cast(value, lines.dtype))),)
 
         if region.buffer.space == "fragment":
             fragment = self.fragment(region.buffer)
@@ -213,7 +213,7 @@ class _Lowering:
         else:
             shape = tuple(apply("maximum", n, ZERO) for n in region.shape)
             element, inside = self.edges(region, delinearize(item := self.names.var("item"), shape))
-            body = take(select(inside, element, Const(0, element.dtype)))
+            body = take(select(inside, cast(element, lines.dtype), lines.neutral))
             loop = k.For(item, product(shape), body, start=THREAD, step=Const(self.grid.threads))
         self.b.emit(located([loop], self.b.origin)[0])
         return mine
