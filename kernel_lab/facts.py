@@ -7,14 +7,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from kernel_lab.analysis.ranges import Scope
+from kernel_lab.analysis.overflow import overflows
 from kernel_lab.integers import power_of_two
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.evaluate import evaluate, extents, is_known
 from kernel_lab.ir.expr import Expr, apply
-from kernel_lab.ir.traversal import operands
 
 MAX_32_BIT_ELEMENTS = 2**31 - 2**24
 """A little short of the type's range, since indices run past an array's end before a guard."""
@@ -51,13 +49,15 @@ def facts_of(
 ) -> Facts:
     size = _largest(ir, scalars)
     conditions = tuple(_conditions(ir, scalars)) if size > SMALL_CALL else ()
-    return Facts(conditions, unaligned, size > MAX_32_BIT_ELEMENTS)
+    is_wide = size > MAX_32_BIT_ELEMENTS or (isinstance(ir, k.Module) and overflows(ir, scalars))
+    return Facts(conditions, unaligned, is_wide)
 
 
 def general_facts(ir: g.Graph | k.Module) -> Facts:
     """What is known without a call: only whether static sizes already need wide indices."""
     size = _largest(ir, dict.fromkeys((symbol.name for symbol in ir.symbols), 1))
-    return Facts(is_wide=size > MAX_32_BIT_ELEMENTS)
+    is_wide = size > MAX_32_BIT_ELEMENTS or (isinstance(ir, k.Module) and overflows(ir, {}))
+    return Facts(is_wide=is_wide)
 
 
 def _largest(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> int:
@@ -109,17 +109,4 @@ def under(ir: g.Graph | k.Module, facts: Facts) -> g.Graph | k.Module:
         for p in ir.params
     )
     ir = replace(ir, params=params, body=(*map(k.Assert, facts.conditions), *ir.body))
-    return replace(ir, index="int64") if facts.is_wide or _overflows(ir) else ir
-
-
-def _overflows(module: k.Module) -> bool:
-    """Whether index arithmetic, such as a hash of a loop's index, is seen to leave 32 bits."""
-
-    def is_large(expr: Expr, scope: Scope) -> bool:
-        ends = scope.interval(expr) if expr.dtype == INDEX else ()
-        return any(2**31 <= abs(end) < math.inf for end in ends) or any(
-            is_large(operand, scope) for operand in expr.operands
-        )
-
-    visits = Scope.of(module).walk(module.body)
-    return any(is_large(operand, scope) for stmt, scope in visits for operand in operands(stmt))
+    return replace(ir, index="int64") if facts.is_wide else ir

@@ -132,6 +132,17 @@ def test_symbolic_extents_also_where_slices_clamp(fn):
         assert_same(prog.run(x, on="sim"), fn(x))
 
 
+def test_a_half_aligned_transpose_takes_narrower_items():
+    x = counts(256, 256)
+    assert assert_runs(lambda x: pad(x.T, 1), x, exact=True).profile(x).coalescing >= 0.75
+
+
+def test_kernels_that_are_not_shared_say_why():
+    prog = kl.compile(lambda x: (x.sum(1), x.max(1), -x), floats(4, 6), target="cuda")
+    reasons = [note.partition(": ")[2] for note in prog.stages["segment"].notes]
+    assert reasons == ["each has a scan or a reduction of its own", "their shapes differ"]
+
+
 def test_a_symbolic_refusal_names_the_extent():
     with pytest.raises(kl.Error, match="'n' static"):
         kl.compile(lambda x: x.reshape(4, 6), kl.spec(("n",), "float32"))

@@ -182,6 +182,30 @@ def test_indices_widen_only_when_they_must():
     assert out.tolist() == [i * 2654435761 % 1000 for i in range(100)]
 
 
+def test_indices_widen_for_the_call_that_needs_it():
+    @T.kernel
+    def scrambled(out):
+        (n,) = out.shape
+        for _ in T.grid(1):
+            for i in T.forall(n):
+                out[i] = i * i % n
+
+    @T.kernel
+    def generated(out):
+        for _ in T.grid(1, threads=4):
+            state = T.thread_id()
+            for _ in range(3):
+                state = state * 48_271 % 2_147_483_647
+            out[T.thread_id()] = state
+
+    prog, out = kl.compile(scrambled, kl.spec("n", "int32")), np.zeros(50_000, "int32")
+    prog.run(out, on="sim")
+    assert prog.stages[0].ir.index == "int32"
+    np.testing.assert_array_equal(out, np.arange(50_000) ** 2 % 50_000)
+    kl.compile(generated, out[:4]).run(out[:4], on="sim")
+    assert out[:4].tolist() == [t * 48_271**3 % 2_147_483_647 for t in range(4)]
+
+
 def test_stages_tell_the_story():
     x = counts(6, 300)
     stages = kl.compile(lambda x: (x * 2).cumsum(1), x, target="cuda").stages

@@ -189,6 +189,30 @@ def test_awkward_shapes_stay_coalesced(shape, axis, dtype, symbolic):
     assert profile.coalescing >= 0.9 and profile.bank_conflicts <= 0.5
 
 
+@everywhere
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("scan", [None, "two_pass"])
+def test_a_transposed_view_is_scanned_in_the_same_launch(axis, scan, target, on):
+    def fn(x, y):
+        return kl.scan(x.T + 1, axis, reverse=True) - y
+
+    x, y = counts(328, 520), counts(520, 328)
+    prog = assert_runs(fn, x, y, target=target, on=on, exact=True, scan=scan)
+    if on == "sim":
+        assert_clean(prog, x, y)
+        profile = prog.profile(x, y)
+        assert profile.launches == (3 if scan else 1)
+        assert profile.coalescing >= 0.9 and profile.bank_conflicts <= 0.5
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2, None, (0, 1)], ids=str)
+def test_a_reduction_follows_its_inputs_memory(axis):
+    x = counts(40, 48, 64)
+    prog = assert_runs(lambda x: x.transpose(2, 0, 1).sum(axis), x, exact=True)
+    loads = [site for site in prog.profile(x).sites if site.buffer == "x"]
+    assert loads and all(site.coalescing >= 0.9 for site in loads)
+
+
 @needs_nvrtc
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_rows_use_wide_accesses_and_shuffles(dtype):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from kernel_lab.errors import Origin
 from kernel_lab.ir.domain import Domain, Transform
@@ -104,6 +104,9 @@ class Write(Tensor):
     """Leaves its operand in memory, as a result or for a later kernel."""
 
 
+Crossing = Literal["", "load", "store"]
+
+
 @dataclass(frozen=True)
 class Tiling:
     """How threads cover a tile of a scan's `[scan, inner]` plane, or a reduction's.
@@ -129,11 +132,13 @@ class Tiling:
     """Tiles start at a multiple of so many positions in memory, wherever their line starts."""
     skew: int = 1
     """Rows start anywhere among so many elements. Threads move them turned, from an aligned one."""
+    crossed: Crossing = ""
+    """The side, if any, whose memory runs along the scan though the threads lie across it."""
 
     @property
     def trades(self) -> bool:
         """Whether threads move other elements than they scan, and swap those in shared memory."""
-        return self.staged or self.skew > 1
+        return self.staged or self.skew > 1 or bool(self.crossed)
 
     @property
     def team_size(self) -> int:
@@ -167,7 +172,8 @@ class Kernel:
     @property
     def for_totals(self) -> Kernel:
         """The same threads, set to work on the chunks' totals."""
-        return Kernel(self.strategy, replace(self.tiling, staged=False, align=1, skew=1))
+        direct = replace(self.tiling, staged=False, align=1, skew=1, crossed="")
+        return Kernel(self.strategy, direct)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kernel_lab.errors import Origin
+from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Expr, Var
 
 
@@ -266,6 +267,10 @@ class Module:
         """The named extents."""
         found = {var for p in self.arrays for extent in p.buffer.shape for var in extent.variables}
         return tuple(sorted(found - set(self.params), key=lambda var: var.name))
+
+    def storable(self, dtype: str) -> str:
+        """The type that memory holds such a value in."""
+        return self.index if dtype == INDEX else dtype
 
     def __str__(self) -> str:
         from kernel_lab.ir.kernel_printer import module_lines

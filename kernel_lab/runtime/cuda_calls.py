@@ -10,7 +10,7 @@ from kernel_lab.codegen import Kernel, Source
 from kernel_lab.codegen.cuda import aligned
 from kernel_lab.codegen.limits import shared_buffers
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.dtypes import FLOATS, INDEX, NUMPY
+from kernel_lab.ir.dtypes import FLOATS, NUMPY
 from kernel_lab.ir.evaluate import evaluate
 from kernel_lab.ir.expr import Var
 from kernel_lab.ir.traversal import blocks, operands
@@ -49,7 +49,7 @@ def prepare(module: k.Module, source: Source, scalars: Scalars, target: Target) 
 
 
 def argument(module: k.Module, var: Var, scalars: Scalars) -> Any:
-    return NUMPY[module.index if var.dtype == INDEX else var.dtype].type(scalars[var.name])
+    return NUMPY[module.storable(var.dtype)].type(scalars[var.name])
 
 
 def _launch(module: k.Module, kernel: Kernel, launch: Launch, target: Target) -> CudaLaunch:

@@ -1,6 +1,6 @@
 """The range in which each element of a graph's results may lie, given what a compiler may do.
 
-It may sum in any order, fuse a multiplication with an addition, and keep a 16-bit float in 32 bits.
+It may regroup a sum, fuse a multiplication with an addition, and keep a 16-bit float in 32 bits.
 So a rounding may or may not happen, and a comparison of two close values may go either way.
 Where the arithmetic is exact, the range is a single point.
 """
@@ -217,8 +217,6 @@ def _hides_more(op: str, args: list[Interval], corners: list[Any], made: Interva
 
 
 def _combination(tensor: g.Accumulate | g.Reduction, operand: Interval, precision: str) -> Interval:
-    """The worst case over all orders: n values are off by at most n roundings of their sum."""
-
     def over(op: str, values: Any) -> Array:
         return combine(tensor, op, values, tensor.dtype if op == tensor.op else values.dtype.name)
 
@@ -239,11 +237,16 @@ def _combination(tensor: g.Accumulate | g.Reduction, operand: Interval, precisio
         return made.or_anything(any_of(operand.is_open) & doubtful)
 
     size = np.where(np.isfinite(operand.magnitude), operand.magnitude, 0)
-    error = np.maximum(over("add", np.ones(size.shape)) - 1, 0) * epsilon(precision)
+    steps = np.maximum(over("add", np.ones(size.shape)) - 1, 0)
+    error = steps * epsilon(precision)
     grain = next((n for n in _GRAINS if all(_is_on_grid(end, n) for end in ends)), 0.0)
     if op == "add":
         scale = over("add", size)
-        made = made.widened(np.where(scale * epsilon(precision) < 2 * grain, 0, error * scale))
+        # Each step rounds a partial sum. Where terms cancel, those stay far below `scale`, but for
+        # the short strided ones of single threads.
+        peak = reduce(np.maximum, (_largest_prefix(tensor, end) for end in ends))
+        typical = np.fmin(peak + 2 * scale / np.sqrt(np.maximum(steps, 1)), scale)
+        made = made.widened(np.where(scale * epsilon(precision) < 2 * grain, 0, error * typical))
         return made.or_anything(scale > largest(precision))
 
     # The sign of a product is not monotone, so bound its size and give it the sign afterwards.
@@ -259,6 +262,18 @@ def _combination(tensor: g.Accumulate | g.Reduction, operand: Interval, precisio
     lost = np.where(vanishes, most + smallest(precision) * growth, 0)
     made = made.widened(np.where(is_exact, 0, np.expm1(np.minimum(error, math.e)) * most + lost))
     return made.or_anything((growth > largest(precision)) | any_of(operand.is_anything))
+
+
+def _largest_prefix(tensor: g.Accumulate | g.Reduction, values: Array) -> Array:
+    """The largest running sum in each line, in a shape that broadcasts with the result."""
+    if isinstance(tensor, g.Accumulate):
+        sums = combine(tensor, "add", values, "float64")
+        return np.asarray(np.abs(sums).max(tensor.axis, keepdims=True, initial=0))
+    kept = [axis for axis in range(values.ndim) if axis not in tensor.axes]
+    lines = values.transpose([*kept, *tensor.axes])
+    sums = lines.reshape(*lines.shape[: len(kept)], math.prod(lines.shape[len(kept) :])).cumsum(-1)
+    peaks = np.abs(sums).max(-1, initial=0)
+    return np.expand_dims(peaks, tensor.axes if tensor.keepdims else ())
 
 
 def _is_on_grid(values: Array, grain: float) -> bool:

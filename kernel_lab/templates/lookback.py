@@ -34,9 +34,9 @@ def lookback(lines: Lines, kernel: Kernel) -> None:
             ticket[0] = T.atomic_add(tickets[0], 1)
         number = T.index(ticket[0]) % (strips * tiles)
         strip, tile = number % strips, number // strips
-        o, column = locate(lines, t, strip)
+        o, left = locate(lines, t, strip)
 
-        items = load_tile(lines, t, o, column, tile)
+        items = load_tile(lines, t, o, left, tile)
         offsets, totals = tile_scan(lines, t, items)
 
         first = seat(t).across * t.width
@@ -48,7 +48,7 @@ def lookback(lines: Lines, kernel: Kernel) -> None:
         for c in T.unroll(t.width):
             offsets[c] = lines.combine(prefixes[first + c], offsets[c])
         add_offsets(lines, items, offsets)
-        store_tile(lines, t, o, column, tile, items)
+        store_tile(lines, t, o, left, tile, items)
 
 
 def columns_of(lines: Lines, t: Tiling) -> Value:

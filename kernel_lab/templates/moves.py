@@ -1,7 +1,7 @@
 """A tile's way between memory and registers, on which every warp's access must fill its sectors.
 
 A thread holds its share of a tile as `items[column, round, step]`. Mostly it fetches those itself.
-Where rows fill no whole vectors, the threads fetch what lies well, and trade in shared memory.
+Where those lie badly in memory, the threads fetch what lies well, and trade in shared memory.
 """
 
 from __future__ import annotations
@@ -9,16 +9,18 @@ from __future__ import annotations
 from kernel_lab import tile as T
 from kernel_lab.ir.graph import Tiling
 from kernel_lab.templates.lines import Array, Lines, Value
-from kernel_lab.templates.seats import place, seat, tile_start
+from kernel_lab.templates.seats import own_column, place, seat, tile_start
 
 
-def load_tile(lines: Lines, t: Tiling, o: Value, column: Value, tile: Value) -> Array:
-    start = tile_start(lines, t, o, tile)
+def load_tile(lines: Lines, t: Tiling, o: Value, left: Value, tile: Value) -> Array:
+    start, column = tile_start(lines, t, o, tile), own_column(t, left)
     items = T.local((t.width, t.rounds, t.run), lines.dtype)
     if t.staged:
         load_slab(lines, t, o, column, start, items)
     elif t.skew > 1:
-        load_skewed(lines, t, o, column - seat(t).across, start, items)
+        load_skewed(lines, t, o, left, start, items)
+    elif t.crossed == "load":
+        load_crossed(lines, t, o, left, start, items)
     else:
         for r in T.vectorized(t.rounds):
             for step in T.vectorized(t.run):
@@ -27,12 +29,14 @@ def load_tile(lines: Lines, t: Tiling, o: Value, column: Value, tile: Value) -> 
     return items
 
 
-def store_tile(lines: Lines, t: Tiling, o: Value, column: Value, tile: Value, items: Array) -> None:
-    start = tile_start(lines, t, o, tile)
+def store_tile(lines: Lines, t: Tiling, o: Value, left: Value, tile: Value, items: Array) -> None:
+    start, column = tile_start(lines, t, o, tile), own_column(t, left)
     if t.staged:
         store_slab(lines, t, o, column, start, items)
     elif t.skew > 1:
-        store_skewed(lines, t, o, column - seat(t).across, start, items)
+        store_skewed(lines, t, o, left, start, items)
+    elif t.crossed == "store":
+        store_crossed(lines, t, o, left, start, items)
     else:
         for r in T.vectorized(t.rounds):
             for step in T.vectorized(t.run):
@@ -94,3 +98,27 @@ def store_skewed(
         row = place(lines, t, 0, step)
         mine = turned(lines, t, o, start + row)
         lines.store(o, start + row, left + mine, rows[row, mine])
+
+
+# A fused transpose: on one side, neighbours in memory are along the scan and not across it.
+# The tile's pitch is odd, so that walking across it meets no bank conflict.
+
+
+def load_crossed(
+    lines: Lines, t: Tiling, o: Value, left: Value, start: Value, items: Array
+) -> None:
+    columns = T.shared((t.columns, t.span | 1), lines.dtype)
+    for c, row in T.forall(t.columns, t.span):
+        columns[c, row] = lines.load(o, start + row, left + c)
+    for step in T.vectorized(t.run):
+        items[0, 0, step] = columns[seat(t).across, place(lines, t, 0, step)]
+
+
+def store_crossed(
+    lines: Lines, t: Tiling, o: Value, left: Value, start: Value, items: Array
+) -> None:
+    columns = T.shared((t.columns, t.span | 1), lines.dtype)
+    for step in T.vectorized(t.run):
+        columns[seat(t).across, place(lines, t, 0, step)] = items[0, 0, step]
+    for c, row in T.forall(t.columns, t.span):
+        lines.store(o, start + row, left + c, columns[c, row])

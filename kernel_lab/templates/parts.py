@@ -101,11 +101,11 @@ def add_offsets(lines: Lines, items: Array, offsets: Array) -> None:
 
 
 def walk(
-    lines: Lines, t: Tiling, o: Value, column: Value, first: Value, count: Value, carry: Array
+    lines: Lines, t: Tiling, o: Value, left: Value, first: Value, count: Value, carry: Array
 ) -> None:
     """Scan `count` tiles one after another, each going on from the carry of the one before."""
     for n in range(count):
-        items = load_tile(lines, t, o, column, first + n)
+        items = load_tile(lines, t, o, left, first + n)
         if t.team_size == t.across:
             for c in T.unroll(t.width):
                 for r in T.unroll(t.rounds):
@@ -116,16 +116,16 @@ def walk(
                 offsets[c] = lines.combine(carry[c], offsets[c])
                 carry[c] = lines.combine(carry[c], totals[c])
             add_offsets(lines, items, offsets)
-        store_tile(lines, t, o, column, first + n, items)
+        store_tile(lines, t, o, left, first + n, items)
 
 
 def fold(
-    lines: Lines, t: Tiling, o: Value, column: Value, first: Value, count: Value, start: Value
+    lines: Lines, t: Tiling, o: Value, left: Value, first: Value, count: Value, start: Value
 ) -> Array:
     """What `count` tiles come to. Threads meet only once, at the end."""
     totals = filled(lines, t.width, start)
     for n in range(count):
-        items = load_tile(lines, t, o, column, first + n)
+        items = load_tile(lines, t, o, left, first + n)
         for c in T.unroll(t.width):
             for r in T.unroll(t.rounds):
                 for step in T.unroll(t.run):

@@ -6,7 +6,7 @@ from kernel_lab import tile as T
 from kernel_lab.ir.graph import Kernel
 from kernel_lab.templates.lines import Array, Lines, Value
 from kernel_lab.templates.parts import fold
-from kernel_lab.templates.seats import count_strips, count_tiles, leads, locate, seat
+from kernel_lab.templates.seats import count_strips, count_tiles, leads, locate, own_column, seat
 
 
 def reduce(lines: Lines, kernel: Kernel) -> None:
@@ -28,17 +28,17 @@ def fold_into(lines: Lines, kernel: Kernel, results: Lines, start: Value) -> Non
     share = T.ceildiv(count_tiles(lines, t), kernel.chunks)
     blocks = T.ceildiv(count_strips(lines, t) * kernel.chunks, t.teams)
     for block in T.grid(blocks, threads=t.threads, sync="shared"):
-        o, column, chunk = chunk_of(lines, kernel, block)
-        totals = fold(lines, t, o, column, chunk * share, share, start)
+        o, left, chunk = chunk_of(lines, kernel, block)
+        totals = fold(lines, t, o, left, chunk * share, share, start)
         if leads(t):
             for c in T.vectorized(t.width):
-                results.store(o, chunk, column + c, totals[c])
+                results.store(o, chunk, own_column(t, left) + c, totals[c])
 
 
 def chunk_of(lines: Lines, kernel: Kernel, block: Value) -> tuple[Value, Value, Value]:
-    """This team's outer index, this thread's column, and the chunk. Columns count fastest."""
+    """This team's outer index, its leftmost column, and the chunk. Columns count fastest."""
     t = kernel.tiling
     number = block * t.teams + seat(t).team
     side = T.ceildiv(lines.inner, t.columns)
-    o, column = locate(lines, t, number // side // kernel.chunks * side + number % side)
-    return o, column, number // side % kernel.chunks
+    o, left = locate(lines, t, number // side // kernel.chunks * side + number % side)
+    return o, left, number // side % kernel.chunks

@@ -18,6 +18,6 @@ def whole_lines(lines: Lines, kernel: Kernel) -> None:
     t = kernel.tiling
     blocks = T.ceildiv(count_strips(lines, t), t.teams)
     for block in T.grid(blocks, threads=t.threads, sync="shared"):
-        o, column = locate(lines, t, block * t.teams + seat(t).team)
+        o, left = locate(lines, t, block * t.teams + seat(t).team)
         carry = filled(lines, t.width, lines.neutral)
-        walk(lines, t, o, column, 0, count_tiles(lines, t), carry)
+        walk(lines, t, o, left, 0, count_tiles(lines, t), carry)

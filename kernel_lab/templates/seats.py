@@ -35,10 +35,15 @@ def count_tiles(lines: Lines, t: Tiling) -> Value:
 
 
 def locate(lines: Lines, t: Tiling, strip: Value) -> tuple[Value, Value]:
-    """A strip's outer index, and this thread's first column in it."""
+    """A strip's outer index, and its leftmost column."""
     o = strip // T.ceildiv(lines.inner, t.columns)
-    column = strip % T.ceildiv(lines.inner, t.columns) * t.columns + seat(t).across * t.width
-    return o, column
+    left = strip % T.ceildiv(lines.inner, t.columns) * t.columns
+    return o, left
+
+
+def own_column(t: Tiling, left: Value) -> Value:
+    """The first of this thread's columns."""
+    return left + seat(t).across * t.width
 
 
 def leads(t: Tiling) -> Value:

@@ -18,10 +18,10 @@ def serial(lines: Lines, kernel: Kernel) -> None:
     """
     t = kernel.tiling
     for block in T.grid(T.ceildiv(count_strips(lines, t), t.teams), threads=t.teams, sync="shared"):
-        o, column = locate(lines, t, block * t.teams + T.thread_id())
+        o, left = locate(lines, t, block * t.teams + T.thread_id())
         running = filled(lines, t.width, lines.neutral)
         for tile in range(count_tiles(lines, t)):
-            items = load_tile(lines, t, o, column, tile)
+            items = load_tile(lines, t, o, left, tile)
             for c in T.unroll(t.width):
                 running[c] = thread_scan(lines, items, c, 0, running[c])
-            store_tile(lines, t, o, column, tile, items)
+            store_tile(lines, t, o, left, tile, items)

@@ -11,9 +11,9 @@ from kernel_lab.templates.seats import count_strips, count_tiles, locate, seat
 
 def scan_shared(lines: Lines, t: Tiling) -> None:
     for turn in range(T.ceildiv(count_strips(lines, t), t.teams)):
-        o, column = locate(lines, t, turn * t.teams + seat(t).team)
+        o, left = locate(lines, t, turn * t.teams + seat(t).team)
         carry = filled(lines, t.width, lines.neutral)
-        walk(lines, t, o, column, 0, count_tiles(lines, t), carry)
+        walk(lines, t, o, left, 0, count_tiles(lines, t), carry)
 
 
 def scan_registers(lines: Lines, t: Tiling, count: int) -> None:

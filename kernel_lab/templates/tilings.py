@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kernel_lab.errors import Error
 from kernel_lab.integers import ceil_div, largest_divisor, power_of_two, round_up
-from kernel_lab.ir.graph import Tiling
+from kernel_lab.ir.graph import Crossing, Tiling
 from kernel_lab.target import SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE, Target
 
 THREADS = 256
@@ -49,6 +49,7 @@ class Problem:
     value_size: int
     """The bytes of an element of the scan itself."""
     target: Target
+    crossed: Crossing = ""
 
     @property
     def vector(self) -> int:
@@ -96,7 +97,7 @@ def planes_per_block(p: Problem) -> int:
     """How many planes to stage at once, if they are so small that none fills whole vectors."""
     size = p.length.size * p.inner.size * max(p.itemsize, p.value_size)
     is_small = p.length.is_static and p.inner.is_static and size * p.sector <= 2 * SLAB_BYTES
-    is_awkward = is_slab(p) or (p.is_ragged and p.inner.is_one)
+    is_awkward = (is_slab(p) or (p.is_ragged and p.inner.is_one)) and not p.crossed
     if not (is_small and is_awkward and p.target.kind == "cuda" and p.outer.size >= 8 * p.sector):
         return 0
     return ceil_div(SLAB_BYTES // 2, size * p.sector) * p.sector
@@ -106,7 +107,9 @@ def team(
     p: Problem, tile: int | None = None, whole_block: bool = False, may_stage: bool = True
 ) -> Tiling:
     """Teams of up to a block. With `whole_block`, or a slab to stage, a block is one team."""
-    if p.inner.is_one:
+    if p.crossed:
+        shape, steps = _crossed(p)
+    elif p.inner.is_one:
         shape, steps = _along_a_line(p)
     elif is_slab(p) and may_stage:
         shape, steps = _through_a_slab(p)
@@ -157,6 +160,11 @@ def _over_skewed_rows(p: Problem) -> tuple[Tiling, int]:
     strips = max(p.inner.size // (MIN_ROW_SECTORS * p.sector), ceil_div(p.inner.size, THREADS))
     across = round_up(ceil_div(p.inner.size, strips), WARP_SIZE)
     return Tiling(across=across, skew=p.sector), 16
+
+
+def _crossed(p: Problem) -> tuple[Tiling, int]:
+    steps = p.target.max_shared_bytes // 2 // max(p.value_size, 4) // THREADS
+    return Tiling(across=WARP_SIZE, crossed=p.crossed), min(steps, 8)
 
 
 def _across_columns(p: Problem) -> tuple[Tiling, int]:

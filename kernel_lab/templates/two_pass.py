@@ -11,7 +11,7 @@ from kernel_lab.templates.lines import Lines
 from kernel_lab.templates.parts import walk
 from kernel_lab.templates.reduce import chunk_of, fold_chunks
 from kernel_lab.templates.rows_and_columns import whole_lines
-from kernel_lab.templates.seats import count_strips, count_tiles
+from kernel_lab.templates.seats import count_strips, count_tiles, own_column
 
 
 def two_pass(lines: Lines, kernel: Kernel) -> None:
@@ -22,8 +22,10 @@ def two_pass(lines: Lines, kernel: Kernel) -> None:
     share = T.ceildiv(count_tiles(lines, t), kernel.chunks)
     blocks = T.ceildiv(count_strips(lines, t) * kernel.chunks, t.teams)
     for block in T.grid(blocks, threads=t.threads, sync="shared"):
-        o, column, chunk = chunk_of(lines, kernel, block)
+        o, left, chunk = chunk_of(lines, kernel, block)
         carry = T.local(t.width, lines.dtype)
         for c in T.unroll(t.width):
-            carry[c] = totals.load(o, chunk, column + c) if chunk > 0 else lines.neutral
-        walk(lines, t, o, column, chunk * share, share, carry)
+            carry[c] = (
+                totals.load(o, chunk, own_column(t, left) + c) if chunk > 0 else lines.neutral
+            )
+        walk(lines, t, o, left, chunk * share, share, carry)

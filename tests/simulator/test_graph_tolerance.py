@@ -12,6 +12,7 @@ ROUNDING = {
     "a long float16 sum": (lambda x: x.cumsum(), ONES.astype("float16")),
     "NumPy's own narrow sum": (lambda x: x.astype("float16").cumsum(), ONES),
     "cancellation": (lambda x: x.cumsum() - x.sum() / 2, floats(9000) + 100),
+    "cancellation between threads": (np.sum, np.tile(np.float32([0.1, 0.7, -0.3, -0.5]), 30_000)),
     "a comparison that flips": (lambda x: x.cumsum() < 0.1 * 4000, ONES / 10),
     "a count of such": (lambda x: (x.cumsum() < 0.1 * 4000).sum(), ONES / 10),
     "a floor that flips": (lambda x: np.floor(x.cumsum()).astype("int32") % 7, ONES / 10),
@@ -44,6 +45,12 @@ def test_the_room_grows_with_the_length_of_a_sum():
     low, high = interval_of(lambda x: x.cumsum(), x)
     width = (high - low) / x.cumsum() / np.finfo("float32").eps
     assert width[0] == 0 and width[999] == pytest.approx(2 * 999, rel=0.01)
+
+
+def test_a_long_sum_that_cancels_is_not_free_to_be_anything():
+    x = np.random.default_rng(0).normal(size=100_000).astype("float32")
+    prog = kl.compile(np.sum, x, target="cuda")
+    assert prog.check(x).ok and not prog.check(x, expected=x.sum() * 0.8).ok
 
 
 def test_the_input_is_compared_with_what_is_expected():

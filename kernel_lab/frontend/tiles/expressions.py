@@ -23,7 +23,7 @@ from kernel_lab.frontend.tiles.intrinsics import NAMES, Intrinsic, counted
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import BOOL, INDEX
-from kernel_lab.ir.expr import Buffer, Const, Expr, Var
+from kernel_lab.ir.expr import Buffer, Const, Expr
 from kernel_lab.ir.operations import OPERATIONS
 
 _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
@@ -201,6 +201,8 @@ class ExpressionParser:
             raise unsupported(op)
         name, function = _OPERATORS[type(op)]
         if name and any(isinstance(operand, _RUN_TIME) for operand in operands):
+            if name == "add" and self.b.common_type(operands) == BOOL:  # Python counts them.
+                operands = tuple(self.b.scalar(operand, INDEX) for operand in operands)
             return self.b.apply(name, *operands)
         if not isinstance(op, ast.Is | ast.IsNot | ast.Add) and _is_run_time(operands):
             raise Error("This comparison needs values that are known when compiling.")
@@ -215,18 +217,15 @@ class ExpressionParser:
             return second() if self.holds(first) == is_and else first
         condition = self.b.truth(first)
         body, value = self._apart(second)
-        if not body:
+        if not body and self.b.common_type([first, value]) == BOOL:
             return self.b.apply("logical_and" if is_and else "logical_or", condition, value)
-        sides = [(body, self.b.truth(value)), ([], not is_and)]
+        sides = [(body, value), ([], first if first.dtype != BOOL else not is_and)]
         return self._branch(condition, sides if is_and else sides[::-1])
 
     def _choose(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         if not isinstance(test, Expr):
             return then() if self.holds(test) else otherwise()
-        sides = [self._apart(then), self._apart(otherwise)]
-        if any(body for body, _ in sides):
-            return self._branch(self.b.truth(test), sides)
-        return self.b.select(self.b.truth(test), sides[0][1], sides[1][1])
+        return self._branch(self.b.truth(test), [self._apart(then), self._apart(otherwise)])
 
     def holds(self, constant: Any) -> bool:
         if isinstance(constant, _RUN_TIME):
@@ -241,7 +240,9 @@ class ExpressionParser:
         del self.b.statements[start:]
         return body, value
 
-    def _branch(self, condition: Expr, sides: list[tuple[list[k.Stmt], Any]]) -> Var:
+    def _branch(self, condition: Expr, sides: list[tuple[list[k.Stmt], Any]]) -> Expr:
+        if not any(body for body, _ in sides):
+            return self.b.select(condition, sides[0][1], sides[1][1])
         dtype = self.b.common_type([value for _, value in sides])
         chosen = self.b.let("chosen", Const(0, dtype), mutable=True)
         then, otherwise = (

@@ -55,14 +55,19 @@ def subscript(b: Builder, array: Indexable, key: Any) -> Load | k.Region:
     if len(keys) > rank:
         raise Error(f"{whole.buffer.name} has {rank} axes, but {len(keys)} indices are given.")
     remaining = iter([*keys, *[slice(None)] * (rank - len(keys))])
-    axes = tuple(_pick(b, a, next(remaining)) if isinstance(a, k.Span) else a for a in whole.axes)
+    clamps = b.folds and whole.buffer.space != "global"
+    axes = tuple(
+        _pick(b, a, next(remaining), clamps) if isinstance(a, k.Span) else a for a in whole.axes
+    )
     indices = tuple(axis for axis in axes if isinstance(axis, Expr))
     return (
         Load(whole.buffer, indices) if len(indices) == len(axes) else k.Region(whole.buffer, axes)
     )
 
 
-def _pick(b: Builder, axis: k.Span, key: Any) -> Expr | k.Span:
+def _pick(b: Builder, axis: k.Span, key: Any, clamps: bool) -> Expr | k.Span:
+    """A static slice of a tile clamps, as in NumPy. One of a tensor may reach past its edge."""
+
     def position(value: Any) -> Expr:
         # In printed IR an index is what it says: a negative one stands under a guard.
         from_end = b.folds and isinstance(value, int) and value < 0
@@ -72,6 +77,10 @@ def _pick(b: Builder, axis: k.Span, key: Any) -> Expr | k.Span:
         return position(key)
     if key.step not in (None, 1):
         raise Error("A slice in a kernel cannot have a step. Use a T.forall.")
+    length = static(normalize(axis.stop - axis.start))
+    if clamps and length is not None and {type(key.start), type(key.stop)} <= {int, type(None)}:
+        first, last, _ = key.indices(length)
+        key = slice(first, max(first, last))
     start = axis.start if key.start is None else position(key.start)
     return k.Span(start, axis.stop if key.stop is None else position(key.stop))
 

@@ -138,7 +138,7 @@ def arange(r: Recorder, start: Any, stop: Any = None, step: int = 1, dtype: Any 
     """Only `like=x` comes here, and then the bounds may be named extents."""
     start, stop = (0, start) if stop is None else (start, stop)
     if step != 1 or not any(isinstance(bound, Symbol) for bound in (start, stop)):
-        return np.arange(start, stop, step, dtype)
+        return np.arange(start, stop, step, dtype=dtype)
     ones = r.dispatch(np.ones, stop - start, "int32")
     return (ones.cumsum(dtype="int32") + (start - 1)).astype(dtype or int)
 

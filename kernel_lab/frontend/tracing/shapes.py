@@ -54,7 +54,7 @@ def show(shape: Shape) -> str:
 
 def mismatch(why: str, a: Expr, b: Expr) -> Error:
     if a.variables or b.variables:
-        return make_static(f"{why}, unless {a} is {b}. Give equal extents one name, or", a, b)
+        return make_static(f"{why}, unless {a} is {b}. Equal extents need one name", a, b)
     return Error(f"{why}.")
 
 

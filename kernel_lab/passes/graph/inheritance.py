@@ -10,6 +10,7 @@ from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Axes, Domain, axes_of
 from kernel_lab.ir.expr import Expr, Var
+from kernel_lab.ir.polynomial import Polynomial
 from kernel_lab.passes.context import needs
 
 
@@ -44,10 +45,11 @@ class Positions:
         self._scope = Scope.of(graph)
         self._indexers: dict[Axes, tuple[Indexer, Scope]] = {}
         self._names: dict[Expr, Var] = {}
+        self._loops: dict[Var, int] = {}
 
-    @staticmethod
-    def loop(position: int) -> Var:
-        return Var(f"loop {position}")
+    def loop(self, position: int) -> Var:
+        self._loops[var := Var(f"loop {position}")] = position
+        return var
 
     def scope(self, loops: Axes) -> Scope:
         return self._for(loops)[1]
@@ -58,13 +60,25 @@ class Positions:
     def key(self, demand: Demand) -> tuple[Position, bool]:
         return self(demand.domain), demand.in_prologue
 
-    def depends_on(self, *exprs: Expr) -> set[Var]:
-        """The loops that these indices depend on, also through the parts that were given names."""
+    def _variables(self, *exprs: Expr) -> set[Var]:
+        """Also those within the parts that were given names."""
         found = {var for expr in exprs for var in expr.variables}
         for expr, name in reversed(self._names.items()):
             if name in found:
                 found |= expr.variables
         return found
+
+    def loops_in(self, *indices: Expr) -> list[int]:
+        """The positions of the loops that these depend on."""
+        return sorted(self._loops[var] for var in self._variables(*indices) if var in self._loops)
+
+    def by_speed(self, domain: Domain) -> list[int]:
+        """The loops that move through a tensor's memory, from the one with the smallest steps."""
+        found: list[int] = []
+        for index in reversed(self(domain).indices):
+            for monomial, _ in sorted(Polynomial.of(index), key=lambda t: (len(t[0]), abs(t[1]))):
+                found += reversed(self.loops_in(*monomial))
+        return list(dict.fromkeys(found))
 
     def _for(self, loops: Axes) -> tuple[Indexer, Scope]:
         if loops not in self._indexers:

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 from kernel_lab.ir import graph as g
@@ -36,6 +37,9 @@ def segment(graph: g.Graph, ctx: PassContext) -> g.Graph:
         ctx.note(f"cut at {name}: {reason}")
     if len(kernels) == 1:
         ctx.note("one kernel does all the work")
+    for earlier, kernel in pairwise(kernels):
+        if earlier.cone.level == kernel.cone.level and ctx.options.fuse:
+            ctx.note(_why_apart(graph, earlier, kernel))
     return _assemble(graph, kernels, cuts)
 
 
@@ -170,6 +174,17 @@ def _group(graph: g.Graph, cones: _Cones, limit: int, may_share: bool) -> list[_
             by_shape[graph[name].shape].append(kernel)
         kernel.writes.append(write)
     return sorted(kernels, key=lambda kernel: kernel.cone.level)
+
+
+def _why_apart(graph: g.Graph, earlier: _Kernel, kernel: _Kernel) -> str:
+    """For two kernels of which neither waits for the other."""
+    first, second = (graph[each.writes[0][0]] for each in (earlier, kernel))
+    reason = "the target binds too few buffers for both"
+    if first.shape != second.shape:
+        reason = "their shapes differ"
+    elif len(earlier.cone.anchors | kernel.cone.anchors) > 1:
+        reason = "each has a scan or a reduction of its own"
+    return f"{first.name} and {second.name} do not share a kernel: {reason}"
 
 
 def _assemble(graph: g.Graph, kernels: list[_Kernel], cuts: dict[str, str]) -> g.Graph:

@@ -33,7 +33,7 @@ def lower_shuffles(module: k.Module, ctx: PassContext) -> k.Module:
         uniformity, shape = Uniformity(grid), (Const(grid.threads),)
         kinds = dict.fromkeys(shuffle.var.dtype for shuffle in shuffles)
         scratch = {
-            kind: Buffer(names.fresh("lanes"), _storable(kind, module), shape, "shared")
+            kind: Buffer(names.fresh("lanes"), module.storable(kind), shape, "shared")
             for kind in kinds
         }
         barrier = (k.Barrier(),) if grid.sync == "explicit" else ()
@@ -56,10 +56,6 @@ def lower_shuffles(module: k.Module, ctx: PassContext) -> k.Module:
         return replace(grid, body=(*allocations, *map_statements(grid.body, rule)))
 
     return map_grids(module, lower)
-
-
-def _storable(dtype: str, module: k.Module) -> str:
-    return module.index if dtype == "index" else dtype
 
 
 def _receive(shuffle: k.Shuffle, lanes: Buffer, threads: int, names: Names) -> k.Body:

@@ -57,7 +57,7 @@ def lower_tile_ops(module: k.Module, ctx: PassContext) -> k.Module:
     names = Names.of(module)
 
     def lower(grid: k.Grid, scope: Scope) -> k.Grid:
-        rule = _Lowering(grid, names, ctx)
+        rule = _Lowering(module, grid, names, ctx)
         return replace(grid, body=map_scoped(grid.body, scope.enter(grid), rule))
 
     return map_grids(module, lower)
@@ -68,8 +68,8 @@ def _is_fragment(stmt: k.Stmt) -> bool:
 
 
 class _Lowering:
-    def __init__(self, grid: k.Grid, names: Names, ctx: PassContext) -> None:
-        self.grid, self.names, self.ctx = grid, names, ctx
+    def __init__(self, module: k.Module, grid: k.Grid, names: Names, ctx: PassContext) -> None:
+        self.module, self.grid, self.names, self.ctx = module, grid, names, ctx
 
     def __call__(self, stmt: k.Stmt, scope: Scope) -> k.Body | None:
         self.b, self.scope = Builder(self.names), scope
@@ -192,11 +192,12 @@ class _Lowering:
 
     def reduce(self, reduce: k.Reduce) -> None:
         threads, source = self.grid.threads, reduce.source
-        lines = Combiner(reduce.var.dtype, reduce.op)
+        lines = Combiner(self.module.storable(reduce.var.dtype), reduce.op)
         if isinstance(source, k.Region):
             source = self.partial_result(source, lines)
         lanes = WARP_SIZE if tilings.has_shuffles(threads, self.ctx.target) else 1
-        self.b.emit(k.Let(reduce.var, expand(self.b, block_fold, lines, source, threads, lanes)))
+        total = expand(self.b, block_fold, lines, cast(source, lines.dtype), threads, lanes)
+        self.b.emit(k.Let(reduce.var, cast(total, reduce.var.dtype)))
 
     def partial_result(self, region: k.Region, lines: Combiner) -> Var:
         """What this thread's share of a region comes to."""

@@ -47,6 +47,13 @@ class Nest:
     width: int
     body: k.Body
 
+    def inside(self, scope: Scope) -> Scope:
+        inner = scope.copy()
+        for loop in self.outer:
+            inner.count(loop.var, loop.stop)
+        inner.count(self.lane, Const(self.width))
+        return inner
+
     def around(self, body: k.Body) -> k.Body:
         for loop in reversed(self.outer):
             body = (k.For(loop.var, loop.stop, body, "unroll"),) if body else ()

@@ -51,7 +51,10 @@ class _Vectorizer:
     def statement(self, stmt: k.Stmt, scope: Scope, in_step: bool = False) -> k.Body | None:
         match stmt:
             case k.For(kind="vector", start=Const(0), step=Const(1)):
-                body = self.nest(self.strip_mined(stmt), scope)
+                nest = self.strip_mined(stmt)
+                finder = Sites(nest.body, nest.inside(scope))
+                vectors = self.choose(nest, finder)
+                body = self.widened(nest, finder, vectors) if vectors else None
                 return body and (body if in_step else (k.Independent(body),))
             case k.Forall() | k.Independent():
                 if isinstance(stmt, k.Forall) and (wide := self.forall(stmt, scope)):
@@ -87,24 +90,24 @@ class _Vectorizer:
         width = math.gcd(scope.multiple(forall.extents[-1]), widest)
         while width > 1 and scope.interval(product(forall.extents))[1] < self.threads * width:
             width //= 2
-        if width <= 1:
-            return None
+        return self.forall_by(width, forall, scope) if width > 1 else None
+
+    def forall_by(self, width: int, forall: k.Forall, scope: Scope) -> k.Forall | None:
         item, lane = self.names.var(f"{forall.vars[-1].name}v"), self.names.var("v")
         extents = (*forall.extents[:-1], scope.simplify(forall.extents[-1] // width))
         wide = replace(forall, vars=(*forall.vars[:-1], item), extents=extents)
         nest = Nest([], lane, width, (k.Let(forall.vars[-1], item * width + lane), *forall.body))
-        body = self.nest(nest, scope.enter(wide), forall=wide)
-        return replace(wide, body=located(body, forall.origin)) if body else None
-
-    def nest(self, nest: Nest, scope: Scope, forall: k.Forall | None = None) -> k.Body | None:
-        scope = scope.copy()
-        for loop in nest.outer:
-            scope.count(loop.var, loop.stop)
-        scope.count(nest.lane, Const(nest.width))
-        finder = Sites(nest.body, scope)
-        vectors = self.choose(nest, finder, scope)
-        if not vectors or (forall and not self.is_worth_it(forall, nest, finder, vectors, scope)):
+        finder = Sites(nest.body, nest.inside(scope.enter(wide)))
+        vectors = self.choose(nest, finder)
+        # An item that took two accesses would leave gaps in each.
+        in_global = (v.lanes for site, v in vectors.items() if site.buffer.space == "global")
+        if (narrowest := min(in_global, default=width)) < width:
+            return self.forall_by(narrowest, forall, scope)
+        if not vectors or not self.is_worth_it(wide, nest, finder, vectors):
             return None
+        return replace(wide, body=located(self.widened(nest, finder, vectors), forall.origin))
+
+    def widened(self, nest: Nest, finder: Sites, vectors: dict[Site, Vector]) -> k.Body:
         for site, vector in vectors.items():
             size = vector.lanes * self.ctx.target.stored_size(site.buffer.itemsize)
             moved = "stored" if site.writes else "loaded"
@@ -114,14 +117,17 @@ class _Vectorizer:
             made: k.Body = ()
             for site, vector in vectors.items():
                 if site.writes == writes:
-                    made += located(transfer(nest, site, vector, scope), finder.origins[site])
+                    made += located(
+                        transfer(nest, site, vector, finder.scope), finder.origins[site]
+                    )
             return nest.around(made)
 
         compute = nest.around(nest.each_lane(finder.staged(nest, vectors)))
         stagings = (k.Alloc(vector.staging) for vector in vectors.values())
         return (*stagings, *transfers(writes=False), *compute, *transfers(writes=True))
 
-    def choose(self, nest: Nest, finder: Sites, scope: Scope) -> dict[Site, Vector]:
+    def choose(self, nest: Nest, finder: Sites) -> dict[Site, Vector]:
+        scope = finder.scope
         runs: dict[Site, tuple[Run, int]] = {}
         for site in dict.fromkeys(site for _, site in finder.in_order if site):
             run = run_of(scope, site.offset, nest.lane, nest.width)
@@ -140,7 +146,7 @@ class _Vectorizer:
         return {site: Vector(*run, staging(site.buffer)) for site, run in runs.items()}
 
     def is_worth_it(
-        self, forall: k.Forall, nest: Nest, finder: Sites, vectors: dict[Site, Vector], scope: Scope
+        self, forall: k.Forall, nest: Nest, finder: Sites, vectors: dict[Site, Vector]
     ) -> bool:
         """An access that stays narrow is strided afterward, which can cost more than is gained."""
         for buffer, site in finder.in_order:

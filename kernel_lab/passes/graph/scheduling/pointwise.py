@@ -20,7 +20,6 @@ from kernel_lab.ir.domain import (
     reorder,
 )
 from kernel_lab.ir.expr import ZERO, Const, Expr, linearize, product, static
-from kernel_lab.ir.polynomial import Polynomial
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.inheritance import Positions
 
@@ -80,17 +79,8 @@ class _Scheduler:
         steps += self.blocks(steps, len(repeats))
         return g.Kernel("pointwise", threads=THREADS), steps, set()
 
-    def loops_in(self, *indices: Expr) -> list[int]:
-        used = self.at.depends_on(*indices)
-        return [loop for loop in range(len(self.loops)) if self.at.loop(loop) in used]
-
     def fastest_loop(self, tensor: g.Tensor) -> int | None:
-        """The loop that moves through a tensor's memory in the smallest steps."""
-        for index in reversed(self.at(_domain(tensor)).indices):
-            for monomial, _ in sorted(Polynomial.of(index), key=lambda t: (len(t[0]), abs(t[1]))):
-                if loops := self.loops_in(*monomial):
-                    return loops[-1]
-        return None
+        return next(iter(self.at.by_speed(_domain(tensor))), None)
 
     def repeats(self, written: int | None) -> list[int]:
         """Short static loops that no value depends on: the ending repeat."""
@@ -104,7 +94,7 @@ class _Scheduler:
                 needed.append(indices[tensor.axis])
             elif isinstance(tensor, g.View) and tensor.fill is not None:
                 needed.extend(indices[t.axis] for t in tensor.transforms if isinstance(t, Resize))
-        found, times, used = list[int](), 1, (*self.loops_in(*needed), written)
+        found, times, used = list[int](), 1, (*self.at.loops_in(*needed), written)
         for loop, axis in enumerate(self.loops if self.reads else ()):
             trips = static(axis.extent) or 1
             if loop not in used and trips > 1 and times * trips <= MAX_REPEATS:
@@ -158,7 +148,7 @@ class _Scheduler:
             return set()
         room, staged = min(self.ctx.target.max_shared_bytes, 48 * 1024), set()
         for tensor in self.reads:
-            crosses = written in self.loops_in(*self.at(_domain(tensor)).indices)
+            crosses = written in self.at.loops_in(*self.at(_domain(tensor)).indices)
             if crosses and self.fastest_loop(tensor) == read:
                 size = self.ctx.target.stored_size(dtypes.itemsize(tensor.dtype))
                 room -= TILE_SIDE * (TILE_SIDE + 4) * size

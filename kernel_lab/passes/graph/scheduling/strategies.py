@@ -57,9 +57,9 @@ def _best(p: Problem, tile: int | None, must_repeat: bool) -> tuple[str, str]:
             return "serial", "barriers are dear on a software adapter, so a thread walks each line"
         return "two_pass", "the lines are few or long, so each thread walks a chunk of one"
     is_coalesced = p.inner.size * p.itemsize >= 4 * SECTOR_BYTES and not tilings.planes_per_block(p)
-    is_odd = tilings.is_slab(p) or tilings.is_skewed(p)
+    trades = tilings.is_slab(p) or tilings.is_skewed(p) or p.crossed
     is_plenty = p.strips(tilings.solo(p, tile)) >= THREADS_PER_CORE * p.target.cores
-    if is_coalesced and (is_plenty or length <= 8) and not is_odd:
+    if is_coalesced and (is_plenty or length <= 8) and not trades:
         return "serial", f"{lines:,} columns keep the device busy with a thread for each few"
     tiling = tilings.team(p, tile)
     blocks, tiles = ceil_div(p.strips(tiling), tiling.teams), ceil_div(length, tiling.span)
