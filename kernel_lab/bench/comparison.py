@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from kernel_lab.bench.contest import Case, Contest, random_array
 from kernel_lab.bench.records import Machine
 from kernel_lab.bench.results import Results
-from kernel_lab.bench.session import Case, Session, random_array
 from kernel_lab.errors import Error, unknown
 from kernel_lab.frontend.specs import Spec
 
@@ -42,16 +42,16 @@ def compare(
     `copy` adds a plain copy of as many bytes; by default a function gets one and a dict does not.
     """
     cases = _cases(sizes, args)
-    session = Session(options, count, not isinstance(what, Mapping) if copy is None else copy)
+    contest = Contest(options, count, not isinstance(what, Mapping) if copy is None else copy)
     with progress_bar(len(cases), "compare", progress and len(cases) > 1) as advance:
         for extents in cases:
             name = ", ".join(f"{extent} = {size:,}" for extent, size in extents.items())
             given = [_filled(arg, extents, seed) for seed, arg in enumerate(args)]
-            entries = session.variants(what) if isinstance(what, Mapping) else None
+            entries = contest.variants(what) if isinstance(what, Mapping) else None
             case = Case(name or _name_of(what), given, next(iter(extents.values()), None), expected)
-            session.run(case, entries or session.lineup(what, given))
+            contest.run(case, entries or contest.lineup(what, given))
             advance(name)
-    return Results(Machine.here(session.device), next(iter(cases[0]), ""), tuple(session.rows))
+    return Results(Machine.here(contest.device), next(iter(cases[0]), ""), tuple(contest.rows))
 
 
 def _name_of(what: Any) -> str:

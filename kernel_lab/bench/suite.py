@@ -13,9 +13,9 @@ from kernel_lab import runtime
 from kernel_lab.bench import costs, workloads
 from kernel_lab.bench.comparison import progress_bar
 from kernel_lab.bench.contenders import Contender, strategy_of
+from kernel_lab.bench.contest import Case, Contest, best_device, described
 from kernel_lab.bench.records import Cost, Counts, Machine
 from kernel_lab.bench.results import Results
-from kernel_lab.bench.session import Case, Session, best_device, described
 from kernel_lab.bench.workloads import Workload
 from kernel_lab.compiling import compile
 from kernel_lab.errors import Error
@@ -38,7 +38,7 @@ def run(
 ) -> Results:
     """`scale` multiplies the standard sizes. With no device, scans and RoPE are only counted."""
     device = runtime.require_device(target.partition(":")[0]) if target else best_device()
-    session = Session({"target": target}, count=False, copy=True)
+    contest = Contest({"target": target}, count=False, copy=True)
     counts: list[Counts] = []
     spent: list[Cost] = []
     steps: list[tuple[str, Callable[[], object]]] = []
@@ -46,7 +46,7 @@ def run(
         scans, rope = SCALES["software" if device.software else device.kind]
         timed = [*workloads.scans(scans * scale)] if "scans" in parts else []
         timed += workloads.ropes(rope * scale) if "rope" in parts else []
-        steps += [(w.name, functools.partial(_time, session, w, device.kind)) for w in timed]
+        steps += [(w.name, functools.partial(_time, contest, w, device.kind)) for w in timed]
     elif not {"counts", "costs"} & set(parts):
         raise Error("There is no device to time on. Run `kernel-lab doctor` to see what adds one.")
     if "counts" in parts:
@@ -59,20 +59,20 @@ def run(
         for name, step in steps:
             step()
             advance(name)
-    return Results(Machine.here(session.device), "", (*session.rows,), (*counts,), (*spent,))
+    return Results(Machine.here(contest.device), "", (*contest.rows,), (*counts,), (*spent,))
 
 
-def _time(session: Session, workload: Workload, kind: str) -> None:
+def _time(contest: Contest, workload: Workload, kind: str) -> None:
     args = workload.arguments()
-    entries = session.lineup(workload.fn, args)
+    entries = contest.lineup(workload.fn, args)
     if workload.axis is not None:
         lines = args[0].size // args[0].shape[workload.axis]
         for scan in STRATEGIES:
             if scan != "serial" or lines >= FEWEST_SERIAL_LINES:
-                forced = functools.partial(session.compiled, workload.fn, scan=scan)
+                forced = functools.partial(contest.compiled, workload.fn, scan=scan)
                 entries.append(Contender(scan, "strategy", forced))
         entries += _libraries(workload.axis) if kind == "cuda" else []
-    session.run(Case(workload.name, args, exact=True), entries)
+    contest.run(Case(workload.name, args, exact=True), entries)
 
 
 def _libraries(axis: int) -> list[Contender]:

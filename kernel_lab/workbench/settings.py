@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.bench.session import random_array
+from kernel_lab.bench.contest import random_array
 from kernel_lab.compiling import compile
 from kernel_lab.errors import Error
 from kernel_lab.frontend.specs import Spec, spec

@@ -40,7 +40,7 @@ class Case:
 
 
 @dataclass
-class Session:
+class Contest:
     """Collects the rows of one or more cases."""
 
     options: Mapping[str, Any]
