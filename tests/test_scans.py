@@ -229,3 +229,10 @@ def test_the_baselines_move_more():
     naive = kl.compile(lambda x: x.cumsum(1), x, target="cuda", scan="naive_transpose").profile(x)
     # Two transposes, a copy in and out, 8 levels up and 7 down.
     assert naive.launches == 19
+
+
+@pytest.mark.parametrize("shape", [(1 << 20, 1), (20_001, 83)], ids=str)
+def test_the_note_counts_the_tiles_that_look_back_launches(shape):
+    prog = kl.compile(lambda x: x.cumsum(0), kl.spec(shape, "float32"), target="cuda")
+    (tiles,) = re.findall(r"cut into ([\d,]+) tiles", prog.stages["schedule"].notes[-1])
+    assert f"T.grid({tiles.replace(',', '')}," in prog.stages[-1].text

@@ -22,6 +22,8 @@ from kernel_lab.target import VECTOR_BYTES, WARP_SIZE
 
 STATIC_SHARED_BYTES = 48 * 1024
 """More shared memory than this must be dynamic, and the launch must opt in to it."""
+UNBOUNDED_THREADS = 256
+"""A block of so many fits a multiprocessor's 65,536 registers, however many each thread takes."""
 
 _TYPES = {
     "bool": "bool",
@@ -84,7 +86,10 @@ class CudaPrinter(Printer):
         params += [f"{self.type(var.dtype)} {self.names.of(var.name)}" for var in scalars]
         params += [f"int {offset}" for offset in self._offsets.values() if offset]
         self.used.update(self.type(buffer.dtype) for buffer in buffers)
-        head = [f'extern "C" __global__ void __launch_bounds__({self.grid.threads})']
+        head = ['extern "C" __global__ void']
+        # Given a bound, ptxas may spill to fit one more block. So only large blocks state theirs.
+        if self.grid.threads > UNBOUNDED_THREADS:
+            head[0] += f" __launch_bounds__({self.grid.threads})"
         head.append(f"{name}({', '.join(params)}) {{")
         if len(head[-1]) > 100:
             head[-1:] = (f"{name}(\n{INDENT}" + f",\n{INDENT}".join(params) + "\n) {",)

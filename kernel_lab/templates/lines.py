@@ -75,7 +75,10 @@ class Lines(Combiner):
 
     @property
     def load(self) -> Any:
-        """`load(o, s, i)`. Past the end it is neutral, whatever the fused work would make of 0."""
+        """`load(o, s, i)`. Past the end it is neutral, whatever the fused work would make of 0.
+
+        With fewer indices, the last runs over the remaining axes, and its guard needs no division.
+        """
 
         def expand(b: Builder, *indices: Any) -> Expr:
             position, inside = self._locate(b, indices)
@@ -85,10 +88,10 @@ class Lines(Combiner):
 
     @property
     def store(self) -> Any:
-        """`store(o, s, i, value)`, which does nothing past the end."""
+        """`store(o, s, i, value)`, which does nothing past the end. Indices are as for `load`."""
 
         def expand(b: Builder, *args: Any) -> None:
-            (position, inside), value = self._locate(b, args[:3]), b.scalar(args[3], self.dtype)
+            (position, inside), value = self._locate(b, args[:-1]), b.scalar(args[-1], self.dtype)
             with b.block() as body:
                 self.write.expand(b, position, self.settled(position[1], value))
             b.emit(k.If(inside, tuple(body)))
@@ -96,8 +99,14 @@ class Lines(Combiner):
         return Macro(expand)
 
     def _locate(self, b: Builder, indices: tuple[Any, ...]) -> tuple[tuple[Expr, ...], Expr]:
-        o, s, i = position = tuple(map(b.index, indices))
-        return position, all_of([o < self.outer, s >= 0, s < self.length, i < self.inner])
+        *leading, last = given = tuple(map(b.index, indices))
+        extents = tuple(map(as_expr, (self.outer, self.length, self.inner)))
+        remaining = extents[len(leading) :]
+        bounds = [index < extent for index, extent in zip(leading, extents, strict=False)]
+        bounds.append(last < product(remaining))
+        if leading:  # A line's first tile may start early.
+            bounds.append(given[1] >= 0)
+        return (*leading, *delinearize(last, remaining)), all_of(bounds)
 
     @property
     def over(self) -> Any:

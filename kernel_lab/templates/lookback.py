@@ -83,13 +83,13 @@ def look_back(
 ) -> Value:
     """`window` lanes read as many earlier tiles at once, the nearest in the first lane."""
     prefix = T.var(lines.neutral, lines.dtype)
-    nearest = T.var(tile - 1)
+    watched = T.var(tile - 1 - lane)
     searching = T.var(has_column and tile > 0)
     while T.warp_any(searching):
         status = T.var(PREFIX, "uint32")
         value = T.var(lines.neutral, lines.dtype)
-        if searching and nearest - lane >= 0:
-            status, value = peek(lines, posts[:, nearest - lane])
+        if searching and watched >= 0:
+            status, value = peek(lines, posts[:, watched])
         # A total extends further back. A prefix ends the search, and a gap makes it wait.
         for level in T.unroll(window.bit_length() - 1):
             further_status = T.shuffle_down(status, 1 << level, window)
@@ -100,7 +100,7 @@ def look_back(
         found, found_value = T.shuffle(status, 0, window), T.shuffle(value, 0, window)
         if searching and found != NOTHING:
             prefix = lines.combine(found_value, prefix)
-            nearest = nearest - window
+            watched = watched - window
             searching = found == TOTAL
     return prefix
 

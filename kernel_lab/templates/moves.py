@@ -50,7 +50,7 @@ def store_tile(lines: Lines, t: Tiling, o: Value, left: Value, tile: Value, item
 def load_slab(lines: Lines, t: Tiling, o: Value, column: Value, start: Value, items: Array) -> None:
     slab = T.shared((t.span, lines.inner), lines.stored)
     for n in T.forall(t.span * lines.inner):
-        slab.flat[n] = lines.load(o, start + n // lines.inner, n % lines.inner)
+        slab.flat[n] = lines.load(o, start * lines.inner + n)
     for r in T.vectorized(t.rounds):
         for step in T.vectorized(t.run):
             row = place(lines, t, r, step)
@@ -66,7 +66,7 @@ def store_slab(
             if column < lines.inner:
                 slab[place(lines, t, r, step), column] = items[0, r, step]
     for n in T.forall(t.span * lines.inner):
-        lines.store(o, start + n // lines.inner, n % lines.inner, slab.flat[n])
+        lines.store(o, start * lines.inner + n, slab.flat[n])
 
 
 # Long rows: each starts at another place in a sector, and the threads turn round it to match.

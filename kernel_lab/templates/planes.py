@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kernel_lab import tile as T
 from kernel_lab.ir.graph import Kernel
-from kernel_lab.templates.lines import Lines, Value
+from kernel_lab.templates.lines import Lines
 from kernel_lab.templates.tilings import MIN_THREADS
 
 
@@ -14,15 +14,7 @@ def planes(lines: Lines, kernel: Kernel) -> None:
     for block in T.grid(T.ceildiv(lines.outer, kernel.planes), threads=MIN_THREADS, sync="shared"):
         tile = T.shared((kernel.planes, lines.length, lines.inner), lines.stored)
         for n in T.forall(size):
-            tile.flat[n] = lines.load(*position(lines, block * kernel.planes, n))
+            tile.flat[n] = lines.load(block * size + n)
         T.scan(tile, 1, lines.combine, lines.exclusive, lines.reverse)
         for n in T.forall(size):
-            lines.store(*position(lines, block * kernel.planes, n), tile.flat[n])
-
-
-def position(lines: Lines, first: Value, n: Value) -> tuple[Value, Value, Value]:
-    return (
-        first + n // lines.inner // lines.length,
-        n // lines.inner % lines.length,
-        n % lines.inner,
-    )
+            lines.store(block * size + n, tile.flat[n])

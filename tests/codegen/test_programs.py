@@ -111,3 +111,31 @@ def test_look_back_compiles_without_spills_everywhere(capability):
     arg, target = kl.spec((1 << 22,), "float16"), f"cuda:sm_{capability}"
     (kernel,) = kl.compile(np.cumsum, arg, target=target, scan="lookback").resources()
     assert kernel.spill_bytes == 0 and "ld.relaxed.gpu.b64" in kernel.ptx
+
+
+@needs_nvrtc
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((1, 50257, 83), "float32"), ((7, 1025, 3), "float32"), ((2269, 77, 24), "bfloat16")],
+)
+def test_scans_near_a_step_in_occupancy_do_not_spill(shape, dtype):
+    (kernel,) = kl.compile(lambda x: x.cumsum(1), kl.spec(shape, dtype), target="cuda").resources()
+    assert kernel.spill_bytes == 0
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("threads", [256, 512, 1024])
+def test_a_hungry_block_fits_the_register_file(threads):
+    @T.kernel
+    def hoard(x):
+        for _ in T.grid(1, threads=threads):
+            held = T.local(200, "float32")
+            for n in T.unroll(200):
+                held[n] = x[n, T.thread_id()]
+            T.barrier()
+            for n in T.unroll(200):
+                x[n, T.thread_id()] = held[199 - n]
+
+    (kernel,) = kl.compile(hoard, kl.spec((200, threads), "float32"), target="cuda").resources()
+    assert kernel.registers * threads <= 65_536
+    assert (kernel.spill_bytes > 0) == (200 * threads > 65_536)

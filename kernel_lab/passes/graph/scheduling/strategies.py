@@ -9,6 +9,7 @@ from kernel_lab.passes.context import Options
 from kernel_lab.target import SECTOR_BYTES
 from kernel_lab.templates import tilings
 from kernel_lab.templates.tilings import Problem
+from kernel_lab.words import counted
 
 # A GPU is busy when each multiprocessor has this many threads, or this many blocks.
 THREADS_PER_CORE = 512
@@ -65,12 +66,14 @@ def _best(p: Problem, tile: int | None, must_repeat: bool) -> tuple[str, str]:
     blocks, tiles = ceil_div(p.strips(tiling), tiling.teams), ceil_div(length, tiling.span)
     is_idle = blocks < p.target.cores <= blocks * tiles
     if is_idle or (blocks < BLOCKS_PER_CORE * p.target.cores and tiles >= MIN_TILES):
-        few = f"whole lines would give only {blocks:,} blocks to {p.target.cores} multiprocessors"
+        few = f"whole lines would give only {counted(blocks, 'block')}"
+        few += f" to {p.target.cores} multiprocessors"
         if p.target.kind != "cuda":
             return "two_pass", f"{few}, and on WebGPU blocks may not wait for each other"
         if must_repeat:
             return "two_pass", f"{few}, and look-back would not repeat bit for bit"
-        return "lookback", f"{few}, so each line is cut into {tiles:,} tiles"
+        tiles = ceil_div(length, tilings.team(p, tile, whole_block=True).span)
+        return "lookback", f"{few}, so each line is cut into {counted(tiles, 'tile')}"
     if p.inner.is_one:
         return "rows", f"the lines are contiguous rows, and {tiling.team_size} threads share each"
     return "columns", f"lanes go across {tiling.columns} columns, and warps along the scan"
