@@ -211,3 +211,14 @@ def test_reductions_widen_and_stop_at_a_tensors_edge(dtype, target, on):
     prog.run(x, out, on=on)
     assert_same(out, expected(x, out))
     assert prog.check(x, out, expected=expected).ok
+
+
+def test_a_half_aligned_forall_leaves_no_gaps_in_a_warps_loads():
+    @T.kernel
+    def shifted(x, out):
+        for _ in T.grid(1, threads=32):
+            for i in T.forall(1024):
+                out[i] = x[i + 2]
+
+    x, out = counts(1026), np.zeros(1024, "float32")
+    assert kl.compile(shifted, x, out, target="cuda").profile(x, out).coalescing >= 0.9

@@ -31,7 +31,7 @@ class Progress:
         elif time.monotonic() - self._start > PATIENCE_SECONDS:
             from tqdm import tqdm
 
-            layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} so far, about {remaining} left"
+            layout = "{desc}: {percentage:3.0f}%|{bar}| about {remaining} left"
             self._bar = tqdm(
                 desc=self._label,
                 total=1.0,

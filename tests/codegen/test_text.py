@@ -69,7 +69,7 @@ def test_a_buffer_is_bound_as_vectors_only_if_every_access_is_one():
     [
         (CUDA, ["for i in T.forall(n):", "    y[i] = 0.0"], {}, "distribute_forall"),
         (CUDA, ["T.copy(x, y)"], {}, "lower_tile_ops"),
-        (CUDA, ['s = T.fragment((4,), "float32")'], {}, "assign_layouts"),
+        (CUDA, ['s = T.fragment((4,), "float32")'], {}, "fragment.*Keep lower_tile_ops"),
         (CUDA, ['s = T.shared((60000,), "float32")'], {}, "240,000 bytes of shared memory"),
         (CUDA, ["y[t] = x[t * 5000000000]"], {}, "does not fit"),
         (WEBGPU, ["y[t] = 0.0"], {"threads": 512}, "512 threads"),

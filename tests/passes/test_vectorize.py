@@ -26,7 +26,7 @@ def test_a_forall_takes_a_vector_for_each_item(apply):
 @pytest.mark.parametrize(
     "body, notes",
     [
-        ("y[i] = x[i + 2]", {"x is loaded 8", "y is stored 16"}),
+        ("y[i] = x[i + 2]", {"x is loaded 8", "y is stored 8"}),
         ("y[i] = x[i + 1]", set()),
         ("y[i] = x[i * 2]", set()),
         ("y[i] = y[i] + x[0]", {"y is loaded 16", "y is stored 16"}),
