@@ -1,12 +1,14 @@
 // Code on the screen: one listing, or two compared.
 
 import { align, changedTokens } from "./diff.js";
-import { fill, h, plural } from "./dom.js";
+import { h, plural } from "./dom.js";
 import { tokenize } from "./syntax.js";
 
 const CONTEXT = 3;
-// Rows that are built at once. More would make a step slow, and nobody reads that fast.
-const BATCH = 50;
+// Rows that are built at once: enough to fill a pane. More would make a step slow.
+const BATCH = 28;
+// A tall pane gets more after this long, which a held key does not wait for.
+const TOP_UP_MS = 100;
 
 function codeLine(line, change = "", marked = null) {
   if (!line) return h(".blank");
@@ -46,10 +48,17 @@ function folded(rows, shown, wanted, build, describe, onOpen) {
   return elements;
 }
 
-/** Rows that were put off only to save time come by themselves when the end is near. */
-function onscroll({ target: box }) {
-  const isNearEnd = box.scrollHeight - box.scrollTop < 2 * box.clientHeight;
-  if (isNearEnd && box.lastChild.isRest) box.lastChild.click();
+/** A box of rows. Those that were put off only to save time come when the end is near. */
+function scroller(selector, rows) {
+  const topUp = () => {
+    const isNearEnd = box.scrollHeight - box.scrollTop < 2 * box.clientHeight;
+    if (!isNearEnd || !box.lastChild?.isRest) return;
+    box.lastChild.click();
+    setTimeout(topUp, TOP_UP_MS);
+  };
+  const box = h(selector, { onscroll: topUp }, rows);
+  setTimeout(topUp, TOP_UP_MS);
+  return box;
 }
 
 function withContext(flags) {
@@ -59,7 +68,7 @@ function withContext(flags) {
 
 /** Some of the lines that are `lit`, which must not be folded away. */
 function wantedRows(rows, isLit) {
-  let budget = BATCH / 2;
+  let budget = BATCH;
   return withContext(rows.map((row) => isLit(row) && budget-- > 0));
 }
 
@@ -68,7 +77,7 @@ export function listingView(listing, lit, onOpen) {
   const wanted = wantedRows(lines, (line) => lit.has(line));
   const describe = (hidden) => plural(hidden.length, "more line");
   const rows = folded(lines, lines.map(Boolean), wanted, (line) => codeLine(line), describe, onOpen);
-  return h(".code", { onscroll }, rows);
+  return scroller(".code", rows);
 }
 
 export function diffView(before, after, lit, unified, onOpen) {
@@ -84,6 +93,6 @@ export function diffView(before, after, lit, unified, onOpen) {
   };
   const shown = withContext(rows.map((row) => row.kind !== "same"));
   const wanted = wantedRows(rows, (row) => lit.has(row.left) || lit.has(row.right));
-  const box = h(unified ? ".code.unified" : ".code.split", { onscroll });
-  return fill(box, folded(rows, shown, wanted, build, describe, onOpen));
+  const elements = folded(rows, shown, wanted, build, describe, onOpen);
+  return scroller(unified ? ".code.unified" : ".code.split", elements);
 }
