@@ -225,11 +225,27 @@ def test_any_two_stages_compare_and_changed_tokens_are_marked(exported):
 
     go(root, "insert_barriers", "IR")
     root.get_by_label("Compare with").select_option("input")
-    while root.locator(".kl-pane .kl-fold").count():
-        root.locator(".kl-pane .kl-fold").first.click()
+    # Found and clicked in one go, because the last fold may open by itself in between.
+    while root.locator(".kl-pane .kl-fold").evaluate_all("([it]) => (it?.click(), Boolean(it))"):
+        pass
     for side, stage in ("first", prog.stages[0]), ("last", prog.stages[-1]):
         shown = root.locator(f".kl-row > .kl-line:{side}-child code").all_text_contents()
         assert shown == [line.strip() for line in stage.text.splitlines()]
+
+
+def test_scrolling_brings_the_rest_of_a_long_listing(exported):
+    prog = kl.compile(lambda x: x.cumsum(), kl.spec((1 << 22,), "float32"), target="cuda")
+    root = exported(prog)
+    go(root, "insert_barriers", "CUDA")
+    listing = root.locator(".kl-pane .kl-code").last
+    expect(listing.locator(".kl-fold")).to_contain_text("more lines")
+    lines = [line.strip() for line in prog.source.splitlines()]
+    for _ in lines:
+        listing.hover()
+        listing.page.mouse.wheel(0, 2000)
+        if not listing.locator(".kl-fold").count():
+            break
+    expect(listing.locator("code")).to_have_text(lines)
 
 
 def test_a_failure_opens_where_it_happened(exported):
