@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from kernel_lab.ir.expr import ONE, Const, Expr, Shared, ceildiv
+from kernel_lab.ir.expr import ONE, Const, Expr, ceildiv
+from kernel_lab.ir.interning import interned
 from kernel_lab.ir.polynomial import normalize
 
 Parallel = Literal["serial", "block", "thread", "vector", "unroll", "repeat"]
@@ -201,8 +202,8 @@ def transformed(axes: Axes, transforms: Iterable[Transform]) -> Axes:
     return axes
 
 
-@dataclass(frozen=True, eq=False)
-class Domain(Shared):
+@interned
+class Domain:
     """A tensor's way from its logical `axes` to its `loops`: one transform, and then the `rest`.
 
     A producer's way ends with its consumer's, so as linked lists they share all but the front.

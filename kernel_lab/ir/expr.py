@@ -2,52 +2,26 @@
 
     Expr = Const | Var | Op | Select | Cast | Bitcast | Load
 
-They are interned: equal expressions are one object, so comparing and hashing never recurse.
+They are interned: equal expressions are one object.
 """
 
 from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import field
 from functools import lru_cache, partial, reduce
 from typing import Any, Literal, NamedTuple
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from kernel_lab.ir import dtypes
 from kernel_lab.ir.dtypes import BOOL, INDEX, Number
+from kernel_lab.ir.interning import interned
 from kernel_lab.ir.operations import ON_BOOLS, OPERATIONS
 
-_instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
-
-class Interned(type):
-    """Makes a dataclass give the same object for the same fields."""
-
-    def __call__(cls, *args: Any, **named: Any) -> Any:
-        if not named and (known := _instances.get(_key(cls, *args))) is not None:
-            return known
-        made = super().__call__(*args, **named)
-        values = (getattr(made, name) for name in made.__match_args__)
-        return _instances.setdefault(_key(cls, *values), made)
-
-
-def _key(kind: type, *values: Any) -> tuple[Any, ...]:
-    if kind is not Const:
-        return kind, *values
-    # By its text, a constant tells 0.0 from -0.0, and NaN equals itself.
-    return kind, repr(values[0]), values[1] if values[1:] else INDEX
-
-
-class Shared(metaclass=Interned):
-    def __reduce__(self) -> tuple[Any, ...]:
-        values = (getattr(self, f.name) for f in fields(self) if f.init)  # type: ignore[arg-type]
-        return type(self), tuple(values)
-
-
-class Expr(Shared):
+class Expr:
     """A scalar value. Arithmetic on expressions builds new ones, and folds what is constant."""
 
     dtype: str
@@ -121,7 +95,7 @@ class Expr(Shared):
 Operand = Expr | Number
 
 
-@dataclass(frozen=True, eq=False)
+@interned
 class Const(Expr):
     value: Any
     dtype: str = INDEX
@@ -131,8 +105,13 @@ class Const(Expr):
             vars(self)["value"] = dtypes.convert(self.value, self.dtype).item()
         self._derive(dtypes.computed_as(self.dtype), self.value)
 
+    @staticmethod
+    def _key(value: Any, dtype: str = INDEX) -> tuple[str, str]:
+        """By its text, a constant tells 0.0 from -0.0, and NaN equals itself."""
+        return repr(value), dtype
 
-@dataclass(frozen=True, eq=False)
+
+@interned
 class Var(Expr):
     name: str
     dtype: str = INDEX
@@ -143,7 +122,7 @@ class Var(Expr):
         vars(self).update(variables=frozenset([self]), is_pure=not self.mutable)
 
 
-@dataclass(frozen=True, eq=False)
+@interned
 class Op(Expr):
     """A row of the table of operations, applied to operands of one type."""
 
@@ -155,7 +134,7 @@ class Op(Expr):
         self._derive(dtype, self.name, self.args)
 
 
-@dataclass(frozen=True, eq=False)
+@interned
 class Select(Expr):
     """`then if condition else otherwise`. Only the chosen side is evaluated, so it guards loads."""
 
@@ -167,7 +146,7 @@ class Select(Expr):
         self._derive(self.then.dtype, "select", (self.condition, self.then, self.otherwise))
 
 
-@dataclass(frozen=True, eq=False)
+@interned
 class Cast(Expr):
     value: Expr
     to: str
@@ -176,7 +155,7 @@ class Cast(Expr):
         self._derive(dtypes.computed_as(self.to), self.to, (self.value,))
 
 
-@dataclass(frozen=True, eq=False)
+@interned
 class Bitcast(Expr):
     value: Expr
     to: str
@@ -203,8 +182,8 @@ class Layout(NamedTuple):
 Space = Literal["global", "shared", "fragment", "local"]
 
 
-@dataclass(frozen=True, eq=False)
-class Buffer(Shared):
+@interned
+class Buffer:
     """A row-major array. One index into a buffer of several axes is an offset: `x.flat[i]`."""
 
     name: str
@@ -232,7 +211,7 @@ class Buffer(Shared):
         return offset + offset // self.padding.every * self.padding.by if self.padding else offset
 
 
-@dataclass(frozen=True, eq=False)
+@interned
 class Load(Expr):
     buffer: Buffer
     indices: tuple[Expr, ...]
