@@ -20,6 +20,7 @@ Kind = Literal[
     "misaligned",
     "divergent_barrier",
     "no_progress",
+    "overflow",
 ]
 Verdict = Literal["ok", "unchanged", "bad", "not run"]
 Node = Stmt | Tensor
