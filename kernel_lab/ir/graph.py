@@ -2,6 +2,9 @@
 
 A tensor's shape is its logical domain. A `View` also has a root domain, which is its operand's
 shape. Scheduling gives every tensor a `domain` that leads on from the logical axes to the loops.
+
+Every element is a value of its tensor's dtype. An operation on 16-bit floats works in float32 and
+rounds its result, so a tensor is the same whether it is stored, kept in a register or recomputed.
 """
 
 from __future__ import annotations

@@ -11,7 +11,7 @@ import numpy as np
 
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import accesses
-from kernel_lab.ir.dtypes import Array
+from kernel_lab.ir.dtypes import FLOATS, Array
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.traversal import statements
 from kernel_lab.simulator import oracles
@@ -183,13 +183,15 @@ class _Checker:
         trial.oracles = oracles.for_graph(
             ir, arrays, self.scalars, results, self.target.kind == "cuda"
         )
+        loose = oracles.unlike_numpy(ir) if expected is None else FLOATS
         if expected is not None:
             source, answers = "expected=", [lambda: expected]
         elif reference:
-            source, answers = "NumPy", oracles.numpy_answers(reference, arrays)
+            source, answers = "NumPy", oracles.numpy_answers(reference, arrays, loose)
         else:
             return []
-        judges = oracles.from_outside(ir, arrays, self.scalars, trial.oracles, source, answers)
+        own = trial.oracles
+        judges = oracles.from_outside(ir, arrays, self.scalars, own, source, answers, loose)
         return _mismatches(outcome, judges, trial.label)
 
     def later(self, name: str, ir: IR, on_hardware: bool) -> list[Finding]:

@@ -90,9 +90,8 @@ def gather(array: Array, place: Place, fill: Any) -> Array:
 def pointwise(tensor: g.Pointwise, args: Sequence[Array]) -> Array:
     if tensor.op == "where":
         return np.where(*args)
-    if tensor.op == "astype":
-        return dtypes.convert(args[0], tensor.dtype)
-    return np.asarray(OPERATIONS[tensor.op].evaluate(*args))
+    exact = args[0] if tensor.op == "astype" else OPERATIONS[tensor.op].evaluate(*args)
+    return dtypes.convert(exact, tensor.dtype)
 
 
 def combine(tensor: g.Accumulate | g.Reduction, op: str, values: Array, dtype: str) -> Array:
@@ -153,7 +152,7 @@ class GraphRun:
             case g.Join():
                 return np.where(indexer.is_before(tensor), *args)
             case g.Accumulate(op) | g.Reduction(op):
-                return combine(tensor, op, args[0], tensor.dtype)
+                return dtypes.convert(combine(tensor, op, args[0], tensor.dtype), tensor.dtype)
             case g.Write() if tensor.domain:
                 # Its loops are chosen before its producers' are, and must already cover it.
                 return self._in_loops(tensor, [self._gather(tensor, args[0])], check_loops=False)
@@ -166,9 +165,9 @@ class GraphRun:
         match tensor:
             case g.Read():
                 return self._gather(tensor, args[0])
-            case g.Accumulate(op) | g.Reduction(op):
+            case g.Accumulate() | g.Reduction():
                 operand = self._scatter(self.graph[tensor.args[0]], args[0])
-                return self._gather(tensor, combine(tensor, op, operand, tensor.dtype))
+                return self._gather(tensor, self._whole(tensor, [operand]))
         if check_loops:
             self._check_loops(tensor)
         match tensor:

@@ -1,15 +1,15 @@
 """The range in which each element of a graph's results may lie, given what a compiler may do.
 
-It may regroup a sum, fuse a multiplication with an addition, and keep a 16-bit float in 32 bits.
-So a rounding may or may not happen, and a comparison of two close values may go either way.
-Where the arithmetic is exact, the range is a single point.
+It may regroup a sum, and fuse a multiplication with an addition. So a rounding may or may not
+happen, and a comparison of two close values may go either way. A rounding to 16 bits always
+happens. Where the arithmetic is exact, the range is a single point.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -87,17 +87,24 @@ def rounded(interval: Interval, dtype: str) -> Interval:
     return Interval(*(point(dtypes.convert(end, dtype), dtype).low for end in interval))
 
 
-def _perhaps_rounded(interval: Interval, dtype: str) -> Interval:
+def _as_computed(exact: Interval, dtype: str, is_loose: bool) -> Interval:
+    """The range of an operation's result, from that of its exact value."""
+    made = exact
     for step in dict.fromkeys([dtypes.computed_as(dtype), dtype]) if dtype in dtypes.FLOATS else ():
-        low, high = rounded(interval, step)
-        interval = Interval(np.minimum(low, interval.low), np.maximum(high, interval.high))
-    return interval
+        low, high = rounded(made, step)
+        made = Interval(np.minimum(low, made.low), np.maximum(high, made.high))
+    return rounded(made, dtype) if dtype in dtypes.HALVES and not is_loose else made
 
 
 def result_intervals(
-    graph: g.Graph, arrays: Mapping[str, Array], scalars: Mapping[str, Any], loose: bool = False
+    graph: g.Graph,
+    arrays: Mapping[str, Array],
+    scalars: Mapping[str, Any],
+    loose: Collection[str] = (),
 ) -> list[Interval]:
-    """`loose` also covers NumPy itself: unrounded constants, and sums made in 16 bits."""
+    """In the `loose` dtypes it also covers a reference that computes in another precision: with
+    no rounding, even of constants, or with sums made in 16 bits.
+    """
     indexer, known = Indexer(scalars), dict[str, Interval]()
     last_use = {name: tensor for tensor in graph.tensors for name in tensor.args}
     with np.errstate(all="ignore"):
@@ -106,7 +113,7 @@ def result_intervals(
             if isinstance(tensor, g.Argument | g.Captured):
                 made = point(source(tensor, arrays), tensor.dtype)
             else:
-                made = _interval(tensor, args, indexer, loose)
+                made = _interval(tensor, args, indexer, tensor.dtype in loose)
             shape = indexer.shape(tensor)
             known[tensor.name] = Interval(*(np.broadcast_to(end, shape) for end in made))
             for name in set(tensor.args) - set(graph.results):
@@ -120,11 +127,7 @@ def _interval(tensor: g.Tensor, args: list[Interval], indexer: Indexer, loose: b
 
     def constant(value: Any) -> Interval:
         made = point(value, dtype)
-        return (
-            made.widened(made.magnitude * epsilon(dtype))
-            if loose and dtype in dtypes.FLOATS
-            else made
-        )
+        return made.widened((made.magnitude + smallest(dtype)) * epsilon(dtype)) if loose else made
 
     match tensor:
         case g.Full(value):
@@ -139,12 +142,12 @@ def _interval(tensor: g.Tensor, args: list[Interval], indexer: Indexer, loose: b
         case g.Pointwise("where"):
             return _where(*args)
         case g.Pointwise("astype"):
-            return _cast(args[0], dtype)
+            return _as_computed(_cast(args[0], dtype), dtype, loose)
         case g.Pointwise(op):
-            return _perhaps_rounded(_operation(op, args, dtype), dtype)
+            return _as_computed(_operation(op, args, dtype), dtype, loose)
         case g.Accumulate() | g.Reduction():
             precision = dtype if loose else dtypes.computed_as(dtype)
-            return _perhaps_rounded(_combination(tensor, args[0], precision), dtype)
+            return _as_computed(_combination(tensor, args[0], precision), dtype, loose)
     return args[0]
 
 
@@ -166,7 +169,7 @@ def _samples(interval: Interval) -> list[Array]:
 
 def _cast(operand: Interval, dtype: str) -> Interval:
     if dtype in dtypes.FLOATS:
-        return _perhaps_rounded(Interval(*(point(end, dtype).low for end in operand)), dtype)
+        return Interval(*(point(end, dtype).low for end in operand))
     made = hull([dtypes.convert(sample, dtype) for sample in _samples(operand)])
     if dtype == dtypes.BOOL:
         return made

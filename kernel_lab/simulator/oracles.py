@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,15 +110,19 @@ def from_outside(
     own: Sequence[Oracle],
     source: str,
     answers: Sequence[Callable[[], Sequence[Any]]],
+    loose: Collection[str],
 ) -> list[Oracle]:
-    """For `graph` itself. It is right where one of the `answers` lies within its own range."""
+    """For `graph` itself. It is right where one of the `answers` lies within its own range.
+
+    They may have computed the `loose` dtypes in another precision.
+    """
     wanted = [_like(values, mine.values) for values, mine in zip(answers[0](), own, strict=True)]
     if any(a.shape != mine.values.shape for a, mine in zip(wanted, own, strict=True)):
         return [Oracle(source, values, point(values, "float64")) for values in wanted]
     ranges = [mine.allowed for mine in own]
     agrees = [allowed.contains(values) for allowed, values in zip(ranges, wanted, strict=True)]
     if not all(where.all() for where in agrees):
-        ranges = result_intervals(graph, arrays, scalars, loose=True)
+        ranges = result_intervals(graph, arrays, scalars, loose)
         for answer in answers:
             triples = zip(ranges, answer(), own, strict=True)
             more = [
@@ -131,12 +135,20 @@ def from_outside(
     ]
 
 
-def numpy_answers(reference: Reference, arrays: Arrays) -> list[Callable[[], Sequence[Any]]]:
-    """On widened inputs, and on the given ones, for a function that looks at their dtype."""
+def unlike_numpy(graph: g.Graph) -> Collection[str]:
+    """The dtypes in which it may round otherwise than NumPy: the 16-bit ones only if it sums."""
+    folds = (t for t in graph.tensors if isinstance(t, g.Accumulate | g.Reduction))
+    sums = any(t.dtype in dtypes.FLOATS and t.op in ("add", "multiply") for t in folds)
+    return dtypes.FLOATS if sums else ("float32", "float64")
+
+
+def numpy_answers(
+    reference: Reference, arrays: Arrays, loose: Collection[str]
+) -> list[Callable[[], Sequence[Any]]]:
+    """With the `loose` dtypes widened, and as given, for a function that looks at the dtype."""
 
     def widened(array: Array) -> Array:
-        is_float = dtypes.name_of(array.dtype) in dtypes.FLOATS
-        return array.astype(np.float64 if is_float else array.dtype)
+        return array.astype(np.float64 if dtypes.name_of(array.dtype) in loose else array.dtype)
 
     return [
         lambda: reference({name: widened(array) for name, array in arrays.items()}),

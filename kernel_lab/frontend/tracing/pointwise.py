@@ -13,7 +13,7 @@ from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces, unsupported
 from kernel_lab.frontend.tracing.shapes import broadcast, broadcast_shapes
 from kernel_lab.frontend.tracing.symbol import Symbol
-from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full, scalar
+from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.dtypes import BOOL, FLOATS, INTEGERS
@@ -30,7 +30,6 @@ def _logaddexp(a: Any, b: Any) -> Any:
 _COMPOSED: dict[str, Callable[..., Any]] = {
     "positive": np.copy,
     "conjugate": np.copy,
-    "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "fabs": np.absolute,
     "float_power": np.power,
@@ -61,10 +60,7 @@ def _operands(r: Recorder, values: Sequence[Any]) -> list[Any]:
 
 
 def _typed(r: Recorder, value: Any, dtype: str) -> Tracer:
-    if isinstance(value, Tracer):
-        return convert(value, dtype)
-    # 16-bit floats compute in float32, and so do the Python numbers that they meet.
-    return full(r, scalar(value, dtypes.computed_as(dtype)), dtype, ())
+    return convert(value, dtype) if isinstance(value, Tracer) else full(r, value, dtype, ())
 
 
 def pointwise(r: Recorder, op: str, dtype: str, *operands: Tracer) -> Tracer:
@@ -76,7 +72,7 @@ def pointwise(r: Recorder, op: str, dtype: str, *operands: Tracer) -> Tracer:
 @traces("ufunc.__call__")
 def call(r: Recorder, ufunc: np.ufunc, *inputs: Any, dtype: Any = None, out: Any = None) -> Any:
     name, operands = ufunc.__name__, _operands(r, inputs)
-    if not (name in OPERATIONS or name in _COMPOSED or name in ON_BOOLS):
+    if not (name in OPERATIONS or name in _COMPOSED or name in (*ON_BOOLS, "square")):
         raise unsupported(f"np.{name}")
     examples = list(map(example, operands))
     with np.errstate(all="ignore"):
@@ -106,9 +102,14 @@ def _apply(r: Recorder, name: str, operands: list[Any], kinds: list[str], dtype:
         return _compare_across_signs(OPERATIONS[name].ufunc, *args)
     if name == "power" and type(operands[1]) in (int, float) and operands[1] in _POWERS:
         return _POWERS[operands[1]](args[0])
+    if name == "square":
+        name, args = "multiply", args * 2
     if name in _COMPOSED:
-        result = _COMPOSED[name](*args)
-        return result if isinstance(result, tuple) else convert(result, dtype)
+        # To NumPy it is one operation, which rounds to 16 bits once.
+        result = _COMPOSED[name](*(convert(x, dtypes.computed_as(kinds[0])) for x in args))
+        if isinstance(result, tuple):
+            return tuple(convert(part, dtype) for part in result)
+        return convert(result, dtype)
     name = ON_BOOLS.get(name, name) if kinds[0] == BOOL else name
     if not (row := OPERATIONS[name]).takes(kinds[0]):
         if len(args) == 1:  # Rounding a whole number, or asking whether it is NaN.

@@ -79,7 +79,7 @@ def _constant(tensor: g.Tensor, args: list[g.Tensor]) -> Expr | None:
         case g.Pointwise(op) if [type(value) for value in values] == [Const] * len(args):
             if op == "astype":
                 return cast(values[0], tensor.dtype)
-            return select(*values) if op == "where" else apply(op, *values)
+            return select(*values) if op == "where" else cast(apply(op, *values), tensor.dtype)
     return None
 
 

@@ -13,6 +13,7 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.domain import Domain, axes_of
 from kernel_lab.ir.expr import TRUE, Buffer, Const, Expr, Load, Var, apply, cast, select
+from kernel_lab.passes.graph.halves import needing_rounding
 
 
 class Emitter:
@@ -20,6 +21,7 @@ class Emitter:
         self.b, self.graph, self.buffers = b, graph, buffers
         self.scope = Scope.of(graph)
         self._host_values: dict[Expr, Expr] = {}
+        self._rounded = needing_rounding(graph)
 
     def bind_host_values(self, segment: Sequence[g.Tensor]) -> None:
         """Work on scalar arguments is done once, on the host, and in Python's precision."""
@@ -68,6 +70,8 @@ class Emitter:
         at, values = self._indexer(loops, inside), dict[str, Expr]()
         for tensor in tensors:
             value = given.get(tensor.name) or self._element(tensor, at, values)
+            if tensor.name in self._rounded:
+                value = cast(value, tensor.dtype)
             if value.operands or not value.is_pure:
                 value = self.b.let(tensor.name, value, at=self._origin(tensor))
             values[tensor.name] = value
