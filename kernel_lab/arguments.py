@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -152,9 +153,13 @@ def _suits(value: Any, dtype: np.dtype[Any]) -> bool:
     if type(value) not in (list, tuple, int, float):
         return False
     array = np.asarray(value)
-    return dtype.name in dtypes.FLOATS or (
-        array.dtype.kind in "biu" and np.array_equal(array.astype(dtype), array)
-    )
+    if dtype.name in dtypes.FLOATS:
+        return np.can_cast(array.dtype, float) and not _overflows(array, dtype.name)
+    return array.dtype.kind in "biu" and np.array_equal(array.astype(dtype), array)
+
+
+def _overflows(values: Any, dtype: str) -> bool:
+    return bool((np.isfinite(values) & ~np.isfinite(dtypes.convert(values, dtype))).any())
 
 
 def _number(name: str, var: Var, value: Any) -> Any:
@@ -164,7 +169,10 @@ def _number(name: str, var: Var, value: Any) -> Any:
     if not (is_whole or (is_real and var.dtype in dtypes.FLOATS)):
         raise Error(f"{name} must be a number of the type {var.dtype}, not {type(value).__name__}.")
     low, high = dtypes.limits(var.dtype)
-    if is_whole and not low <= value <= high:
+    if var.dtype in dtypes.FLOATS:
+        low, high = -sys.float_info.max, sys.float_info.max
+    is_beyond = is_whole and not low <= int(value) <= high
+    if is_beyond or (var.dtype == "float32" and _overflows(float(value), var.dtype)):
         raise Error(f"{name} is {value}, which does not fit {var.dtype}.")
     return float(value) if var.dtype in dtypes.FLOATS else value
 

@@ -21,7 +21,7 @@ from kernel_lab.simulator.findings import Fault, Kind, Listing, element
 from kernel_lab.simulator.memory import check_size, garbage
 from kernel_lab.simulator.progress import Progress
 from kernel_lab.simulator.rounding import scan, total
-from kernel_lab.simulator.values import active, first
+from kernel_lab.simulator.values import first
 
 Place = tuple[tuple[Any, ...], Any]
 """Indices into some axes, and whether they mean an element."""
@@ -219,7 +219,8 @@ class GraphRun:
         offset = np.zeros(self._loops(tensor), np.int64)
         for axis, index in enumerate(indices):
             offset += index * math.prod(shape[axis + 1 :])
-        offsets, values = active(None if inside.all() else inside, offset, values)
+        chosen = np.broadcast_to(inside, offset.shape)
+        offsets, values = offset[chosen], np.broadcast_to(values, offset.shape)[chosen]
         counts = np.bincount(offsets, minlength=math.prod(shape)).reshape(shape)
         if (bad := counts != 1).any():
             count, *index = first(bad, counts, *np.indices(shape, sparse=True))

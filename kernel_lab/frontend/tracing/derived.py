@@ -10,9 +10,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces
-from kernel_lab.frontend.tracing.shapes import at_least
+from kernel_lab.frontend.tracing.shapes import at_least, extent
 from kernel_lab.frontend.tracing.symbol import Symbol
-from kernel_lab.frontend.tracing.tracer import as_tracer
+from kernel_lab.frontend.tracing.tracer import as_tracer, unboxed
 from kernel_lab.ir.dtypes import FLOATS
 
 # Joining and splitting
@@ -123,11 +123,11 @@ def _diagonals(m: Any) -> Any:
 @traces(np.nan_to_num)
 def nan_to_num(r: Recorder, x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     if x.tensor.dtype not in FLOATS:
-        return x.copy()
+        return unboxed(x.copy())
     largest = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
     finite = np.where(x == np.inf, high, np.where(x == -np.inf, low, x))
-    return np.where(np.isnan(x), nan, finite).astype(x.dtype)
+    return unboxed(r.dispatch(np.where, np.isnan(x), nan, finite).astype(x.dtype))
 
 
 # Scans and reductions
@@ -139,6 +139,8 @@ def arange(r: Recorder, start: Any, stop: Any = None, step: int = 1, dtype: Any 
     start, stop = (0, start) if stop is None else (start, stop)
     if step != 1 or not any(isinstance(bound, Symbol) for bound in (start, stop)):
         return np.arange(start, stop, step, dtype=dtype)
+    if not r.require(extent(stop) > extent(start)):
+        return np.arange(0, dtype=dtype)
     ones = r.dispatch(np.ones, stop - start, "int32")
     return (ones.cumsum(dtype="int32") + (start - 1)).astype(dtype or int)
 

@@ -13,7 +13,8 @@ from kernel_lab.errors import Error, first_line
 from kernel_lab.frontend.tracing import resizes, shapes
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces, unsupported
-from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full, made_from
+from kernel_lab.frontend.tracing.symbol import clamped
+from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full, made_from, unboxed
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.expr import ZERO
@@ -96,7 +97,7 @@ def reduce(
         result = full(r, identity(op, source.dtype), source.dtype, shape)
     else:
         result = made_from(x, g.Reduction, op, axes, bool(keepdims), shape=shape)
-    return result if initial is None else ufunc(result, np.full_like(result, initial))
+    return unboxed(result) if initial is None else ufunc(result, np.full_like(result, initial))
 
 
 def _axes(x: Tracer, axis: Any) -> tuple[int, ...]:
@@ -156,7 +157,7 @@ def mean(
     x = as_tracer(r, a)
     kind = dtypes.name_of(np.ones(1, x.dtype).mean(dtype=dtype).dtype)
     total = reduce(r, np.add, x, axis, dtypes.NUMPY[dtypes.computed_as(kind)], keepdims)
-    return convert(total / math.prod(x.shape[position] for position in _axes(x, axis)), kind)
+    return (total / math.prod(x.shape[position] for position in _axes(x, axis))).astype(kind)
 
 
 @traces(np.var)
@@ -170,7 +171,7 @@ def var(
     correction: float = 0,
     keepdims: bool = False,
 ) -> Any:
-    if ddof and correction:
+    if correction and ddof:
         raise Error("ddof= and correction= are two names for one thing. Give one.")
     x = as_tracer(r, a)
     kind = dtypes.name_of(np.ones(1, x.dtype).mean(dtype=dtype).dtype)
@@ -178,4 +179,4 @@ def var(
     squares = np.square(wide - mean(r, wide, axis, keepdims=True))
     count = math.prod(x.shape[position] for position in _axes(x, axis))
     total = reduce(r, np.add, squares, axis, None, keepdims)
-    return convert(total / (count - ddof - correction), kind)
+    return (total / clamped(count - ddof - correction, np.maximum, 0)).astype(kind)

@@ -12,11 +12,12 @@ from kernel_lab.errors import Error
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces, unsupported
 from kernel_lab.frontend.tracing.shapes import broadcast, broadcast_shapes
-from kernel_lab.frontend.tracing.symbol import Symbol
-from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full
+from kernel_lab.frontend.tracing.symbol import Symbol, clamped
+from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full, unboxed
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.dtypes import BOOL, FLOATS, INTEGERS
+from kernel_lab.ir.expr import cast
 from kernel_lab.ir.operations import ON_BOOLS, OPERATIONS
 
 _WEAK = (bool, int, float, Symbol)
@@ -82,7 +83,9 @@ def call(r: Recorder, ufunc: np.ufunc, *inputs: Any, dtype: Any = None, out: Any
     loop = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=wanted)
     kinds = [dtypes.name_of(kind) for kind in loop]
     result = _apply(r, name, operands, kinds[: ufunc.nin], kinds[-1])
-    return result if out is None else _in_place(out[0], result)
+    if out is not None:
+        return _in_place(out[0], result)
+    return tuple(map(unboxed, result)) if isinstance(result, tuple) else unboxed(result)
 
 
 def _apply(r: Recorder, name: str, operands: list[Any], kinds: list[str], dtype: str) -> Any:
@@ -95,8 +98,12 @@ def _apply(r: Recorder, name: str, operands: list[Any], kinds: list[str], dtype:
             if type(operand) is int and not low <= operand <= high:
                 answer = OPERATIONS[name].evaluate(*((1, 0) if (operand > 0) != side else (0, 1)))
                 return full(r, answer, BOOL, operands[1 - side].tensor.shape)
-            if isinstance(operand, Symbol) and kinds[side] != "uint64":
-                kinds = ["int64"] * len(kinds)
+            if isinstance(operand, Symbol):
+                is_huge = kinds[1 - side] == "uint64" and isinstance(operands[1 - side], Tracer)
+                kinds = ["uint64" if is_huge else "int64"] * 2
+                kinds[side] = "int64"
+    elif name == "power" and dtype in INTEGERS and isinstance(operands[1], Symbol):
+        r.require_within(cast(operands[1].expr, dtypes.INDEX), 0, math.inf)
     args = [_typed(r, operand, kind) for operand, kind in zip(operands, kinds, strict=True)]
     if len(set(kinds)) > 1:
         return _compare_across_signs(OPERATIONS[name].ufunc, *args)
@@ -124,10 +131,10 @@ def _compare_across_signs(compare: np.ufunc, a: Any, b: Any) -> Any:
 
 
 def _in_place(target: Any, result: Tracer) -> Tracer:
-    if not isinstance(target, Tracer) or target.shares_memory:
+    if not isinstance(target, Tracer) or target.shares_memory or target.is_scalar:
         raise Error(
-            "This would change an argument, a constant or a view in place, and a compiled function "
-            "only returns new arrays. Write x = x + y for x += y."
+            "This would change an argument, a constant, a scalar or a view in place, and a "
+            "compiled function only returns new arrays. Write x = x + y for x += y."
         )
     if not np.can_cast(result.dtype, target.dtype, "same_kind"):
         raise Error(f"Cannot cast the result from {result.dtype} to {target.dtype} in place.")
@@ -170,20 +177,25 @@ def clip(r: Recorder, a: Any, a_min: Any = None, a_max: Any = None, **named: Any
     if named:
         raise unsupported(f"np.clip with {min(named)}=")
     result = copy(r, a)
+    if result.tensor.dtype == "bfloat16" and all(bound is not None for bound in bounds):
+        # Between two bounds NumPy has a ufunc of its own, with no loop for bfloat16.
+        kind = np.clip(*map(example, _operands(r, [result, *bounds]))).dtype
+        result = convert(result, dtypes.name_of(kind))
     for bound, limit in zip(bounds, (np.maximum, np.minimum), strict=True):
-        if type(bound) is int and result.tensor.dtype in INTEGERS:
-            low, high = dtypes.limits(result.tensor.dtype)
-            bound = max(bound, low) if limit is np.maximum else min(bound, high)
+        if type(example(bound)) is int and result.tensor.dtype in INTEGERS:
+            low, high = map(int, dtypes.limits(result.tensor.dtype))
+            bound = clamped(bound, limit, low if limit is np.maximum else high)
         result = result if bound is None else limit(result, bound)
-    return result
+    return unboxed(result)
 
 
 @traces(np.round, np.around)
-def round_(r: Recorder, a: Tracer, decimals: int = 0) -> Any:
+def round_(r: Recorder, a: Any, decimals: int = 0) -> Any:
+    a = as_tracer(r, a)
     if a.tensor.dtype not in FLOATS and decimals >= 0:
-        return copy(r, a)
+        return unboxed(copy(r, a))
     if decimals < 0:
-        return astype(r, np.rint(a / 10.0**-decimals) * 10.0**-decimals, a.dtype)
+        return (np.rint(a / 10.0**-decimals) * 10.0**-decimals).astype(a.dtype)
     return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)
 
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeVar
 
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.errors import Error
 from kernel_lab.frontend.source import callers_line
 from kernel_lab.frontend.tracing.rules import apply_rule
-from kernel_lab.ir.expr import FALSE, TRUE, Expr, Var
+from kernel_lab.ir.dtypes import INDEX, Number
+from kernel_lab.ir.expr import FALSE, TRUE, Expr, Var, cast
 from kernel_lab.ir.graph import Tensor
 from kernel_lab.ir.names import Names
 
 MAX_OPERATIONS = 50_000
+MAX_AXES = 63
+"""The simulator indexes with an array for each axis, and NumPy takes no more of those."""
 
 T = TypeVar("T", bound=Tensor)
 
@@ -30,6 +34,8 @@ class Recorder:
             raise Error("A traced array was kept, and used after its function had returned.")
         if len(self.tensors) >= MAX_OPERATIONS:
             raise Error(f"The function has more than {MAX_OPERATIONS:,} operations.")
+        if (rank := len(common["shape"])) > MAX_AXES:
+            raise Error(f"An array has {rank} axes, and the limit is {MAX_AXES}. Squeeze or merge.")
         name = self.names.fresh(name or f"t{len(self.tensors)}")
         self.tensors.append(tensor := kind(*attributes, name=name, origin=callers_line(), **common))
         return tensor
@@ -44,10 +50,26 @@ class Recorder:
         NumPy's errors apply. That keeps shapes polynomial.
         """
         fact = self.scope.simplify(condition)
-        if fact not in (TRUE, FALSE):
+        if fact not in (TRUE, FALSE, *self.facts):
             self.facts.append(fact)
             self.scope.assume(fact)
         return fact is not FALSE
+
+    def require_within(self, value: Expr, low: Number, high: Number) -> None:
+        """Compile for the calls in which a number that is made of extents is in this range."""
+        if not is_of_extents(value):
+            return
+        least, most = self.scope.interval(value) if value.dtype == INDEX else (-math.inf, math.inf)
+        # Compared as a float, or the scheduler would take the bound for the extent's size.
+        number = cast(value, "float64")
+        doubts = [number >= low] * (least < low) + [number <= high] * (most > high)
+        if most < low or least > high or not all(map(self.require, doubts)):
+            raise Error(f"{value} is out of bounds: it must lie between {low} and {high} here.")
+
+
+def is_of_extents(value: Expr) -> bool:
+    """Whether the shapes of a call decide it. A fact cannot speak of a float argument."""
+    return all(var.dtype == INDEX for var in value.variables)
 
 
 def make_static(why: str, *extents: Expr) -> Error:

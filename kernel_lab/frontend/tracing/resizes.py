@@ -15,7 +15,7 @@ from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces, unsupported
 from kernel_lab.frontend.tracing.shapes import extent, shares_memory, show
 from kernel_lab.frontend.tracing.symbol import Symbol, number
-from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, scalar, view
+from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, scalar, unboxed, view
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Broadcast, Resize, Squeeze, Stride, Transform
@@ -23,7 +23,6 @@ from kernel_lab.ir.expr import ZERO, Const, Expr, apply
 
 
 @traces("getitem")
-@shares_memory
 def getitem(r: Recorder, x: Tracer, key: Any) -> Tracer:
     keys = list(key) if isinstance(key, tuple) else [key]
     keys = [k[()] if isinstance(k, np.ndarray) else k for k in keys]
@@ -49,7 +48,11 @@ def getitem(r: Recorder, x: Tracer, key: Any) -> Tracer:
             steps += _picking(r, axis, next(extents), extent(k))
             continue
         axis += 1
-    return view(x, steps)
+    result = view(x, steps)
+    if not (result.ndim or ellipses):
+        return unboxed(result)
+    x.shares_memory = result.shares_memory = True
+    return result
 
 
 def _keeping(r: Recorder, axis: int, n: Expr, start: Expr, stop: Expr) -> list[Transform]:
@@ -129,7 +132,7 @@ def pad(
         left, right = map(extent, pair)
         if not (r.require(left >= 0) and r.require(right >= 0)):
             raise Error(f"np.pad cannot take the negative widths {pair}. Slice instead.")
-        before, after = (_fill(fill, x.tensor.dtype) for fill in fills)
+        before, after = (_fill(r, fill, x.tensor.dtype) for fill in fills)
         both = [(before, left, right)]
         for fill, a, b in both if before is after else [(before, left, ZERO), (after, ZERO, right)]:
             if a is not ZERO or b is not ZERO:
@@ -141,11 +144,11 @@ def pad(
     return Tracer(r, x.tensor)
 
 
-def _fill(value: Any, dtype: str) -> Expr:
+def _fill(r: Recorder, value: Any, dtype: str) -> Expr:
     if isinstance(value, Tracer):
         raise unsupported("np.pad with a value that is computed from arrays")
     if isinstance(value, Symbol):
-        return scalar(value, dtype)
+        return scalar(r, value, dtype)
     cell = np.zeros((), dtypes.NUMPY[dtype])
     cell[...] = np.asarray(value)[()]
     return Const(cell, dtype)
@@ -215,10 +218,12 @@ def roll(r: Recorder, a: Any, shift: Any, axis: Any = None) -> Tracer:
     axes = normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     for which, position in np.broadcast(range(len(amounts)), axes):
         n, amount = x.tensor.shape[position], amounts[which]
-        if n is not ZERO and (amount := amount if n.variables else amount % n) is not ZERO:
-            # A slice clamps where a roll wraps, so the amount must stay within the axis.
-            r.require(amount < n)
-            r.require(-amount < n)
+        if n is ZERO:
+            continue
+        # A slice clamps where a roll wraps, so the amount must stay within the axis.
+        if not (n.variables and r.require(amount < n) and r.require(-amount < n)):
+            amount = r.scope.simplify(amount % n)
+        if amount is not ZERO:
             cut, position = number(r, -amount), int(position)
             halves = _along(x, position, cut, None), _along(x, position, None, cut)
             x = concatenate(r, halves, position)

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from kernel_lab.errors import Error
 from kernel_lab.frontend.tracing.recorder import Recorder, make_static
 from kernel_lab.frontend.tracing.rules import traces, unsupported
-from kernel_lab.frontend.tracing.symbol import Symbol
+from kernel_lab.frontend.tracing.symbol import Symbol, is_a_size
 from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full, view
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
@@ -48,6 +48,15 @@ def shape_of(value: Any) -> Shape:
     return tuple(map(extent, value if is_many else [value]))
 
 
+def new_extent(r: Recorder, n: Expr) -> Expr:
+    """An extent that the user worked out. A call in which it is empty is traced again."""
+    if is_a_size(n) or r.require(n > 0):
+        return n
+    if not r.require(n >= 0):
+        raise Error(f"An extent or a count cannot be negative, and {n} is.")
+    return ZERO
+
+
 def show(shape: Shape) -> str:
     return f"({', '.join(map(str, shape))}{',' if len(shape) == 1 else ''})"
 
@@ -75,7 +84,7 @@ def broadcast(x: Tracer, shape: Shape) -> Tracer:
     if source.shape == shape:
         return x
     why = f"Cannot broadcast the shape {show(source.shape)} to {show(shape)}"
-    if (added := len(shape) - len(source.shape)) < 0 or any(r.scope.proves(n < 0) for n in shape):
+    if (added := len(shape) - len(source.shape)) < 0:
         raise Error(f"{why}.")
     steps: list[Transform] = [Broadcast(axis, shape[axis]) for axis in range(added)]
     for axis, n in enumerate(source.shape, added):
@@ -89,7 +98,7 @@ def broadcast(x: Tracer, shape: Shape) -> Tracer:
 @traces(np.broadcast_to)
 @shares_memory
 def broadcast_to(r: Recorder, array: Tracer, shape: Any) -> Tracer:
-    return broadcast(array, shape_of(shape))
+    return broadcast(array, tuple(new_extent(r, n) for n in shape_of(shape)))
 
 
 @traces(np.broadcast_arrays)
@@ -224,8 +233,7 @@ traces(np.atleast_2d)(shares_memory(lambda r, a: at_least(a, 2)))
 
 
 def _repeated(r: Recorder, axis: int, count: Expr, is_outer: bool) -> list[Transform]:
-    if not r.require(count >= 0):
-        raise Error(f"Cannot repeat {count} times.")
+    count = new_extent(r, count)
     return [] if count is ONE else [Broadcast(axis + (not is_outer), count), Merge(axis)]
 
 
@@ -258,7 +266,8 @@ def full_like(
 ) -> Tracer:
     like = as_tracer(r, a).tensor
     kind = like.dtype if dtype is None else dtypes.name_of(dtype)
-    return _filled(r, like.shape if shape is None else shape_of(shape), fill_value, kind)
+    extents = like.shape if shape is None else tuple(new_extent(r, n) for n in shape_of(shape))
+    return _filled(r, extents, fill_value, kind)
 
 
 def _filled(r: Recorder, shape: Shape, value: Any, dtype: str) -> Tracer:
@@ -271,7 +280,8 @@ def _filled(r: Recorder, shape: Shape, value: Any, dtype: str) -> Tracer:
 @traces(np.full)
 def full_(r: Recorder, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Tracer:
     kind = as_tracer(r, fill_value).dtype if dtype is None else dtype
-    return _filled(r, shape_of(shape), fill_value, dtypes.name_of(kind))
+    extents = tuple(new_extent(r, n) for n in shape_of(shape))
+    return _filled(r, extents, fill_value, dtypes.name_of(kind))
 
 
 def _factories(value: int, like: Any, plain: Any) -> None:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from kernel_lab.errors import Error
-from kernel_lab.frontend.tracing.recorder import Recorder, make_static
+from kernel_lab.frontend.tracing.recorder import Recorder, is_of_extents, make_static
 from kernel_lab.ir.dtypes import BOOL, INDEX
-from kernel_lab.ir.expr import Const, Expr, apply, cast
+from kernel_lab.ir.expr import Const, Expr, Op, Var, apply, cast
+
+_LARGEST = 2**62
+"""Python's integers have no limit. A symbol has 64 bits, less a margin for sums."""
 
 
 def _arithmetic(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -18,13 +22,37 @@ def _arithmetic(name: str, reflected: bool = False) -> Callable[..., Any]:
         if not all(type(x) in (Symbol, bool, int, float) for x in others):
             return NotImplemented
         operands = [self.expr, *map(expr_of, others)][:: -1 if reflected else 1]
-        is_float = name == "divide" or any(x.dtype == "float64" for x in operands)
-        if name == "power" and not (isinstance(operands[1], Const) and operands[1].value >= 0):
-            is_float = True
-        operands = [cast(x, "float64" if is_float else INDEX) for x in operands]
-        return number(self.recorder, apply(name, *operands))
+        return number(self.recorder, _as_in_python(self.recorder, name, operands))
 
     return method
+
+
+def _as_in_python(r: Recorder, name: str, operands: list[Expr]) -> Expr:
+    """Where Python would raise, or would outgrow 64 bits, the call is traced again."""
+    if name in ("divide", "floor_divide", "remainder"):
+        _require_divisor(r, operands[1])
+    is_float = any(x.dtype == "float64" for x in operands)
+    floats = [cast(x, "float64") for x in operands]
+    operands = floats if is_float else [cast(x, INDEX) for x in operands]
+    if is_float or name == "divide" or (name == "power" and not r.require(operands[1] >= 0)):
+        return apply(name, *floats)
+    is_large = any(isinstance(x, Const) and abs(x.value) >= 2**32 for x in operands)
+    if name == "power" or (name == "multiply" and is_large):
+        r.require_within(apply("absolute", apply(name, *floats)), -math.inf, _LARGEST)
+    return apply(name, *operands)
+
+
+def _require_divisor(r: Recorder, divisor: Expr) -> None:
+    is_nonzero = not is_of_extents(divisor) or is_a_size(divisor)
+    if not (is_nonzero or r.require(apply("not_equal", divisor, 0))):
+        raise ZeroDivisionError("division by zero")
+
+
+def is_a_size(expr: Expr) -> bool:
+    """Whether it is a product of extents. That is never 0: such a call is traced again."""
+    if isinstance(expr, Op) and expr.name == "multiply":
+        return all(map(is_a_size, expr.args))
+    return isinstance(expr, Var) or (isinstance(expr, Const) and expr.value > 0)
 
 
 class Symbol:
@@ -41,17 +69,20 @@ class Symbol:
         return {BOOL: True, INDEX: 1}.get(self.expr.dtype, 1.0)
 
     def _unknown(self, *_: Any) -> NoReturn:
-        if all(var.dtype == INDEX for var in self.expr.variables):
+        if is_of_extents(self.expr):
             raise make_static(f"Python needs the value of {self} here", self.expr)
         raise Error(
             f"{self} depends on a float argument, whose value is given at run time. Use NumPy's "
             "functions and np.where on it, or fix its value with functools.partial."
         )
 
-    __bool__ = __index__ = __int__ = __float__ = __round__ = _unknown
+    # A set or a dict looks a number up by its hash, so that needs the value too.
+    __bool__ = __index__ = __int__ = __float__ = __round__ = __hash__ = _unknown
 
-    def __hash__(self) -> int:
-        return hash(self.expr)
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(n, int)` takes the branch that it takes when NumPy runs."""
+        return type(self.example)
 
     __add__, __radd__ = _arithmetic("add"), _arithmetic("add", True)
     __sub__, __rsub__ = _arithmetic("subtract"), _arithmetic("subtract", True)
@@ -78,7 +109,16 @@ class Symbol:
 def expr_of(value: Symbol | bool | int | float) -> Expr:
     if isinstance(value, Symbol):
         return value.expr
+    if isinstance(value, int) and abs(value) >= 2**63:
+        raise Error(f"{value} needs more than 64 bits beside a named extent. Write it as a float.")
     return Const(value, "float64") if isinstance(value, float) else Const(int(value))
+
+
+def clamped(value: Any, limit: np.ufunc, bound: int) -> Any:
+    """`max` or `min` of a Python number or a symbol, for `np.maximum` or `np.minimum`."""
+    if isinstance(value, Symbol):
+        return value if abs(bound) > _LARGEST else _arithmetic(limit.__name__)(value, bound)
+    return max(value, bound) if limit is np.maximum else min(value, bound)
 
 
 def number(recorder: Recorder, expr: Expr) -> Any:

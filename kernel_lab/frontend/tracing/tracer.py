@@ -17,7 +17,7 @@ from kernel_lab.frontend.tracing.symbol import Symbol, number
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Transform, axes_of, transformed
-from kernel_lab.ir.expr import Const, Expr, cast
+from kernel_lab.ir.expr import Const, Expr, apply, cast
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -31,11 +31,23 @@ def _one_or_many(function: Any) -> Callable[..., Any]:
     )
 
 
+def _keeping_scalars(function: Any) -> Callable[..., Any]:
+    """A scalar's method gives a scalar, and a 0-d array's gives an array."""
+
+    def method(self: Tracer, *args: Any, **named: Any) -> Any:
+        result = _method(function)(self, *args, **named)
+        return unboxed(result) if self.is_scalar else result
+
+    return method
+
+
 class Tracer(NDArrayOperatorsMixin):
     def __init__(self, recorder: Recorder, tensor: g.Tensor, shares_memory: bool = False) -> None:
         self.recorder, self.tensor = recorder, tensor
         self.shares_memory = shares_memory
         """Whether changing it in place would show elsewhere: in an argument, or in a view."""
+        self.is_scalar = False
+        """Whether NumPy has a scalar here, such as `np.float32(1)`, and not a 0-d array."""
 
     def __repr__(self) -> str:
         return f"<traced {self.tensor.dtype} array of shape {self.shape}>"
@@ -69,8 +81,16 @@ class Tracer(NDArrayOperatorsMixin):
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
     reshape, transpose = _one_or_many(np.reshape), _one_or_many(np.transpose)
-    astype, copy, flatten = _method(np.astype), _method(np.copy), _method("flatten")
-    __getitem__ = _method("getitem")
+    astype, copy = _keeping_scalars(np.astype), _keeping_scalars(np.copy)
+    flatten, __getitem__ = _method("flatten"), _method("getitem")
+
+    def __pow__(self, exponent: Any) -> Any:
+        """An array's `** 2` is `np.square`, which for bools has another dtype than `np.power`."""
+        if self.dtype == bool and not self.is_scalar and isinstance(exponent, int):
+            is_other = apply("not_equal", scalar(self.recorder, exponent, dtypes.INDEX), 2)
+            if not self.recorder.require(is_other):
+                return np.square(self)
+        return super().__pow__(exponent)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
@@ -117,6 +137,29 @@ class Tracer(NDArrayOperatorsMixin):
         raise Error("Cannot assign into a traced array. Use np.where, np.pad or np.concatenate.")
 
 
+def _rebind_scalars(*operators: str) -> None:
+    """A scalar cannot change, so Python must fall back from `s += 1` to `s = s + 1`."""
+
+    def augmented(in_place: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda self, other: NotImplemented if self.is_scalar else in_place(self, other)
+
+    for name in (f"__i{operator}__" for operator in operators):
+        setattr(Tracer, name, augmented(getattr(Tracer, name)))
+
+
+_rebind_scalars("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_rebind_scalars("lshift", "rshift", "and", "or", "xor")
+
+
+def unboxed(x: Tracer) -> Tracer:
+    """Ufuncs, reductions and indexing give a scalar where the result has no axes."""
+    if x.ndim:
+        return x
+    result = Tracer(x.recorder, x.tensor)
+    result.is_scalar = True
+    return result
+
+
 def as_tracer(r: Recorder, value: Any) -> Tracer:
     """What `np.asarray` would make of a value."""
     if isinstance(value, Tracer):
@@ -134,12 +177,17 @@ def as_tracer(r: Recorder, value: Any) -> Tracer:
     return Tracer(r, r.add(g.Captured, values, name="captured", dtype=dtype, shape=shape))
 
 
-def scalar(value: Any, dtype: str) -> Expr:
-    return cast(value.expr, dtype) if isinstance(value, Symbol) else Const(value, dtype)
+def scalar(r: Recorder, value: Any, dtype: str) -> Expr:
+    if not isinstance(value, Symbol):
+        return Const(value, dtype)
+    if dtype in dtypes.INTEGERS and dtype != "int64" and value.expr.dtype != dtypes.BOOL:
+        # Where a number does not fit, some of NumPy's functions raise, and others wrap it.
+        r.require_within(value.expr, *dtypes.limits(dtype))
+    return cast(value.expr, dtype)
 
 
 def full(r: Recorder, value: Any, dtype: str, shape: tuple[Expr, ...]) -> Tracer:
-    expr = value if isinstance(value, Expr) else scalar(value, dtype)
+    expr = value if isinstance(value, Expr) else scalar(r, value, dtype)
     return Tracer(r, r.add(g.Full, expr, dtype=dtype, shape=shape))
 
 

@@ -70,8 +70,8 @@ def _constant(tensor: g.Tensor, args: list[g.Tensor]) -> Expr | None:
         return Const(0, tensor.dtype)
     values = [arg.value for arg in args if isinstance(arg, g.Full)]
     match tensor:
-        case g.Captured(array) if array.tobytes() == array.flat[:1].tobytes() * array.size:
-            return Const(array.flat[0], tensor.dtype)
+        case g.Captured(array) if array.tobytes() == array.ravel()[:1].tobytes() * array.size:
+            return Const(array.ravel()[0], tensor.dtype)
         case g.View(root, _, fill) if ZERO in root:
             return fill
         case g.View(_, _, fill) if values and fill in (None, values[0]):
