@@ -64,12 +64,21 @@ def test_a_softmax_of_large_logits():
 @halves
 def test_a_python_float_takes_the_arrays_dtype(dtype, target, on):
     def fn(x, s):
-        return x == 0.1, x < s, x - 0.1, x * (s + 0.2), np.where(x > 1, x, s) == x, x.clip(s, 0.3)
+        return x == 0.1, x < s, x - 0.1, x * (s + 0.2), np.where(x > 1, x, s) == x, x.clip(s, 1)
 
     x = np.array([0.1, 0.2, 0.3], dtype)
     prog = kl.compile(fn, x, 0.1, target=target)
     assert_same(prog.run(x, 0.1, on=on), fn(x, 0.1), exact=True)
     assert_clean(prog, x, 0.1)
+
+
+@halves
+def test_clip_has_numpys_dtype(dtype):
+    def fn(x):
+        return x.clip(0, 1), x.clip(0, None), x.clip(x[0], x[1]), x.clip(0.1, 0.3)
+
+    x = floats(9, dtype=dtype)
+    assert_same(kl.compile(fn, x, target="cuda").run(x, on="sim"), fn(x), exact=True)
 
 
 def test_a_ufunc_that_is_traced_as_several_rounds_once():

@@ -88,7 +88,7 @@ class Case:
         try:
             with np.errstate(all="ignore"):
                 value = np.asarray(eval(expression, NAMES | self.values))
-        except (TypeError, ValueError, IndexError, OverflowError, kl.Error):
+        except (TypeError, ValueError, IndexError, ArithmeticError, kl.Error):
             return None
         if value.size > MAX_SIZE or value.ndim > 5:
             return None
@@ -204,6 +204,27 @@ def reduction(draw, case, x, value):
     return f"np.{name}({x}, {draw(axes | st.none())}, keepdims={draw(st.booleans())})"
 
 
+def with_extent(draw, case, x, value):
+    """A number that is worked out from an extent, as a value, a position, a count or a shape."""
+    axis, source = _axis(draw, value), draw(st.sampled_from(list(case.inputs)))
+    n = draw(st.sampled_from([f"{x}.shape[{axis}]", f"{source}.shape[-1]", f"{source}.size"]))
+    c = draw(st.sampled_from([1, 2, 3, 5, 8, 33, 200]))
+    numbers = "{n};{n};-{n};{n} + {c};{n} - {c};{c} - {n};{n} * {c};{n} // {c};{n} % {c};{c} % {n}"
+    numbers += ";{n} ** 2;2 ** ({n} % 9);abs({n} - {c});{c} // ({n} - 3);{n} > {c};{n} + {n} + 1"
+    m = f"({draw(st.sampled_from(numbers.split(';'))).format(n=n, c=c)})"
+    at = ":, " * axis
+    forms = [f"{x} + {m}", f"{m} - {x}", f"{x} * {m}", f"{x} < {m}", f"{x} == {m}", f"{x} // {m}"]
+    forms += [f"np.clip({x}, 0, {m})", f"np.clip({x}, {m}, None)", f"np.minimum({x}, {m})"]
+    forms += [f"np.where({x} > 1, {x}, {m})", f"np.full_like({x}, {m})", f"({x} > 0) ** {m}"]
+    forms += [f"np.pad({x}, 1, constant_values={m})", f"np.max({x}, {axis}, initial={m})"]
+    if ">" not in m:  # A bool is no position.
+        forms += [f"np.roll({x}, {m}, {axis})", f"np.roll({x}, {m})", f"{x}[{at}{m}]"]
+        forms += [f"{x}[{at}{m}:]", f"{x}[{at}:{m}]", f"{x}[{at}{m}::-1]"]
+        forms += [f"np.repeat({x}, {m} % 3, {axis})", f"np.pad({x}, ({m} % 4, 0))"]
+        forms += [f"np.arange({c}, {m} % 999, like={x})", f"np.ones({m} % 99 - {c}, like={x})"]
+    return draw(st.sampled_from(forms))
+
+
 @st.composite
 def programs(draw, steps=(pointwise, view, view, scan, reduction), whole=True, shapes=None, most=6):
     case = Case(whole)
@@ -285,12 +306,18 @@ def scheduled_programs(draw):
 
 
 @st.composite
-def symbolic_programs(draw):
+def symbolic_programs(draw, cases=None):
     """Axes of equal length get one name. They are not 1, which would broadcast."""
-    case = draw(programs(most=4) | scans())
+    case = draw(programs(most=4) | scans() if cases is None else cases)
     case.options.pop("tile", None)
     lengths = sorted({n for shape, _ in case.inputs.values() for n in shape} - {1})
     case.symbolic = frozenset(
         draw(st.sets(st.sampled_from(lengths), min_size=1)) if lengths else ()
     )
     return case
+
+
+def extents_as_values():
+    steps = (with_extent, with_extent, with_extent, pointwise, view, scan, reduction)
+    shapes = st.lists(EXTENTS | st.just(300), min_size=1, max_size=2)
+    return symbolic_programs(programs(steps, shapes=shapes, most=4))

@@ -11,6 +11,7 @@ FAMILIES = {
     "scans": programs.scans(),
     "schedules": programs.scheduled_programs(),
     "symbolic": programs.symbolic_programs(),
+    "extents": programs.extents_as_values(),
 }
 KERNELS = {"tiles": tiles.tile_kernels(), "threads": threads.thread_kernels()}
 
