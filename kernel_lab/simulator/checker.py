@@ -14,7 +14,7 @@ from kernel_lab.ir.accesses import accesses
 from kernel_lab.ir.dtypes import FLOATS, Array
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.traversal import statements
-from kernel_lab.simulator import oracles
+from kernel_lab.simulator import notes, oracles
 from kernel_lab.simulator.findings import Fault, Finding, Listing, Node, Report, Verdict
 from kernel_lab.simulator.graphs import GraphRun
 from kernel_lab.simulator.launches import Simulation
@@ -98,7 +98,8 @@ def check(
             if position in changed:
                 progress.next_part()
     names = tuple(name for name, _ in stages)
-    return Report(names, tuple(verdicts), findings[:MAX_FINDINGS], tuple(checker.notes))
+    caveat = notes.on_overflow(irs[0], checker.spoiled) if checker.spoiled else ""
+    return Report(names, tuple(verdicts), findings[:MAX_FINDINGS], tuple(checker.notes), caveat)
 
 
 def _relies_on_steps(ir: IR) -> bool:
@@ -112,6 +113,8 @@ class _Checker:
         self.trials: list[_Trial] = []
         self.written: list[Array | None] = []
         self.notes: list[str] = []
+        self.spoiled = 0
+        """The elements that are finite in the input stage, and not in the latest one."""
 
     def first(
         self,
@@ -142,16 +145,8 @@ class _Checker:
                 note += " within rounding, and again on small whole numbers"
         self.notes.insert(0, f"{note}.")
         for result, oracle in zip(outcome.names, self.trials[0].oracles, strict=True):
-            if oracle.any_order:
-                self.notes.append(
-                    f"Atomics decide the order in {result}, so it was compared sorted."
-                )
-            elif oracle.allowed.low.dtype.kind == "f" and oracle.allowed.is_anything.any():
-                count = oracle.allowed.is_anything.sum()
-                self.notes.append(
-                    f"On these inputs rounding could make anything of {count:,} elements of "
-                    f"{result}, so those were not compared."
-                )
+            self.notes += notes.on_comparison(result, oracle)
+        self.notes += dict.fromkeys(notes.on_updates_made_once(ir))
         return findings
 
     def _add_trial(
@@ -200,6 +195,8 @@ class _Checker:
             outcome = self._run(name, ir, trial.arrays, watches, on_hardware)
             if findings := outcome.findings + trial.mismatches(outcome):
                 return findings
+            if watches:
+                self.spoiled = sum(map(Oracle.spoiled, trial.oracles, outcome.results or ()))
         return []
 
     def _run(

@@ -116,6 +116,8 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     notes: tuple[str, ...] = ()
     """What the values were compared with, and anything that could not be compared."""
+    caveat: str = ""
+    """Why the results may be of no use, though no stage is at fault."""
 
     @property
     def ok(self) -> bool:
@@ -133,8 +135,9 @@ class Report:
         if self.ok:
             unchanged = count.get("unchanged", 0)
             rest = f"; the other {unchanged} changed nothing" if unchanged else ""
-            head = f"ok: {counted(count.get('ok', 0), 'stage')} ran with no finding{rest}."
-            return "\n".join([head, *self.notes])
+            head = f"{counted(count.get('ok', 0), 'stage')} ran with no finding{rest}."
+            verdict = f"Warning: {self.caveat}\n" if self.caveat else "ok: "
+            return "\n".join([verdict + head, *self.notes])
         before = self.verdicts.index("bad")
         good = f", after {counted(before, 'stage')} with no finding" if before else ""
         head = f"The first bad stage is '{self.first_bad}'{good}."

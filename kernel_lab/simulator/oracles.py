@@ -37,10 +37,10 @@ class Oracle:
 
     def complaint(self, name: str, got: Array) -> tuple[str, str] | None:
         """The first wrong element, and how many there are."""
-        if got.shape != self.values.shape:
-            return f"{name} has the shape {got.shape}", f"{self.source} gives {self.values.shape}."
         if self.any_order:
             name, got = f"sorted({name})", _sorted(got)
+        if got.shape != self.values.shape:
+            return f"{name} has the shape {got.shape}", f"{self.source} gives {self.values.shape}."
         wrong = ~self.allowed.contains(got)
         if self.signed_zeros:
             is_zero = (self.allowed.low == 0) & (self.allowed.high == 0) & (self.values == 0)
@@ -56,6 +56,12 @@ class Oracle:
             f"{element(name, index)} is {mine!s}, and {self.source} gives {theirs!s}{leeway}",
             f"{wrong.sum():,} of {wrong.size:,} elements {verb} wrong.",
         )
+
+    def spoiled(self, got: Array) -> int:
+        """How many elements are infinite or NaN, though they are finite in the source."""
+        if self.any_order or self.allowed.low.dtype.kind != "f":
+            return 0
+        return int((np.isfinite(self.values) & ~np.isfinite(got)).sum())
 
 
 def _sorted(values: Array) -> Array:

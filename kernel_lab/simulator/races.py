@@ -33,6 +33,10 @@ _ADVICE: dict[Rule, str] = {
     "block": "Blocks run in any order. Give each block its own elements, use atomics, or move "
     "one access to a later T.grid.",
 }
+_IN_ONE_STATEMENT = (
+    "Both are in one statement, which they run at the same time. Use an atomic, such as "
+    "T.atomic_add, or write into a second buffer, with an element for each."
+)
 _AGENTS = MAX_ELEMENTS
 _SITES = 2**13
 _LANES_NOTED = 2**22
@@ -51,6 +55,15 @@ class _Site(NamedTuple):
     view: View
     touch: _Touch
     noun: str
+
+
+class _Visit(NamedTuple):
+    """One run of a site."""
+
+    time: tuple[int, int]
+    site: int
+    cells: Array
+    lanes: Array
 
 
 class _Shadow:
@@ -105,6 +118,7 @@ class RaceDetector(Observer):
         self._numbers: dict[object, int] = {}
         self._sites: list[_Site] = []
         self._retired: dict[int, int] = {}
+        self._latest: list[_Visit] = []
 
     def retire(self, cohort: Cohort) -> None:
         # The parts of a cohort share their storages, so wait for the last of them.
@@ -135,6 +149,9 @@ class RaceDetector(Observer):
         cells = view.cells(columns[0], access.width)
         each, cells = cells.shape[1], cells.ravel().astype(np.intp, copy=False)
         lanes, blocks, barriers = (c.repeat(each) if each > 1 else c for c in columns[1:])
+        now = id(cohort), cohort.statements
+        self._latest = [visit for visit in self._latest if visit.time == now]
+        self._latest.append(_Visit(now, site, cells, lanes))
         shadows = self._shadows.setdefault(view.storage, {})
         for rule in self._rules(access):
             if rule not in shadows:
@@ -176,4 +193,12 @@ class RaceDetector(Observer):
         about = subject(one)
         if one is not other:
             about = f"on shared buffers {one.name} and {other.name}, which overlap in the arena"
-        self._found[key] = self._listing.finding("race", about, rows, _ADVICE[rule])
+        # Two trips of a loop through one statement are another matter: a barrier can part those.
+        is_at_once = rule != "block" and all(self._is_at(cell, *party[:2]) for party in parties)
+        advice = _IN_ONE_STATEMENT if is_at_once else _ADVICE[rule]
+        self._found[key] = self._listing.finding("race", about, rows, advice)
+
+    def _is_at(self, cell: int, site: int, lane: int) -> bool:
+        """Whether a lane touches a cell in the statement that is running now."""
+        visits = (visit for visit in self._latest if visit.site == site)
+        return any(((visit.cells == cell) & (visit.lanes == lane)).any() for visit in visits)

@@ -79,7 +79,10 @@ class Nudge:
         step = epsilon(result.dtype.name)
         scale = magnitude if op == "add" else np.abs(result)
         is_exact = whole & (scale * step < 1)
-        return self._push(result, np.where(is_exact, 0, np.maximum(count - 1, 0) * step * scale))
+        moved = self._push(result, np.where(is_exact, 0, np.maximum(count - 1, 0) * step * scale))
+        # If the sizes add up to infinity, some order may overflow: up, down, or both ways.
+        overflowed = result.dtype.type(self.direction * np.inf if self.number < 2 else np.nan)
+        return np.where(np.isinf(magnitude) & (count > 2), overflowed, moved)
 
     def rounded(self, result: Any, dtype: str) -> Any:
         """The result of one operation, or of one conversion to `dtype`."""

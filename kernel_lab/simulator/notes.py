@@ -1,0 +1,62 @@
+"""What a check remarks on: things that are no finding, and that the user may not expect."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kernel_lab.analysis.uniformity import Uniformity
+from kernel_lab.ir import graph as g
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.expr import Expr, Load, Var
+from kernel_lab.ir.traversal import grids, loads, statements
+from kernel_lab.simulator.oracles import Oracle
+from kernel_lab.words import counted
+
+
+def on_comparison(result: str, oracle: Oracle) -> Iterator[str]:
+    if oracle.any_order:
+        yield f"Atomics decide the order in {result}, so it was compared sorted."
+    elif oracle.allowed.low.dtype.kind == "f" and (count := oracle.allowed.is_anything.sum()):
+        yield (
+            f"On these inputs rounding could make anything of {count:,} elements of {result}, so "
+            "those were not compared."
+        )
+
+
+def on_updates_made_once(ir: g.Graph | k.Module) -> Iterator[str]:
+    """`out[0] += 1` looks as if each thread added 1, and a block that moves in steps adds 1."""
+    for grid in grids(ir) if isinstance(ir, k.Module) else ():
+        if grid.sync == "explicit" or grid.threads == 1:
+            continue
+        for store in filter(Uniformity(grid).is_the_blocks, _updates(grid)):
+            place = f" in {store.origin.place}" if store.origin else ""
+            yield (
+                f"All threads agree on the update of {store.buffer.name}{place}, so it is made "
+                "once for the block. For once in each thread, use an atomic, such as T.atomic_add."
+            )
+
+
+def _updates(grid: k.Grid) -> Iterator[k.Store]:
+    """The stores whose value comes from the element that they overwrite."""
+    loaded: dict[Var, set[Load]] = {}
+    for stmt in statements(grid.body):
+        match stmt:
+            case k.Let(var, value):
+                loaded[var] = _sources(value, loaded)
+            case k.Store(buffer, at, value) if Load(buffer, at) in _sources(value, loaded):
+                yield stmt
+
+
+def _sources(value: Expr, loaded: dict[Var, set[Load]]) -> set[Load]:
+    return set(loads(value)).union(*(loaded.get(var, ()) for var in value.variables))
+
+
+def on_overflow(source: g.Graph | k.Module, count: int) -> str:
+    """Regrouping is allowed, so this is no finding. But the user has no answer either."""
+    is_graph = isinstance(source, g.Graph)
+    scans = isinstance(source, g.Graph) and any(type(t) is g.Accumulate for t in source.tensors)
+    way_out = 'Keep the order with scan="serial", or use' if scans else "Scale the values, or use"
+    return (
+        f"regrouping overflows, and gives NaN or infinity for {counted(count, 'element')} that "
+        f"{'NumPy' if is_graph else 'the input stage'} has finite. {way_out} float64."
+    )
