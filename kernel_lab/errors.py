@@ -35,6 +35,9 @@ class Origin:
 class Error(Exception):
     """kernel_lab refuses something. The message gives the cause and a way out."""
 
+    is_public = True
+    """A subclass is for the package's own `except` clauses, unless it says this again."""
+
     def __init__(self, cause: str, origin: Origin | None = None, column: int | None = None) -> None:
         super().__init__(cause)
         self.cause = cause
@@ -45,6 +48,24 @@ class Error(Exception):
         if self.origin is None:
             return self.cause
         return f"{self.cause}\n{self.origin.quote(self.column)}"
+
+
+OUR_BUG = "This is a bug in kernel_lab, and no fault of your program. Please report it."
+
+
+def hide_private_classes(error: BaseException | None) -> None:
+    """Make a plain `Error` of each private one, here and among the exceptions that led here."""
+    seen: set[int] = set()
+    while error and id(error) not in seen:
+        seen.add(id(error))
+        if isinstance(error, Error) and _is_private(type(error)):
+            # The traceback would quote the line that names the class.
+            error.__class__, error.__traceback__ = Error, None
+        error = error.__cause__ or error.__context__
+
+
+def _is_private(kind: type) -> bool:
+    return kind.__module__.startswith("kernel_lab.") and "is_public" not in vars(kind)
 
 
 def unknown(what: str, given: object, choices: Collection[str]) -> Error:

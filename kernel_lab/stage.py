@@ -8,9 +8,11 @@ from functools import cached_property
 from typing import Any, overload
 
 from kernel_lab import facts, simulator, views
+from kernel_lab.analysis import work
 from kernel_lab.arguments import Call
 from kernel_lab.errors import Error, unknown
 from kernel_lab.examples import example_arguments
+from kernel_lab.frontend.source import at_the_users_line
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.graph_printer import graph_lines
 from kernel_lab.ir.kernel import Module
@@ -56,15 +58,18 @@ class Stage:
         except (TypeError, AttributeError, LookupError):
             return True  # A pass can leave IR so ill-formed that it does not print.
 
+    @at_the_users_line
     def run(self, *args: Any) -> Any:
         """Run this stage in the simulator."""
         return simulate(self.ir, self._bind(args), self._translation, self._target)
 
+    @at_the_users_line
     def profile(self, *args: Any) -> simulator.Profile:
         """Count what this stage moves, in the simulator."""
         if isinstance(self.ir, Graph):
             raise Error(f"{self.name} is graph IR, with no accesses yet. Profile a later stage.")
         call = self._bind(args or example_arguments(self._translation))
+        work.check_simulated(self._translation.ir, call.scalars)
         return simulator.profile(self.ir, call.on_host(), call.scalars, self._target)
 
     def domains(self, mode: str = "exact") -> Any:
@@ -82,6 +87,7 @@ class Stage:
 
 
 def simulate(ir: Graph | Module, call: Call, translation: Translation, target: Target) -> Any:
+    work.check_simulated(translation.ir, call.scalars)
     results = simulator.run(ir, call.on_host(), call.scalars, target)
     if isinstance(ir, Graph):
         return translation.deliver(call, {f"result {n}": array for n, array in enumerate(results)})
@@ -128,6 +134,8 @@ class Stages(Sequence[Stage]):
 
 class PassError(Error):
     """A pass raised, or left ill-formed IR. The stages so far can still be stepped through."""
+
+    is_public = True
 
     def __init__(self, failure: PassFailure, stages: Stages, translation: Translation) -> None:
         super().__init__(failure.cause, failure.origin)

@@ -8,6 +8,7 @@ import inspect
 import linecache
 import os
 import sys
+import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 from types import CodeType, FrameType
@@ -15,10 +16,11 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from kernel_lab.errors import Error, Origin, first_line
+from kernel_lab.errors import OUR_BUG, Error, Origin, first_line, hide_private_classes
 from kernel_lab.installation import PACKAGE
 
 _LIBRARIES = (f"{PACKAGE}{os.sep}", f"{Path(np.__file__).parent}{os.sep}")
+_STANDARD_LIBRARY = f"{sysconfig.get_path('stdlib')}{os.sep}"
 # The benchmarks' programs are written as a user would write them, and are shown like a user's.
 _WORKLOADS = str(PACKAGE / "bench" / "workloads.py")
 
@@ -75,7 +77,11 @@ def callers_line() -> Origin | None:
 
 
 def at_the_users_line(function: F) -> F:
-    """A refusal that is about no line of the program is about the line that called."""
+    """For the ways into the package, where every exception must say whose fault it is.
+
+    A refusal that is about no line of the program is about the line that called. Any other
+    exception that passed through none of the user's code is a bug of ours.
+    """
 
     @functools.wraps(function)
     def located(*args: Any, **named: Any) -> Any:
@@ -86,6 +92,14 @@ def at_the_users_line(function: F) -> F:
             raise Error(cause, callers_line()) from None
         except Error as error:
             error.origin = error.origin if error.origin and error.origin.file else callers_line()
+            hide_private_classes(error)
+            raise
+        except Exception as error:
+            # With no frame below this one, the arguments did not fit the function's signature.
+            has_started = error.__traceback__ and error.__traceback__.tb_next
+            is_ours = has_started and not isinstance(error, OSError | Warning)
+            if is_ours and not raising_line(error) and not hasattr(error, "__notes__"):
+                error.add_note(OUR_BUG)
             raise
 
     return cast(F, located)
@@ -104,6 +118,8 @@ def raising_line(error: BaseException) -> Origin | None:
 
 
 def _is_the_users(file: str) -> bool:
+    if file.startswith((_STANDARD_LIBRARY, "<frozen ")) and "-packages" not in file:
+        return False
     return file == _WORKLOADS or not (file.startswith(_LIBRARIES) or file.endswith(".pyx"))
 
 

@@ -10,7 +10,7 @@ from dataclasses import FrozenInstanceError, dataclass
 from typing import Any, NamedTuple
 
 from kernel_lab.analysis.uniformity import verify_collectives
-from kernel_lab.errors import Error, first_line, unknown
+from kernel_lab.errors import OUR_BUG, Error, first_line, unknown
 from kernel_lab.frontend import text
 from kernel_lab.frontend.source import raising_line
 from kernel_lab.ir.graph import Graph
@@ -65,6 +65,7 @@ KERNEL_PASSES: tuple[Pass, ...] = (
     merge_shared,
     insert_barriers,
 )
+_BUILT_IN = (*GRAPH_PASSES, *KERNEL_PASSES)
 
 
 class _Step(NamedTuple):
@@ -136,34 +137,37 @@ class Record(NamedTuple):
 
 
 class PassFailure(Error):
-    def __init__(self, name: str, what: str, error: Exception) -> None:
+    def __init__(self, name: str, what: str, error: Exception, blame: str) -> None:
         cause = error.cause if isinstance(error, Error) else first_line(error)
         kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
         if isinstance(error, FrozenInstanceError):
             cause += ". IR is immutable: return dataclasses.replace(node, ...) instead."
         origin = getattr(error, "origin", None) or raising_line(error)
-        super().__init__(f"The pass {name!r} {what}. {kind}{cause}", origin)
+        super().__init__(f"The pass {name!r} {what}. {kind}{cause}\n{blame}", origin)
         self.name = name
 
 
 def run(pipeline: Pipeline, ir: IR, target: Target, options: Options) -> Iterator[Record]:
     """The input and each pass's result. One that is ill-formed is yielded before it is refused."""
     yield Record("input", ir, "The program as it was written.")
-    is_graph = isinstance(ir, Graph)
+    is_graph, last_own = isinstance(ir, Graph), ""
     for name, fn, takes in pipeline._steps:
         if takes is Graph and not is_graph:
             continue
         if takes is Module and isinstance(ir, Graph):
             raise Error(f"{name} cannot run without lower_to_loops, which makes its kernel IR.")
+        blame = _blame(fn, last_own)
         ctx, start = PassContext(target, options), time.perf_counter()
         try:
             result = fn(ir, ctx)
             if not isinstance(result, IR):
                 raise TypeError(f"it returned {type(result).__name__}, and not IR")
         except Exception as error:
-            if isinstance(error, Error) and fn in (*GRAPH_PASSES, *KERNEL_PASSES):
+            if isinstance(error, Error) and fn in _BUILT_IN:
                 raise  # A refusal of the program, and no fault of the pass.
-            raise PassFailure(name, "raised an error", error) from error
+            if fn is schedule and options.schedule and raising_line(error):
+                blame = "It came from the function that you gave as schedule=."
+            raise PassFailure(name, "raised an error", error, blame) from error
         seconds = time.perf_counter() - start
         result = ir if result == ir else result
         yield Record(name, result, inspect.getdoc(fn) or "", tuple(ctx.notes), seconds)
@@ -171,8 +175,18 @@ def run(pipeline: Pipeline, ir: IR, target: Target, options: Options) -> Iterato
             try:
                 _verify(ir, result)
             except Exception as error:
-                raise PassFailure(name, "left ill-formed IR", error) from error
+                raise PassFailure(name, "left ill-formed IR", error, blame) from error
+            last_own = last_own if fn in _BUILT_IN else name
         ir = result
+
+
+def _blame(fn: Pass, last_own: str) -> str:
+    """Whose fault it is if `fn` fails. `last_own` is the user's latest pass that changed the IR."""
+    if fn not in _BUILT_IN:
+        return "It is a pass of your own. The error's .stages holds the IR so far."
+    if last_own:
+        return f"It is built in, but your pass {last_own!r} changed its input. Look there first."
+    return OUR_BUG
 
 
 def _verify(before: IR, after: IR) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
+from kernel_lab.analysis import work
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Reorder
 from kernel_lab.ir.expr import FALSE
@@ -28,6 +29,7 @@ def segment(graph: g.Graph, ctx: PassContext) -> g.Graph:
     """
     if graph.kernels:
         return graph
+    work.check_compiled(graph)
     cuts = _find_cuts(graph, ctx)
     # A result takes one buffer, and a strategy may take one more for itself.
     limit = ctx.target.max_buffers - any(isinstance(t, _ANCHORS) for t in graph.tensors)
