@@ -36,6 +36,9 @@ def _has_nvrtc():
 _kinds = {device.kind for device in runtime.devices()}
 needs_cuda = pytest.mark.skipif("cuda" not in _kinds, reason="needs an NVIDIA GPU and CuPy")
 needs_webgpu = needs("webgpu" in _kinds, "needs a WebGPU adapter, such as mesa-vulkan-drivers")
+_adapter = runtime.webgpu.find()
+is_lavapipe = bool(_adapter) and "llvmpipe" in _adapter.name
+needs_lavapipe = needs(is_lavapipe, "needs Mesa's software adapter")
 needs_nvrtc = needs(_has_nvrtc(), "needs the nvrtc extra")
 
 everywhere = pytest.mark.parametrize(

@@ -8,8 +8,11 @@ from helpers import needs_webgpu
 
 import kernel_lab as kl
 from kernel_lab import cli, installation, runtime
-from kernel_lab.bench import workloads
+from kernel_lab.bench import trials, workloads
 from kernel_lab.cli import lab
+from kernel_lab.passes.context import BASELINES, STRATEGIES
+from kernel_lab.runtime import toolkit
+from kernel_lab.runtime.webgpu_executable import WebGpuExecutable
 
 SAMPLE = Path(__file__).parent / "bench" / "format_1.json"
 
@@ -67,9 +70,38 @@ def test_doctor_says_what_adds_each_missing_part():
 
 
 @needs_webgpu
+def test_doctor_runs_a_kernel_and_sees_a_wrong_answer(monkeypatch, capsys):
+    assert cli.main(["doctor"]) == 0 and "with the right answer" in capsys.readouterr().out
+    monkeypatch.setattr(WebGpuExecutable, "run", lambda _, arrays, __: arrays["out"].fill(0))
+    assert cli.main(["doctor"]) == 1 and "BROKEN" in capsys.readouterr().out
+
+
+@needs_webgpu
+def test_the_sanitizers_cases_are_right():
+    ran = " ".join(trials.every_strategy("webgpu"))
+    assert all(name in ran for name in (*BASELINES, "two_pass", "forward", "backward"))
+    assert {case[0] for case in trials.STRATEGIES} == {*STRATEGIES, *BASELINES}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="its stand-in is a shell script")
+def test_each_of_the_sanitizers_tools_leaves_a_log(tmp_path, monkeypatch, capsys):
+    tool = tmp_path / "compute-sanitizer"
+    tool.write_text('#!/bin/sh\necho "$@"\ntest "$1" != --tool=racecheck\n')
+    tool.chmod(0o755)
+    monkeypatch.setattr(runtime, "require_device", lambda kind: None)
+    monkeypatch.setattr(toolkit, "program", lambda name: None)
+    assert cli.main(["bench", "--sanitize", "--out", str(tmp_path)]) == 1
+    assert "compute-sanitizer is missing" in capsys.readouterr().err
+    monkeypatch.setattr(toolkit, "program", lambda name: str(tmp_path / name))
+    assert cli.main(["bench", "--sanitize", "--out", str(tmp_path)]) == 1
+    verdicts = [line.partition(",")[0] for line in capsys.readouterr().out.splitlines()]
+    assert verdicts == ["memcheck: clean", "racecheck: FAILED", "synccheck: clean"]
+    assert trials.__name__ in (tmp_path / "synccheck.log").read_text()
+
+
+@needs_webgpu
 def test_bench_writes_one_file_named_after_the_device(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(workloads, "SCANS", {"small": ((100, 40), 0, "float16")})
-    monkeypatch.setattr(runtime.timing, "SECONDS", 0)
     assert cli.main(["bench", "--only", "scans", "counts", "--out", str(tmp_path)]) == 0
     (path,) = tmp_path.iterdir()
     results = kl.Results.load(path)

@@ -159,6 +159,20 @@ def test_the_tile_can_be_chosen(tile):
     assert prog.stages["schedule"].ir.kernels[0].tiling.span == tile
 
 
+@pytest.mark.parametrize("target", ["cuda", "webgpu:gpu", "webgpu:software"])
+@pytest.mark.parametrize(
+    "shape, axis, tile", [((1 << 15,), 0, 4096), ((4, 4096), 1, 2048), ((512, 256), 0, 64)]
+)
+def test_a_tile_needs_no_forced_strategy(shape, axis, tile, target):
+    assert_runs(lambda x: x.cumsum(axis), counts(*shape), target=target, exact=True, tile=tile)
+
+
+def test_memsets_are_counted_beside_launches():
+    for scan, memsets in ("lookback", 2), ("two_pass", 0):
+        profile = kl.compile(np.cumsum, counts(9000), target="cuda", scan=scan).profile()
+        assert profile.memsets == memsets and "memsets" in repr(profile)
+
+
 def test_forced_choices_that_cannot_work_are_refused():
     with pytest.raises(kl.Error, match="innermost"):
         strategy((64, 64), 0, scan="rows")

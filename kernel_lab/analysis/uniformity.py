@@ -5,7 +5,7 @@ from __future__ import annotations
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import accesses
-from kernel_lab.ir.expr import THREAD, Expr, Var
+from kernel_lab.ir.expr import THREAD, Buffer, Expr, Var
 from kernel_lab.ir.kernel_printer import show_statement
 from kernel_lab.ir.traversal import blocks, bound_by, grids, once, operands, statements
 
@@ -15,9 +15,14 @@ _COLLECTIVE = (k.Forall, k.Copy, k.Scan, k.Reduce)
 class Uniformity:
     """What is not proven uniform counts as varying."""
 
-    def __init__(self, grid: k.Grid, per_warp: bool = False) -> None:
-        """`per_warp` asks only whether the lanes of one warp agree, as they do on a vote."""
-        self._per_warp = per_warp
+    def __init__(
+        self, grid: k.Grid, per_warp: bool = False, distrusted: frozenset[Buffer] = frozenset()
+    ) -> None:
+        """`per_warp` asks only whether the lanes of one warp agree, as they do on a vote.
+
+        A load from a `distrusted` buffer counts as varying, even at a uniform index.
+        """
+        self._per_warp, self._distrusted = per_warp, distrusted
         # Statements go by identity: equal ones in different scopes can mean different things.
         self._divergent: set[int] = set()
         self._varying: set[int] = set()
@@ -48,6 +53,8 @@ class Uniformity:
         for stmt in body:
             used = (var for operand in operands(stmt) for var in operand.variables)
             varies = _reads_a_local(stmt) or not varying.isdisjoint(used)
+            if self._distrusted:
+                varies |= any(a.buffer in self._distrusted and not a.writes for a in accesses(stmt))
             if divergent:
                 self._divergent.add(id(stmt))
             if varies:

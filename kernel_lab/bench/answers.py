@@ -11,21 +11,10 @@ import numpy as np
 
 from kernel_lab.ir import dtypes
 from kernel_lab.ir.dtypes import Array
+from kernel_lab.runtime.dlpack import to_host
 from kernel_lab.simulator.rounding import epsilon
 
 Answer = tuple[Array, ...]
-
-
-def is_on_device(value: object) -> bool:
-    return hasattr(value, "__cuda_array_interface__")
-
-
-def to_host(value: Any) -> Any:
-    if not is_on_device(value):
-        return value
-    import cupy
-
-    return cupy.asnumpy(value)
 
 
 def listed(result: Any) -> tuple[Any, ...]:

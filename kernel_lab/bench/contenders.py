@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from kernel_lab.errors import Error, first_line
 from kernel_lab.ir import Accumulate, Graph, Module
 from kernel_lab.program import Program, refuse_simulation
 from kernel_lab.runtime import timing
+from kernel_lab.runtime.dlpack import is_on_gpu, to_host
 
 HOST = "the host, by the wall clock"
 
@@ -51,7 +51,7 @@ def strategy_of(prog: Program) -> str:
 
 
 def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) or answers.is_on_device(value)
+    return isinstance(value, np.ndarray) or is_on_gpu(value)
 
 
 def written_by(prog: Program, args: Sequence[Any]) -> list[Any]:
@@ -88,20 +88,30 @@ def measure(
     device = device_of(entrant)
     if device:
         timed = entrant.time(*(args if entrant._reference else copies(args)))
-        row = replace(row, device=device.name, median=timed.median, spread=timed.spread)
+        row = with_timing(row, timed)
     if count or not device:
         profile = entrant.profile(*args)
         row = replace(row, dram_bytes=int(profile.dram_bytes), launches=int(profile.launches))
+        row = replace(row, memsets=profile.memsets)
     return row
 
 
+def with_timing(row: Row, timed: timing.Timing) -> Row:
+    notes = [row.note, "timed once, as it is slow" * (2 * timed.median > timing.MAX_SECONDS)]
+    notes += [timed.caveat] if isinstance(timed, timing.HostTiming) else []
+    note = "; ".join(filter(None, notes))
+    return replace(row, note=note, device=timed.device, median=timed.median, spread=timed.spread)
+
+
 def _measure_callable(row: Row, fn: Callable[..., Any], args: Sequence[Any]) -> Row:
-    _, given, on_device = _call(fn, args)
-    clock = _device_seconds if on_device else _host_seconds
-    device = runtime.require_device("cuda").name if on_device else HOST
-    median, spread, _ = timing.measure(functools.partial(clock, lambda: fn(*given)), device)
-    note = "" if on_device else f"on {HOST}"
-    return replace(row, note=note, device=device, median=median, spread=spread)
+    _, given, on_gpu = _call(fn, args)
+    if on_gpu:
+        if not (gpu := runtime.cuda.find()):
+            raise Error(f"Only CuPy can time work on the GPU. {runtime.cuda.why_missing()}")
+        timed = gpu.time(lambda: functools.partial(fn, *copies(given)), row.floor_bytes)
+        return with_timing(row, timed)
+    timed = timing.measure(functools.partial(_host_seconds, lambda: fn(*given)), HOST)
+    return with_timing(replace(row, note=f"on {HOST}"), timed)
 
 
 def _call(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[Answer, list[Any], bool]:
@@ -125,24 +135,13 @@ def _call(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[Answer, list[Any
         refuse_simulation.reset(token)
     if result is None:
         result = [new for new, old in zip(given, args, strict=True) if _has_changed(new, old)]
-    return answers.as_answer(result), given, any(map(answers.is_on_device, answers.listed(result)))
+    return answers.as_answer(result), given, any(map(is_on_gpu, answers.listed(result)))
 
 
 def _has_changed(new: Any, old: Any) -> bool:
-    return is_array(new) and answers.to_host(new).tobytes() != answers.to_host(old).tobytes()
+    return is_array(new) and to_host(new).tobytes() != to_host(old).tobytes()
 
 
 def _host_seconds(call: Callable[[], object], repeats: int) -> list[float]:
     with np.errstate(all="ignore"):  # One that works in place may overflow as it is repeated.
         return timeit.repeat(call, number=1, repeat=repeats)
-
-
-def _device_seconds(call: Callable[[], object], repeats: int) -> list[float]:
-    import cupy
-
-    events = [cupy.cuda.Event() for _ in range(repeats + 1)]
-    for event in events:
-        call()
-        event.record()
-    events[-1].synchronize()
-    return [cupy.cuda.get_elapsed_time(*pair) / 1e3 for pair in itertools.pairwise(events)]

@@ -51,7 +51,7 @@ class Contest:
     @property
     def device(self) -> Device | None:
         """The first device that something was timed on."""
-        present = {d.name: Device(d.name, d.kind, d.software, d.driver) for d in runtime.devices()}
+        present = {d.name: Device.of(d) for d in runtime.devices()}
         return next((present[row.device] for row in self.rows if row.device in present), None)
 
     def compiled(self, fn: Any, *args: Any, **options: Any) -> Program:
@@ -159,11 +159,16 @@ def _judged(
 
 
 def _ceiling(row: Row, dtype: str, target: str) -> Row:
-    """A kernel that reads and writes as many bytes as the floor, and does nothing else."""
+    """A copy of as many bytes as the floor: ours, or the CUDA driver's if that is faster."""
     vectors = math.ceil(row.floor_bytes / (2 * VECTOR_BYTES))
     x = random_array((vectors * VECTOR_BYTES // dtypes.itemsize(dtype),), dtype)
     prog = _attempt(functools.partial(compile, target=target), lambda x: x.copy(), x)
-    return _judged(row, prog, [x], Reference(lambda: x, [], exact=True))
+    rows = [_judged(row, prog, [x], Reference(lambda: x, [], exact=True))]
+    gpu = runtime.cuda.find() if target.startswith("cuda") else None
+    if gpu and not isinstance(timed := _attempt(gpu.time_copy, x.nbytes), Error):
+        rows.append(contenders.with_timing(replace(row, note="the driver's memcpy"), timed))
+    # A wrong copy of ours must show, however fast the driver's is.
+    return min(rows, key=lambda row: row.median or 0)
 
 
 def best_device() -> runtime.Device | None:

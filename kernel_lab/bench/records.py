@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from kernel_lab import runtime
+from kernel_lab.bench.storage import OPTIONAL
 from kernel_lab.installation import installed_version
 
 Role = Literal["kernel", "strategy", "library", "baseline", "copy"]
@@ -32,8 +34,9 @@ class Row:
     median: float | None = None
     spread: float | None = None
     dram_bytes: int | None = None
-    """Counted by the simulator, as `launches` is."""
+    """Counted by the simulator, as `launches` and `memsets` are."""
     launches: int | None = None
+    memsets: int | None = field(default=None, metadata=OPTIONAL)
 
     @property
     def bandwidth(self) -> float | None:
@@ -65,6 +68,7 @@ class Counts:
     """The widest global load in the machine code."""
     registers: int | None = None
     spill_bytes: int | None = None
+    memsets: int | None = field(default=None, metadata=OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -76,11 +80,23 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class Failure:
+    """A step of the suite that raised, crashed or hung."""
+
+    step: str
+    cause: str
+
+
+@dataclass(frozen=True)
 class Device:
     name: str
     kind: str
     software: bool
     driver: str
+
+    @staticmethod
+    def of(device: runtime.Device) -> Device:
+        return Device(device.name, device.kind, device.software, device.driver)
 
 
 @dataclass(frozen=True)

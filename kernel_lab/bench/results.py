@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kernel_lab.bench import storage, tables
-from kernel_lab.bench.records import Cost, Counts, Machine, Row
+from kernel_lab.bench.records import Cost, Counts, Failure, Machine, Row
 from kernel_lab.errors import Error
 from kernel_lab.installation import DATA
 from kernel_lab.views import plots
@@ -30,6 +30,11 @@ class Results:
     costs: tuple[Cost, ...] = ()
     recorded: bool = field(default=False, compare=False)
     """Whether these came from a file."""
+    failures: tuple[Failure, ...] = field(default=(), metadata=storage.OPTIONAL)
+    pending: tuple[str, ...] = field(default=(), metadata=storage.OPTIONAL)
+    """The steps that a run of the suite has yet to take."""
+    plan: str = field(default="", metadata=storage.OPTIONAL)
+    """A digest of what that run measures, and with what."""
 
     def plot(self, kind: str | None = None, ax: Axes | None = None) -> Figure:
         """Draw "time", "bandwidth", "speedup" or "traffic", on `ax` if one is given.
@@ -76,6 +81,8 @@ class Results:
             made.append(tables.counted(self.counts, title))
         if self.costs:
             made.append(tables.spent(self.costs, f"Time on the host: {self.machine.host}."))
+        if self.failures or self.pending:
+            made.append(tables.missing(self.failures, self.pending))
         return made
 
     def __repr__(self) -> str:

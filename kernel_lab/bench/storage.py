@@ -19,6 +19,8 @@ VERSION = 1
 MAX_FILE_BYTES = 64 << 20
 # Far beyond any measurement, and near enough to 1 that a ratio of two numbers is finite.
 SMALLEST, LARGEST = 1e-30, 1e30
+OPTIONAL = {"optional": True}
+"""Marks a field that the version gained later. It is left out where it has its default."""
 T = TypeVar("T")
 
 
@@ -33,21 +35,25 @@ def stored_fields(record: Any) -> list[dataclasses.Field[Any]]:
 def write(record: Any, path: Path) -> None:
     """One line for each item of a list, so that two runs can be read side by side."""
     entries = [f' "format": "{FORMAT}"', f' "version": {VERSION}']
-    for field in stored_fields(record):
-        value = getattr(record, field.name)
+    for name, value in _entries(record).items():
         if isinstance(value, tuple) and value:
             text = "[\n" + ",\n".join(f"  {_encoded(item)}" for item in value) + "\n ]"
         else:
             text = _encoded(value)
-        entries.append(f' "{field.name}": {text}')
+        entries.append(f' "{name}": {text}')
     try:
         _replace(path, "{\n" + ",\n".join(entries) + "\n}\n")
     except OSError as error:
         raise Error(f"Cannot write the results to {path}: {error.strerror}.") from None
 
 
+def _entries(record: Any) -> dict[str, Any]:
+    values = {field: getattr(record, field.name) for field in stored_fields(record)}
+    return {f.name: v for f, v in values.items() if f.metadata != OPTIONAL or v != f.default}
+
+
 def _encoded(value: Any) -> str:
-    return json.dumps(value, default=dataclasses.asdict, allow_nan=False)
+    return json.dumps(value, default=_entries, allow_nan=False)
 
 
 def _replace(path: Path, text: str) -> None:
@@ -139,9 +145,10 @@ def _record(kind: Any, values: dict[str, Any], place: str) -> Any:
     annotations, made = typing.get_type_hints(kind), {}
     for field in stored_fields(kind):
         inner = f"{place}.{field.name}".lstrip(".")
-        if field.name not in values:
+        if field.name in values:
+            made[field.name] = _decoded(annotations[field.name], values[field.name], inner)
+        elif field.metadata != OPTIONAL:
             raise _Damage(f"it is damaged: {inner} is missing.")
-        made[field.name] = _decoded(annotations[field.name], values[field.name], inner)
     return kind(**made)
 
 

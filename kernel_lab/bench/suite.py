@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 import re
 from collections.abc import Callable, Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from kernel_lab import runtime
 from kernel_lab.bench import costs, workloads
-from kernel_lab.bench.comparison import progress_bar
 from kernel_lab.bench.contenders import Contender, strategy_of
 from kernel_lab.bench.contest import Case, Contest, best_device, described
-from kernel_lab.bench.records import Cost, Counts, Machine
+from kernel_lab.bench.records import Cost, Counts, Device, Machine
 from kernel_lab.bench.results import Results
+from kernel_lab.bench.trials import try_device
 from kernel_lab.bench.workloads import Workload
 from kernel_lab.compiling import compile
 from kernel_lab.errors import Error
@@ -28,51 +28,81 @@ FEWEST_SERIAL_LINES = 32
 # CUDA, and on WebGPU what fits one binding. A CPU that plays GPU would take too long over those.
 SCALES = {"cuda": (16, 1), "webgpu": (4, 1 / 4), "software": (1, 1 / 16)}
 COUNTED_SCALES = (1, 1 / 32)
+# A run that is cut short should have these: one of each kind of kernel, and the doubtful ones.
+MOST_TELLING = (
+    *("middle axis", "one line", "Llama-3-8B forward", "rows", "columns"),
+    *("many odd columns", "float16 rows", "tiny inner", "odd columns"),
+)
 
 
-def run(
-    parts: Collection[str] = PARTS,
-    target: str | None = None,
-    scale: float = 1,
-    progress: bool = True,
-) -> Results:
+@dataclass(frozen=True)
+class Step:
+    """Its functions are sent to another process."""
+
+    name: str
+    work: Callable[[], Results]
+    health_check: Callable[[], None] | None = None
+    """Raises if the work has left the device unusable."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    machine: Machine
+    settings: object
+    steps: list[Step]
+
+
+def plan(parts: Collection[str] = PARTS, target: str | None = None, scale: float = 1) -> Suite:
     """`scale` multiplies the standard sizes. With no device, scans and RoPE are only counted."""
     device = runtime.require_device(target.partition(":")[0]) if target else best_device()
-    contest = Contest({"target": target}, count=False, copy=True)
-    counts: list[Counts] = []
-    spent: list[Cost] = []
-    steps: list[tuple[str, Callable[[], object]]] = []
+    timed: list[Workload] = []
+    steps: list[Step] = []
     if device:
         scans, rope = SCALES["software" if device.software else device.kind]
-        timed = [*workloads.scans(scans * scale)] if "scans" in parts else []
+        timed += workloads.scans(scans * scale) if "scans" in parts else []
         timed += workloads.ropes(rope * scale) if "rope" in parts else []
-        steps += [(w.name, functools.partial(_time, contest, w, device.kind)) for w in timed]
+        check = partial(try_device, device.kind)
+        for each in sorted(timed, key=_rank):
+            steps.append(
+                Step(f"time {each.name}", partial(_time, each, target or device.kind), check)
+            )
     elif not {"counts", "costs"} & set(parts):
         raise Error("There is no device to time on. Run `kernel-lab doctor` to see what adds one.")
     if "counts" in parts:
         scans, rope = COUNTED_SCALES
         for each in (*workloads.scans(scans * scale), *workloads.ropes(rope * scale)):
-            steps.append((each.name, functools.partial(lambda w: counts.append(count(w)), each)))
+            steps.append(Step(f"count {each.name}", partial(_count, each)))
     for measure in costs.MEASUREMENTS if "costs" in parts else ():
-        steps.append((measure.__name__, functools.partial(lambda m: spent.extend(m()), measure)))
-    with progress_bar(len(steps), "bench", progress) as advance:
-        for name, step in steps:
-            step()
-            advance(name)
-    return Results(Machine.here(contest.device), "", (*contest.rows,), (*counts,), (*spent,))
+        steps.append(Step(f"cost of {measure.__name__}", partial(_cost, measure)))
+    machine = Machine.here(Device.of(device) if device and timed else None)
+    return Suite(machine, (sorted(parts), target, scale), steps)
 
 
-def _time(contest: Contest, workload: Workload, kind: str) -> None:
+def _rank(workload: Workload) -> int:
+    return (*MOST_TELLING, workload.name).index(workload.name)
+
+
+def _count(workload: Workload) -> Results:
+    return Results(Machine.here(None), counts=(count(workload),))
+
+
+def _cost(measure: Callable[[], list[Cost]]) -> Results:
+    return Results(Machine.here(None), costs=tuple(measure()))
+
+
+def _time(workload: Workload, target: str) -> Results:
+    contest = Contest({"target": target}, count=False, copy=True)
     args = workload.arguments()
     entries = contest.lineup(workload.fn, args)
     if workload.axis is not None:
         lines = args[0].size // args[0].shape[workload.axis]
         for scan in STRATEGIES:
             if scan != "serial" or lines >= FEWEST_SERIAL_LINES:
-                forced = functools.partial(contest.compiled, workload.fn, scan=scan)
+                forced = partial(contest.compiled, workload.fn, scan=scan)
                 entries.append(Contender(scan, "strategy", forced))
-        entries += _libraries(workload.axis) if kind == "cuda" else []
+        entries += _libraries(workload.axis) if target.startswith("cuda") else []
     contest.run(Case(workload.name, args, exact=True), entries)
+    return Results(Machine.here(contest.device), rows=tuple(contest.rows))
 
 
 def _libraries(axis: int) -> list[Contender]:
@@ -109,6 +139,7 @@ def count(workload: Workload) -> Counts:
         float(profile.coalescing),
         float(profile.bank_conflicts),
         int(profile.threads),
+        memsets=profile.memsets,
     )
     try:
         kernels = prog.resources()

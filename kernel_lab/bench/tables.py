@@ -6,7 +6,8 @@ import html
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from kernel_lab.bench.records import Cost, Counts, Row
+from kernel_lab.bench.records import Cost, Counts, Failure, Row
+from kernel_lab.runtime import HostTiming
 from kernel_lab.views.plots import by_case, noise
 from kernel_lab.words import duration
 
@@ -62,6 +63,7 @@ def every_row(rows: Sequence[Row], title: str) -> Table:
                 "GB/s": row.bandwidth and row.bandwidth / 1e9,
                 "counted bytes / floor": row.traffic,
                 "launches": row.launches,
+                "memsets": row.memsets,
                 "note": row.note if row.status == "ok" else f"{row.status.upper()}: {row.note}",
             }
             for row in rows
@@ -85,8 +87,11 @@ def headlines(rows: Sequence[Row], title: str) -> list[Table]:
     for first, *others in by_case(rows).values():
         line: dict[str, object] = {"case": first.case}
         line["input"] = "".join(first.arguments.partition("]")[:2])
-        line["strategy"] = first.note if first.status == "ok" else first.status.upper()
+        line["strategy"] = first.note.removesuffix(HostTiming.caveat).rstrip("; ")
+        if first.status != "ok":
+            line["strategy"] = first.status.upper()
         line |= {"time": _time(first), "GB/s": first.bandwidth and first.bandwidth / 1e9}
+        line["clock"] = "the host's" if HostTiming.caveat in first.note else None
         for other in others:
             if other.status == "wrong":
                 line[f"vs {other.contender}"] = "WRONG"
@@ -106,6 +111,7 @@ def counted(counts: Iterable[Counts], title: str) -> Table:
                 "input": c.arguments,
                 "strategy": c.strategy,
                 "launches": c.launches,
+                "memsets": c.memsets,
                 "bytes / floor": f"{c.traffic:.3f}",
                 "coalescing": c.coalescing,
                 "bank conflicts": c.bank_conflicts,
@@ -118,6 +124,14 @@ def counted(counts: Iterable[Counts], title: str) -> Table:
         ],
         title,
     )
+
+
+def missing(failures: Iterable[Failure], pending: Sequence[str]) -> Table:
+    rows = [{"step": failure.step, "why": f"FAILED: {failure.cause}"} for failure in failures]
+    if pending:
+        more = f" and {len(pending) - 1} more" * (len(pending) > 1)
+        rows.append({"step": pending[0] + more, "why": "the run was stopped before them"})
+    return Table(rows, "Not measured.")
 
 
 def spent(costs: Iterable[Cost], title: str) -> Table:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -53,14 +54,15 @@ def scans(scale: float = 1) -> Iterator[Workload]:
     """`scale` multiplies the first extent."""
     for name, ((first, *rest), axis, dtype) in SCANS.items():
         shape = (max(1, round(first * scale)), *rest)
-        yield Workload(name, _cumsum(axis), (shape,), dtype, axis)
+        yield scan(name, shape, axis, dtype)
 
 
-def _cumsum(axis: int) -> Callable[[Array], Array]:
-    def cumsum(x: Array) -> Array:
-        return np.cumsum(x, axis)
+def scan(name: str, shape: Shape, axis: int, dtype: str) -> Workload:
+    return Workload(name, functools.partial(cumsum, axis=axis), (shape,), dtype, axis)
 
-    return cumsum
+
+def cumsum(x: Array, axis: int) -> Array:
+    return np.cumsum(x, axis)
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
     add("--scale", type=_positive, default=1.0, help="multiply the standard sizes by this")
     add("--out", type=Path, default=Path(), help="the results file, or a folder to name one in")
     add("--tests", action="store_true", help="first run the tests that need an NVIDIA GPU")
+    add("--minutes", type=_positive, help="stop after this long; the same command then goes on")
+    add("--sanitize", action="store_true", help="only run each strategy under compute-sanitizer")
     add("--show", type=Path, metavar="FILE", help="run nothing; print a results file's tables")
     add("--into", type=Path, metavar="PAGE", help="also put the tables into this Markdown page")
     return lab, parser

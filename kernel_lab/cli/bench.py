@@ -3,51 +3,67 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import re
-import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
 from kernel_lab import installation, runtime
 from kernel_lab.bench import Results, suite
+from kernel_lab.bench.recording import record
+from kernel_lab.bench.records import Machine
+from kernel_lab.cli.sanitize import run_until, sanitize
 from kernel_lab.errors import Error
 
 
 def bench(options: argparse.Namespace) -> int:
-    failed = False
     if options.show:
-        results = Results.load(options.show)
-    else:
-        folder = options.out if options.out.is_dir() else options.out.parent
-        if not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise Error(f"Cannot write into {folder}. Choose another --out.")
-        failed = options.tests and not _device_tests_pass()
-        results = suite.run(options.only, options.target, options.scale)
-        path = folder / _file_name(results) if options.out.is_dir() else options.out
-        results.save(path)
-        print(f"Saved {path}", file=sys.stderr)
+        _report(Results.load(options.show), options.into)
+        return 0
+    deadline = time.monotonic() + 60 * (options.minutes or math.inf)
+    folder = options.out if options.out.is_dir() else options.out.parent
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise Error(f"Cannot write into {folder}. Choose another --out.")
+    if options.sanitize:
+        return int(not sanitize(folder, deadline))
+    planned = suite.plan(options.only, options.target, options.scale)
+    tests_pass = not options.tests or _device_tests_pass(deadline)
+    path = folder / _file_name(planned.machine) if options.out.is_dir() else options.out
+    results = record(planned, path, deadline)
+    is_sound = _report(results, options.into)
+    going_on = " The time is up: run the same command again to go on." * bool(results.pending)
+    print(f"Saved {path}.{going_on}", file=sys.stderr)
+    return int(not (tests_pass and is_sound))
+
+
+def _report(results: Results, page: Path | None) -> bool:
+    """Whether nothing of ours went wrong."""
     print(results)
-    if options.into:
-        _insert(repr(replace(results, recorded=True)), options.into)
+    if page:
+        _insert(repr(replace(results, recorded=True)), page)
+    is_sound = not results.failures
     for row in results.rows:
         if row.status == "wrong" or (row.status == "refused" and row.role == "kernel"):
             print(f"{row.case}: {row.contender} {row.status}: {row.note}", file=sys.stderr)
-            failed |= row.role != "library"
-    return int(failed and not options.show)
+            is_sound &= row.role == "library"
+    return is_sound
 
 
-def _device_tests_pass() -> bool:
+def _device_tests_pass(deadline: float) -> bool:
     runtime.require_device("cuda")
     if not installation.IS_CHECKOUT:
         raise Error("The tests come only with a checkout of the repository. Leave out --tests.")
-    command = [sys.executable, "-m", "pytest", "-p", "tests.only_cuda"]
-    return subprocess.run(command, cwd=installation.ROOT, check=False).returncode == 0
+    code = run_until(deadline, [sys.executable, "-m", "pytest", "-p", "tests.only_cuda"])
+    if code is None:
+        print("The time was up before the tests had finished.", file=sys.stderr)
+    return code == 0
 
 
-def _file_name(results: Results) -> str:
-    name = results.machine.device.name if results.machine.device else "no device"
+def _file_name(machine: Machine) -> str:
+    name = machine.device.name if machine.device else "no device"
     return "-".join(re.findall(r"[a-z0-9.]+", name.lower())) + ".json"
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from kernel_lab import runtime
 from kernel_lab.bench.records import Machine
+from kernel_lab.bench.trials import try_device
 from kernel_lab.compiling import compile
 from kernel_lab.errors import Error
 from kernel_lab.frontend.specs import spec
@@ -20,9 +21,17 @@ def doctor() -> int:
     print(f"{machine.host}\n")
     prog = compile(lambda x: x.cumsum(0), spec((64, 64), "float32"), target="cuda")
 
+    broken: list[str] = []
+
     def device(kind: str) -> str:
         found = runtime.require_device(kind)
-        return f"{found.name}, {found.driver}" + " (a software adapter)" * found.software
+        described = f"{found.name}, {found.driver}" + " (a software adapter)" * found.software
+        try:
+            try_device(kind)
+        except Error as error:
+            broken.append(kind)
+            raise Error(f"{described}\n{error.cause}") from None
+        return f"{described}\ncompiled and ran a scan, with the right answer"
 
     def jupyter() -> str:
         needed = ("jupyterlab", "anywidget", "matplotlib")
@@ -42,6 +51,6 @@ def doctor() -> int:
         try:
             status, detail = "ok", probe()
         except Error as error:
-            status, detail = "missing", error.cause
+            status, detail = "BROKEN" if name.lower() in broken else "missing", error.cause
         print(f"{name:<11}{status:<9}" + detail.replace("\n", "\n" + " " * 20))
-    return 0
+    return int(bool(broken))

@@ -30,6 +30,7 @@ _OVERFLOWING = (
 )
 # An index never overflows, so it needs no helper for these.
 _PLAIN_ON_INDICES = ("add", "subtract", "multiply", "negative")
+_LARGEST_FLOAT32 = float.fromhex("0x1.fffffep127")
 
 
 class ExpressionPrinter(ABC):
@@ -118,6 +119,8 @@ class ExpressionPrinter(ABC):
             # A literal has no sign, and this one's magnitude does not fit its type.
             return Code(f"{value + 1}{suffix} - 1{suffix}", SUM)
         digits = number(constant) if constant.dtype in FLOATS else str(value)
+        if held == "f32" and abs(float(digits)) > _LARGEST_FLOAT32:
+            digits = repr(value)  # Its shortest form is larger, and WGSL does not round that down.
         if held[0] == "u" and value > 0xFFFF:
             digits = hex(value)
         return Code(digits + suffix, UNARY if digits.startswith("-") else ATOM)
@@ -154,9 +157,11 @@ class ExpressionPrinter(ABC):
 
     def _shortcut(self, expr: Op) -> Code | None:
         """A plain operator, where what is known of the operands makes it agree with NumPy."""
+        left, right, held = expr.args[0], expr.args[-1], self.register(expr.dtype)
+        if expr.name == "divide" and isinstance(right, Const) and right.value != 0:
+            return binary(self.code(left), "/", self.code(right))
         if not dtypes.is_integer(expr.dtype):
             return None
-        left, right, held = expr.args[0], expr.args[-1], self.register(expr.dtype)
         constant = right.value if isinstance(right, Const) else -1
         match expr.name:
             case "floor_divide" | "remainder" if self._plain_division_floors(left, right):

@@ -17,7 +17,7 @@ _LOWERED_BY: dict[type[k.Stmt], tuple[str, str]] = {
 }
 
 
-def check_grid(grid: k.Grid, target: Target) -> None:
+def check_grid(grid: k.Grid, target: Target, more_shared: int = 0) -> None:
     if not 1 <= grid.threads <= target.max_threads:
         raise Error(
             f"A block has {grid.threads:,} threads, and {target} allows 1 to "
@@ -29,7 +29,7 @@ def check_grid(grid: k.Grid, target: Target) -> None:
         if kind in kinds:
             raise not_lowered(what, skipped, kinds[kind])
     sizes = [(static(b.length) or 0) * target.stored_size(b.itemsize) for b in shared_buffers(grid)]
-    check_shared(sum(sizes), grid, target)
+    check_shared(sum(sizes) + more_shared, grid, target)
 
 
 def check_buffers(count: int, grid: k.Grid, target: Target) -> None:

@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from kernel_lab.analysis.uniformity import Uniformity
 from kernel_lab.codegen.draft import INDENT
-from kernel_lab.codegen.limits import not_lowered
+from kernel_lab.codegen.limits import check_grid, not_lowered
 from kernel_lab.codegen.source import Kernel
 from kernel_lab.codegen.syntax import Code, binary, call, unary
 from kernel_lab.codegen.wgsl_expressions import Place, WgslExpressions, needs_statements, offset_of
 from kernel_lab.codegen.wgsl_memory import MemoryUse
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import BOOL, FLOATS, HALVES, INDEX
-from kernel_lab.ir.expr import FALSE, TRUE, Buffer, Cast, Const, Expr, Load, Var, product, static
+from kernel_lab.ir.expr import (
+    FALSE,
+    TRUE,
+    Buffer,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    Var,
+    cast,
+    product,
+    static,
+)
 from kernel_lab.ir.listing import Line
-from kernel_lab.target import Target
+from kernel_lab.ir.traversal import statements
+from kernel_lab.target import VECTOR_BYTES, Target
 
 MAX_UNROLLED = 256
 """The most copies of one statement that unrolling may make."""
@@ -35,7 +50,8 @@ class WgslPrinter(WgslExpressions):
         self.memory, self.constants, self._copies = MemoryUse(self.grid), {}, 1
         self.places = {buffer: Place(buffer, self._global(buffer.name)) for buffer in self.arrays}
         self._workgroup: dict[Buffer, k.Alloc] = {}
-        self._uniformity: Uniformity | None = None
+        self._provable: Uniformity | None = None
+        self._agreed = ""
         self._number_threads()
         self.sequence(self.grid.body)
         self.epilogue()
@@ -45,6 +61,8 @@ class WgslPrinter(WgslExpressions):
         head = [self._binding(number, buffer) for number, buffer in enumerate(buffers)]
         fields = self._uniform(len(buffers), scalars, head)
         lines, overrides = self._workgroup_memory(used)
+        if self._agreed:
+            head.append(f"var<workgroup> {self._agreed}: {self.register(INDEX)};")
         built_ins = {
             self._group: "@builtin(workgroup_id) {}: vec3<u32>",
             self._groups: "@builtin(num_workgroups) {}: vec3<u32>",
@@ -144,6 +162,8 @@ class WgslPrinter(WgslExpressions):
     def branch(self, stmt: k.If) -> None:
         if (condition := self.folded(stmt.condition)) in (TRUE, FALSE):
             self.block(stmt, 0 if condition is TRUE else 1)
+        elif self._must_agree(stmt):
+            super().branch(replace(stmt, condition=self._uniformly(stmt.condition)))
         else:
             super().branch(stmt)
 
@@ -152,7 +172,7 @@ class WgslPrinter(WgslExpressions):
         start, stop, step = map(static, (stmt.start, stmt.stop, stmt.step))
         trips = range(start or 0, stop or 0, step or 1)
         if stmt.kind == "serial" or self._copies * len(trips) > MAX_UNROLLED:
-            super().for_loop(stmt)
+            super().for_loop(self._with_uniform_bounds(stmt) if self._must_agree(stmt) else stmt)
             return
         constants, copies = self.constants, self._copies
         self._copies *= len(trips)
@@ -162,13 +182,42 @@ class WgslPrinter(WgslExpressions):
         self.constants, self._copies = constants, copies
 
     def while_loop(self, stmt: k.While) -> None:
-        if not needs_statements(stmt.condition):
+        must_agree = self._must_agree(stmt)
+        if not (must_agree or needs_statements(stmt.condition)):
             super().while_loop(stmt)
             return
         with self.braces("loop"):
-            with self.braces(f"if {unary('!', self.code(stmt.condition))}"):
+            condition = self._uniformly(stmt.condition) if must_agree else stmt.condition
+            with self.braces(f"if {unary('!', self.code(condition))}"):
                 self.draft.add("break;")
             self.block(stmt)
+
+    # WGSL wants a proof that all threads reach a barrier, and trusts no value from memory that
+    # the kernel writes. So one thread publishes such a value through workgroupUniformLoad.
+
+    def _must_agree(self, stmt: k.Stmt) -> bool:
+        if not any(isinstance(inner, k.Barrier) for inner in statements([stmt])):
+            return False
+        if not self._provable:
+            shared = {buffer for buffer in self.memory.read if buffer.space == "shared"}
+            self._provable = Uniformity(self.grid, distrusted=self.written | shared)
+        return self._provable.is_varying(stmt)
+
+    def _uniformly(self, value: Expr) -> Expr:
+        """A name for `value` as thread 0 has it."""
+        if not self._agreed:
+            self._agreed = self.names.fresh(f"agreed{self.numbering}")
+            check_grid(self.grid, self.target, more_shared=VECTOR_BYTES)
+        with self.braces(f"if {self._lane} == 0u"):
+            self.draft.add(f"{self._agreed} = {self.code(cast(value, INDEX))};")
+        name = Var(self.names.fresh("uniform_value"))
+        self.bind(name, call("workgroupUniformLoad", f"&{self._agreed}"))
+        return cast(name, value.dtype)
+
+    def _with_uniform_bounds(self, loop: k.For) -> k.For:
+        bounds = (loop.start, loop.stop, loop.step)
+        start, stop, step = (b if isinstance(b, Const) else self._uniformly(b) for b in bounds)
+        return replace(loop, start=start, stop=stop, step=step)
 
     # Memory
 
@@ -236,12 +285,6 @@ class WgslPrinter(WgslExpressions):
     # Between threads
 
     def barrier(self, stmt: k.Barrier) -> None:
-        self._uniformity = self._uniformity or Uniformity(self.grid)
-        if self._uniformity.is_divergent(stmt):
-            raise self.refusal(
-                "This barrier is in divergent flow: some threads of a block may miss it, which "
-                "WebGPU forbids. Move it out of any branch or loop that depends on the thread."
-            )
         if any(buffer.space == "global" for buffer in self.written & self.memory.read):
             self.draft.add("storageBarrier();")
         self.draft.add("workgroupBarrier();")

@@ -9,12 +9,13 @@ from kernel_lab.runtime import cuda, webgpu
 from kernel_lab.runtime.cuda import array_module
 from kernel_lab.runtime.device import Device, Executable
 from kernel_lab.runtime.nvrtc import Resources, resources
-from kernel_lab.runtime.timing import Timing
+from kernel_lab.runtime.timing import HostTiming, Timing
 from kernel_lab.target import Target, named
 
 __all__ = [
     "Device",
     "Executable",
+    "HostTiming",
     "Resources",
     "Timing",
     "array_module",

@@ -6,9 +6,9 @@ import ctypes
 import functools
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,16 @@ from kernel_lab.codegen.cuda import STATIC_SHARED_BYTES
 from kernel_lab.errors import Error, first_line
 from kernel_lab.installation import command_for
 from kernel_lab.ir import kernel as k
+from kernel_lab.runtime import toolkit
 from kernel_lab.runtime.cuda_calls import Call, CudaLaunch, LateScalars, argument, prepare
+from kernel_lab.runtime.cuda_timing import time_on_gpu
 from kernel_lab.runtime.device import Arrays, Device, Scalars
-from kernel_lab.runtime.timing import Timing, measure
+from kernel_lab.runtime.timing import Timing
 from kernel_lab.target import VECTOR_BYTES, Target
 
 OPTIONS = ("--std=c++17",)
 MAX_CACHED_CALLS = 256
+_TRIAL = 'extern "C" __global__ void trial() {}'
 
 
 def array_module(array: object) -> Any:
@@ -35,37 +38,51 @@ def array_module(array: object) -> Any:
 
 
 def find() -> CudaDevice | None:
-    """CuPy's current GPU."""
-    cupy = _cupy()
-    return _describe(cupy.cuda.runtime.getDevice()) if cupy else None
+    """CuPy's current GPU, if CuPy can compile for it."""
+    found = _find()
+    return None if isinstance(found, str) else found
 
 
 def why_missing() -> str:
-    if not (version := _driver_version()):
-        return (
-            "There is no CUDA device: no NVIDIA driver was found. Install one, and then CuPy: "
-            f"{command_for('cuda13')} (or cuda12, for an older driver)."
-        )
-    if not sys.modules.get("cupy"):
-        return _install_hint(version)
-    return "There is no CUDA device: CuPy sees no GPU of sm_75 or later. Check nvidia-smi."
+    return f"There is no CUDA device: {_find()}"
+
+
+def _find() -> CudaDevice | str:
+    """The GPU, or why there is none."""
+    cupy = _cupy()
+    return cupy if isinstance(cupy, str) else _describe(cupy.cuda.runtime.getDevice())
 
 
 @functools.cache
 def _cupy() -> Any:
-    """CuPy, if it is installed and has a GPU."""
+    """CuPy if it sees a GPU, and else the reason."""
     try:
         import cupy
-    except ImportError:
-        if version := _driver_version():
-            warnings.warn(_install_hint(version), stacklevel=2)
-        return None
-    return cupy if cupy.cuda.is_available() else None
+
+        if cupy.cuda.is_available():
+            return cupy
+        cause = "CuPy sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+    except ModuleNotFoundError:
+        cause = "an NVIDIA driver is here, but CuPy is not."
+    except (ImportError, OSError, RuntimeError) as error:  # CuPy 13 raises on an old driver.
+        cause = f"CuPy cannot start ({first_line(error)})."
+    return _unusable(cause)
 
 
-def _install_hint(driver: int) -> str:
-    extra = "cuda13" if driver >= 13000 else "cuda12"
-    return f"An NVIDIA driver is here, but CuPy is not. Install it: {command_for(extra)}."
+def _unusable(cause: str) -> str:
+    """The cause with a way out. Whoever has a driver expects to use it, and so is warned."""
+    if not (driver := _driver_version()):
+        return (
+            "no NVIDIA driver was found. Install one, and then CuPy: "
+            f"{command_for('cuda13')} (or cuda12, for an older driver)."
+        )
+    if driver < 12000:
+        reason = "the NVIDIA driver is older than CUDA 12. Update it."
+    else:
+        extra = "cuda13" if driver >= 13000 else "cuda12"
+        reason = f"{cause} This driver takes one CuPy, with its compiler: {command_for(extra)}."
+    warnings.warn(f"kernel_lab will not use CUDA: {reason}", stacklevel=2)
+    return reason
 
 
 def _driver_version() -> int | None:
@@ -78,20 +95,26 @@ def _driver_version() -> int | None:
 
 
 @functools.cache
-def _describe(number: int) -> CudaDevice | None:
-    cuda = _cupy().cuda
-    gpu = cuda.Device(number)
+def _describe(number: int) -> CudaDevice | str:
+    cupy = _cupy()
+    gpu, runtime = cupy.cuda.Device(number), cupy.cuda.runtime
     try:
         typical = targets.cuda(int(gpu.compute_capability))
-    except Error:
-        return None
+    except Error as error:
+        return error.cause
+    try:
+        # Only a kernel that loads shows that NVRTC, the headers and the driver suit each other.
+        toolkit.prefer_cupys_nvrtc()
+        cupy.RawModule(code=_TRIAL, options=OPTIONS).get_function("trial")
+    except Exception as error:
+        return _unusable(f"CuPy cannot compile and load a kernel ({first_line(error)}).")
     target = replace(
         typical,
         cores=gpu.attributes["MultiProcessorCount"],
         max_shared_bytes=gpu.attributes["MaxSharedMemoryPerBlockOptin"],
     )
-    name = cuda.runtime.getDeviceProperties(number)["name"].decode()
-    major, minor = divmod(cuda.runtime.driverGetVersion() // 10, 100)
+    name = runtime.getDeviceProperties(number)["name"].decode()
+    major, minor = divmod(runtime.driverGetVersion() // 10, 100)
     return CudaDevice(name, f"CUDA {major}.{minor}", target)
 
 
@@ -99,6 +122,33 @@ def _describe(number: int) -> CudaDevice | None:
 class CudaDevice(Device):
     def _load(self, module: k.Module, target: Target) -> CudaExecutable:
         return CudaExecutable(self, module, target)
+
+    def time(self, bind: Callable[[], Callable[[], object]], size: int) -> Timing:
+        """The time of any work on this GPU. See `time_on_gpu`."""
+        with self.reporting():
+            return time_on_gpu(_cupy(), bind, size, self.name)
+
+    def time_copy(self, size: int) -> Timing:
+        """The driver's own copy of so many bytes."""
+
+        def bind() -> Callable[[], object]:
+            source, target = (_cupy().empty(size, np.uint8) for _ in range(2))
+            return lambda: target.data.copy_from_device_async(source.data, size)
+
+        return self.time(bind, 2 * size)
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """CuPy's errors from the driver and the runtime are RuntimeErrors."""
+        try:
+            yield
+        except MemoryError as error:
+            raise Error(f"{self.name} has too little free memory: {first_line(error)}") from None
+        except RuntimeError as error:
+            raise Error(
+                f"{self.name} failed: {first_line(error)}. prog.check looks for the cause. After "
+                "a fault in a kernel, the GPU stays unusable until Python is restarted."
+            ) from error
 
 
 class CudaExecutable:
@@ -113,39 +163,20 @@ class CudaExecutable:
         self._functions: dict[tuple[int, str], Any] = {}
 
     def run(self, arrays: Arrays, scalars: Scalars) -> None:
-        try:
+        with self._device.reporting():
             on_device = self._upload(arrays)
             self._bind(on_device, scalars)()
             for name in self._results:
                 if on_device[name] is not arrays[name] and arrays[name].size:
                     on_device[name].get(out=_bytes(arrays[name]))
-        except MemoryError as error:
-            raise self._out_of_memory(error) from None
 
     def time(self, arrays: Arrays, scalars: Scalars) -> Timing:
-        cuda = self._cupy.cuda
-        stream = cuda.get_current_stream()
+        def bind() -> Callable[[], None]:
+            given = self._upload(arrays)
+            own = {name: x.copy() if x is arrays[name] else x for name, x in given.items()}
+            return self._bind(own, scalars)
 
-        def repeat(count: int) -> list[float]:
-            # All repeats are queued before any is waited for, so Python works ahead of the GPU.
-            events = [cuda.Event() for _ in range(count + 1)]
-            enqueue()
-            events[0].record(stream)
-            for event in events[1:]:
-                enqueue()
-                event.record(stream)
-            events[-1].synchronize()
-            return [cuda.get_elapsed_time(*pair) / 1e3 for pair in pairwise(events)]
-
-        try:
-            on_device = self._upload(arrays)
-            for name in self._results:
-                if on_device[name] is arrays[name]:
-                    on_device[name] = arrays[name].copy()
-            enqueue = self._bind(on_device, scalars)
-            return measure(repeat, self._device.name)
-        except MemoryError as error:
-            raise self._out_of_memory(error) from None
+        return self._device.time(bind, sum(arrays[param.name].nbytes for param in self._params))
 
     def _upload(self, arrays: Arrays) -> dict[str, Any]:
         """NumPy arrays go as bytes, because not every CuPy knows bfloat16."""
@@ -218,9 +249,6 @@ class CudaExecutable:
             most = max(function.max_dynamic_shared_size_bytes, launch.dynamic_bytes)
             function.max_dynamic_shared_size_bytes = most
         return function
-
-    def _out_of_memory(self, error: MemoryError) -> Error:
-        return Error(f"{self._device.name} has too little free memory: {first_line(error)}")
 
 
 def _bytes(array: Any) -> Any:

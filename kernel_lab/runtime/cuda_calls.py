@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from kernel_lab.analysis.divergence import refuse_missed_barriers
 from kernel_lab.analysis.launches import Launch, check_limits, check_shared, plan
 from kernel_lab.codegen import Kernel, Source
 from kernel_lab.codegen.cuda import aligned
@@ -54,6 +55,7 @@ def argument(module: k.Module, var: Var, scalars: Scalars) -> Any:
 
 def _launch(module: k.Module, kernel: Kernel, launch: Launch, target: Target) -> CudaLaunch:
     check_limits(launch, target)
+    refuse_missed_barriers(launch)
     values = [argument(module, var, launch.scalars) for var in kernel.scalars]
     size = 0
     for buffer, offset_name in kernel.dynamic.items():

@@ -11,33 +11,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernel_lab.analysis.launches import Launch
-from kernel_lab.codegen.wgsl import MAX_UNROLLED, WgslPrinter
+from kernel_lab.codegen.wgsl import MAX_UNROLLED
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import FLOATS
 from kernel_lab.ir.evaluate import evaluate, extents, is_known
 from kernel_lab.ir.expr import Expr, Var
-from kernel_lab.ir.listing import Line
 from kernel_lab.ir.traversal import blocks
-from kernel_lab.target import Target
 
 MAX_TRIPS = 65_535
-
-
-class ProbedPrinter(WgslPrinter):
-    """Ends each kernel with a loop of a few trips. Past the limit, it makes only the first."""
-
-    def __init__(self, module: k.Module, target: Target) -> None:
-        super().__init__(module, target)
-        self._flag = self.names.fresh("cut_short")
-        flag = f"@group(1) @binding(0) var<storage, read_write> {self._flag}: array<u32>;"
-        self.lines.append(Line(flag))
-
-    def epilogue(self) -> None:
-        trips, wanted = self.names.local("trips"), f"arrayLength(&{self._flag})"
-        self.draft.add(f"var {trips} = 0u;")
-        self.draft.add(f"loop {{ {trips}++; continuing {{ break if {trips} >= {wanted}; }} }}")
-        self.draft.add(f"if {trips} < {wanted} {{ {self._flag}[0] = 1u; }}")
 
 
 def may_pass_limit(launch: Launch) -> bool:

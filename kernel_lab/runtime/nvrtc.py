@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 import re
-import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from kernel_lab.codegen import emit
 from kernel_lab.codegen.cuda import aligned
@@ -18,6 +15,7 @@ from kernel_lab.errors import Error
 from kernel_lab.installation import command_for
 from kernel_lab.ir.expr import static
 from kernel_lab.ir.kernel import Module
+from kernel_lab.runtime import toolkit
 from kernel_lab.runtime.cuda import OPTIONS
 from kernel_lab.target import Target
 
@@ -77,6 +75,7 @@ def _entry(ptx: str, name: str) -> str:
 def _compile(text: str, arch: str) -> tuple[str, str, bytes]:
     """The log, the PTX and the cubin."""
     try:
+        toolkit.prefer_cupys_nvrtc()
         from cuda.bindings import nvrtc
 
         _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
@@ -106,23 +105,15 @@ def _text(data: bytes) -> str:
 
 @functools.lru_cache(maxsize=32)
 def _disassemble(cubin: bytes) -> str:
+    if not (nvdisasm := toolkit.program("nvdisasm")):
+        raise _missing("nvdisasm")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.cubin")
         path.write_bytes(cubin)
-        done = subprocess.run([_nvdisasm(), "-c", path], capture_output=True, text=True)
+        done = subprocess.run([nvdisasm, "-c", path], capture_output=True, text=True)
     if done.returncode:
         raise Error(f"nvdisasm could not read the kernel: {done.stderr.strip()[:300]}")
     return done.stdout
-
-
-def _nvdisasm() -> str:
-    wheels: Any = importlib.util.find_spec("nvidia")
-    roots = wheels.submodule_search_locations if wheels else ()
-    folders = [str(folder) for root in roots for folder in Path(root).glob("*/bin")]
-    for folder in (*folders, None):
-        if found := shutil.which("nvdisasm", path=folder):
-            return found
-    raise _missing("nvdisasm")
 
 
 def _missing(what: str) -> Error:

@@ -11,6 +11,8 @@ import numpy as np
 SECONDS = 0.3
 """Roughly how long the repeats of one measurement take, unless there would be too few or many."""
 MIN_REPEATS, MAX_REPEATS = 9, 200
+MAX_SECONDS = 2.0
+"""Slow work is repeated only as often as fits in this time, and at least once."""
 
 
 class Timing(NamedTuple):
@@ -24,12 +26,21 @@ class Timing(NamedTuple):
         return f"{self.median * 1e3:.4g} ms (spread {self.spread * 1e3:.2g} ms) on {self.device}"
 
 
+class HostTiming(Timing):
+    """Taken by the host's clock, because the device gave no timestamps."""
+
+    caveat = "by the host's clock, which includes the cost of a submission"
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, {self.caveat}"
+
+
 def measure(repeat: Callable[[int], list[float]], device: str) -> Timing:
     """`repeat(n)` runs the work n times, and gives the device's seconds for each."""
     repeat(1)  # Drivers compile, and pages are touched, on the first run.
     start = time.perf_counter()
-    repeat(2)
-    affordable = int(2 * SECONDS / max(time.perf_counter() - start, 1e-6))
-    samples = repeat(min(max(affordable, MIN_REPEATS), MAX_REPEATS))
-    low, median, high = np.percentile(samples, [25, 50, 75])
+    samples = repeat(1)
+    each = max(time.perf_counter() - start, 1e-6)
+    count = min(max(int(SECONDS / each), MIN_REPEATS), MAX_REPEATS, int(MAX_SECONDS / each))
+    low, median, high = np.percentile(repeat(count) if count > 1 else samples, [25, 50, 75])
     return Timing(float(median), float(high - low), device)

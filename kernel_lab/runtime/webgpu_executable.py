@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import re
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +19,12 @@ from kernel_lab.integers import ceil_div
 from kernel_lab.ir.kernel import Grid, Module
 from kernel_lab.runtime import loop_limit
 from kernel_lab.runtime.device import Arrays, Device, Scalars
-from kernel_lab.runtime.timing import Timing, measure
-from kernel_lab.runtime.webgpu_memory import Memory, stored_dtype
-from kernel_lab.target import Target
+from kernel_lab.runtime.timing import Timing
+from kernel_lab.runtime.webgpu_calls import Dispatch, dispatch_of, require_uniform_barriers
+from kernel_lab.runtime.webgpu_memory import Memory
+from kernel_lab.runtime.webgpu_probe import ProbedPrinter, check_report
+from kernel_lab.runtime.webgpu_timing import time_pass
+from kernel_lab.target import VECTOR_BYTES, WEBGPU, Target
 
 # The features beyond the standard: what in a text needs each, and how to do without it.
 FEATURES = {
@@ -35,8 +38,20 @@ FEATURES = {
 }
 MAX_CACHED_PIPELINES = 64
 
+# A dispatch, unlike clear_buffer, can stand within the pass that is timed.
+_CLEAR = """
+@group(0) @binding(0) var<storage, read_write> words: array<vec4u>;
 
-class _Dispatch(NamedTuple):
+@compute @workgroup_size(256)
+fn clear(@builtin(global_invocation_id) at: vec3u, @builtin(num_workgroups) groups: vec3u) {
+    for (var i = at.x; i < arrayLength(&words); i += groups.x * 256) { words[i] = vec4u(); }
+}
+"""
+
+
+class _Bound(NamedTuple):
+    """A dispatch with its buffers."""
+
     pipeline: Any
     groups: list[Any]
     sides: tuple[int, int]
@@ -47,35 +62,37 @@ class _Call:
     memory: Memory
     buffers: dict[str, Any] = field(default_factory=dict)
     zeroed: list[Any] = field(default_factory=list)
-    dispatches: list[_Dispatch] = field(default_factory=list)
-    flags: list[tuple[Any, Grid]] = field(default_factory=list)
-    """Where each probed launch reports that its loops were cut short."""
+    dispatches: list[_Bound] = field(default_factory=list)
+    probes: list[tuple[Any, Grid]] = field(default_factory=list)
+    """Where each probed launch reports."""
 
 
 class WebGpuExecutable:
     def __init__(self, device: Device, handle: Any, module: Module, target: Target) -> None:
+        require_uniform_barriers(module)
         self._device, self._gpu, self._module, self._target = device, handle, module, target
         self._source = emit(module, target)
         self._shaders: dict[bool, tuple[Any, tuple[Kernel, ...]]] = {}
         self._pipelines: dict[tuple[Any, ...], tuple[Any, list[Any]]] = {}
-        self._helpers_loop = "for (" in self._source.helpers
+        self._limits_loops = "llvmpipe" in device.name
         for feature, (pattern, what, way_out) in FEATURES.items():
             if feature not in handle.features and re.search(pattern, self._source.text):
                 raise Error(f"{device.name} has no {what} (the feature {feature}). {way_out}.")
 
     def run(self, arrays: Arrays, scalars: Scalars) -> None:
         with self._prepared(arrays, scalars) as call:
-            self._submit(call)
-            self._check_probes(call)
+            self._make(call)
             for param in self._module.arrays:
                 if param.role != "In":
                     call.memory.download(call.buffers[param.name], arrays[param.name])
 
     def time(self, arrays: Arrays, scalars: Scalars) -> Timing:
         with self._prepared(arrays, scalars) as call:
-            self._submit(call)
-            self._check_probes(call)
-            return measure(lambda n: [self._seconds(call) for _ in range(n)], self._device.name)
+            self._make(call)
+            # A new buffer is zeroed already, so only a repeat has anything to clear.
+            again = [*map(self._clearing, call.zeroed), *call.dispatches]
+            submit = partial(self._submit, again)
+            return time_pass(self._gpu, call.memory, submit, self._device.name)
 
     # Preparing a call
 
@@ -99,7 +116,7 @@ class WebGpuExecutable:
                 call.buffers[alloc.buffer.name] = temporary
                 call.zeroed += [temporary] if alloc.zeroed else []
             for launch, is_probed in zip(made.launches, probed, strict=True):
-                call.dispatches.append(self._dispatch(call, launch, is_probed))
+                call.dispatches.append(self._bind(call, launch, is_probed))
             yield call
         except GPUError as error:
             cause = " ".join(str(error).split())[:600]
@@ -113,9 +130,12 @@ class WebGpuExecutable:
         shared_bytes = limits["max-compute-workgroup-storage-size"]
         check_limits(launch, self._target)
         check_limits(launch, replace(self._device.target, max_shared_bytes=shared_bytes))
+        is_probed = "Metal" in self._device.driver or launch.grid.threads > WEBGPU.max_threads
+        if self._limits_loops:
+            is_probed |= loop_limit.may_pass_limit(launch) or "for (" in self._source.helpers
         for what, count, limit in (
             ("threads", launch.grid.threads, "max-compute-invocations-per-workgroup"),
-            ("buffers", len(kernel.buffers), "max-storage-buffers-per-shader-stage"),
+            ("buffers", len(kernel.buffers) + is_probed, "max-storage-buffers-per-shader-stage"),
         ):
             if count > limits[limit]:
                 raise Error(
@@ -123,46 +143,43 @@ class WebGpuExecutable:
                     f"{limits[limit]}. Compile with target='webgpu' on this machine.",
                     launch.grid.origin,
                 )
-        is_limited = "llvmpipe" in self._device.name
-        return is_limited and (loop_limit.may_pass_limit(launch) or self._helpers_loop)
+        return is_probed
 
-    def _dispatch(self, call: _Call, launch: Launch, is_probed: bool) -> _Dispatch:
-        kernel = self._source.kernels[launch.number]
-        pipeline, layouts = self._pipeline(launch, is_probed)
-        bound = [[call.buffers[buffer.name] for buffer in kernel.buffers]]
-        if kernel.scalars:
-            fields = [("", stored_dtype(var.dtype, self._module.index)) for var in kernel.scalars]
-            values = tuple(np.asarray(launch.scalars[var.name])[()] for var in kernel.scalars)
-            bound[0].append(call.memory.uniform(np.array([values], np.dtype(fields, align=True))))
+    def _bind(self, call: _Call, launch: Launch, is_probed: bool) -> _Bound:
+        shader, kernels = self._shader(is_probed)
+        dispatch = dispatch_of(self._module, kernels[launch.number], launch, self._target)
+        bound = [[call.buffers[name] for name in dispatch.buffers]]
+        if dispatch.uniform:
+            bound[0].append(call.memory.uniform(dispatch.uniform))
         if is_probed:
             bound.append([call.memory.create(16, "STORAGE|COPY_SRC")])
-            call.flags.append((bound[1][0], launch.grid))
-        groups = [
-            self._gpu.create_bind_group(
-                layout=layout,
-                entries=[{"binding": n, "resource": {"buffer": b}} for n, b in enumerate(buffers)],
-            )
-            for layout, buffers in zip(layouts, bound, strict=True)
-        ]
-        rows = ceil_div(launch.blocks, self._target.max_grid_side)
-        return _Dispatch(pipeline, groups, (ceil_div(launch.blocks, rows), rows))
+            call.probes.append((bound[1][0], launch.grid))
+        pipeline, layouts = self._pipeline(shader, dispatch, is_probed)
+        groups = [self._group(*pair) for pair in zip(layouts, bound, strict=True)]
+        return _Bound(pipeline, groups, dispatch.sides)
 
-    def _pipeline(self, launch: Launch, is_probed: bool) -> tuple[Any, list[Any]]:
-        shader, kernels = self._shader(is_probed)
-        kernel = kernels[launch.number]
-        lengths = {name: max(launch.shared[buffer], 1) for buffer, name in kernel.dynamic.items()}
-        key = launch.number, is_probed, *lengths.values()
+    def _clearing(self, buffer: Any) -> _Bound:
+        shader = {"module": self._gpu.create_shader_module(code=_CLEAR), "entry_point": "clear"}
+        pipeline = self._gpu.create_compute_pipeline(layout="auto", compute=shader)
+        blocks = min(ceil_div(buffer.size, 256 * VECTOR_BYTES), WEBGPU.max_grid_side)
+        group = self._group(pipeline.get_bind_group_layout(0), [buffer])
+        return _Bound(pipeline, [group], (blocks, 1))
+
+    def _group(self, layout: Any, buffers: list[Any]) -> Any:
+        entries = [{"binding": n, "resource": {"buffer": b}} for n, b in enumerate(buffers)]
+        return self._gpu.create_bind_group(layout=layout, entries=entries)
+
+    def _pipeline(self, shader: Any, dispatch: Dispatch, is_probed: bool) -> tuple[Any, list[Any]]:
+        entry, constants = dispatch.entry, dispatch.constants
+        key = entry, is_probed, *constants.values()
         if key not in self._pipelines:
             if len(self._pipelines) >= MAX_CACHED_PIPELINES:
                 self._pipelines.clear()
-            kinds = [
-                "storage" if b in kernel.written else "read-only-storage" for b in kernel.buffers
-            ]
-            layouts = [self._layout(kinds + ["uniform"] * bool(kernel.scalars))]
+            layouts = [self._layout(dispatch.kinds)]
             layouts += [self._layout(["storage"])] if is_probed else []
             pipeline = self._gpu.create_compute_pipeline(
                 layout=self._gpu.create_pipeline_layout(bind_group_layouts=layouts),
-                compute={"module": shader, "entry_point": kernel.name, "constants": lengths},
+                compute={"module": shader, "entry_point": entry, "constants": constants},
             )
             self._pipelines[key] = pipeline, layouts
         return self._pipelines[key]
@@ -178,57 +195,25 @@ class WebGpuExecutable:
         if is_probed not in self._shaders:
             source = self._source
             if is_probed:
-                source = loop_limit.ProbedPrinter(self._module, self._target).source()
+                source = ProbedPrinter(self._module, self._target, self._limits_loops).source()
             shader = self._gpu.create_shader_module(code=source.text)
             self._shaders[is_probed] = shader, source.kernels
         return self._shaders[is_probed]
 
     # Making it
 
-    def _submit(self, call: _Call, stamps: Any = None) -> None:
-        """With `stamps`, an empty pass marks the start, so that the time of clearing counts."""
+    def _make(self, call: _Call) -> None:
+        self._submit(call.dispatches, None)
+        for probe, grid in call.probes:
+            check_report(self._gpu.queue.read_buffer(probe).cast("I"), grid, self._device.name)
+
+    def _submit(self, dispatches: list[_Bound], timestamp_writes: Any) -> None:
         encoder = self._gpu.create_command_encoder()
-        if stamps:
-            start = {"query_set": stamps, "beginning_of_pass_write_index": 0}
-            encoder.begin_compute_pass(timestamp_writes=start).end()
-        for buffer in call.zeroed:
-            encoder.clear_buffer(buffer)
-        end = {"query_set": stamps, "end_of_pass_write_index": 1} if stamps else None
-        work = encoder.begin_compute_pass(timestamp_writes=end)
-        for pipeline, groups, sides in call.dispatches:
+        work = encoder.begin_compute_pass(timestamp_writes=timestamp_writes)
+        for pipeline, groups, sides in dispatches:
             work.set_pipeline(pipeline)
             for number, group in enumerate(groups):
                 work.set_bind_group(number, group)
             work.dispatch_workgroups(*sides)
         work.end()
         self._gpu.queue.submit([encoder.finish()])
-
-    def _check_probes(self, call: _Call) -> None:
-        for flag, grid in call.flags:
-            if any(self._gpu.queue.read_buffer(flag)):
-                raise loop_limit.too_many_trips(grid, "needed more")
-
-    def _seconds(self, call: _Call) -> float:
-        """By the device's timestamps, or by the host's clock where it has none."""
-        queue = self._gpu.queue
-        has_stamps = "timestamp-query" in self._gpu.features
-        stamps = self._gpu.create_query_set(type="timestamp", count=2) if has_stamps else None
-        start = time.perf_counter()
-        self._submit(call, stamps)
-        queue.on_submitted_work_done_sync()
-        waited = time.perf_counter() - start
-        if stamps is None:
-            return waited
-        ticks = call.memory.create(16, "QUERY_RESOLVE|COPY_SRC")
-        encoder = self._gpu.create_command_encoder()
-        encoder.resolve_query_set(stamps, 0, 2, ticks, 0)
-        queue.submit([encoder.finish()])
-        first, last = queue.read_buffer(ticks).cast("Q")
-        return (last - first) * _tick_seconds(queue) if 0 < first < last else waited
-
-
-def _tick_seconds(queue: Any) -> float:
-    # wgpu 0.33 has no wrapper for this call, and a tick is not a nanosecond on every GPU.
-    from wgpu.backends.wgpu_native._ffi import lib
-
-    return float(lib.wgpuQueueGetTimestampPeriod(queue._internal)) * 1e-9

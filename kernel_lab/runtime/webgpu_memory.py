@@ -43,9 +43,9 @@ class Memory:
         self._dtypes[made] = dtype
         return made
 
-    def uniform(self, record: Array) -> Any:
-        made = self.create(record.nbytes, "UNIFORM|COPY_DST")
-        self._gpu.queue.write_buffer(made, 0, record.tobytes())
+    def uniform(self, record: bytes) -> Any:
+        made = self.create(len(record), "UNIFORM|COPY_DST")
+        self._gpu.queue.write_buffer(made, 0, record)
         return made
 
     def upload(self, target: Any, array: Array) -> None:

@@ -60,7 +60,8 @@ def _require_all(run: Evaluator, size: int, what: str, group: str) -> None:
 
 
 def shuffle(run: Evaluator, stmt: k.Shuffle) -> Value:
-    _require_all(run, WARP_SIZE, "a shuffle", "warp")
+    group = "warp" if stmt.width == WARP_SIZE else f"group of {stmt.width} lanes"
+    _require_all(run, stmt.width, "a shuffle", group)
     mask, threads = run.frame.mask, run.frame.lanes.numbers
     value, count = run.value(stmt.value, mask), threads.size
 
@@ -82,7 +83,9 @@ def shuffle(run: Evaluator, stmt: k.Shuffle) -> Value:
         return np.take_along_axis(by_thread(data), known, axis=1)
 
     made = Value(moved(value.data), None if value.taint is None else moved(value.taint))
-    if run.setup.taints and (absent := source >= count).any():
+    # A shuffle_xor may ask a lane of an earlier group, which need not be here.
+    absent = source >= count if mask is None else (source >= count) | ~moved(mask)
+    if run.setup.taints and absent.any():
         nowhere = Buffer(stmt.var.name, stmt.var.dtype, ())
         taint = run.setup.taints.source(stmt, nowhere, None, run.frame.lanes, 0)
         return choose(absent, Value(made.data, taint), made)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kernel_lab.analysis.banks import IDLE, PASS_BYTES, distinct, passes
 from kernel_lab.analysis.launches import Launch
 from kernel_lab.errors import Origin
 from kernel_lab.ir import kernel as k
@@ -18,10 +19,8 @@ from kernel_lab.ir.expr import Buffer
 from kernel_lab.simulator.cohort import Access, Cohort, Observer
 from kernel_lab.simulator.launches import Simulation
 from kernel_lab.simulator.progress import Progress
-from kernel_lab.target import BANK_BYTES, BANKS, SECTOR_BYTES, WARP_SIZE, Target
+from kernel_lab.target import SECTOR_BYTES, WARP_SIZE, Target
 
-_PASS_BYTES = BANKS * BANK_BYTES
-_IDLE = -1
 _SITES_SHOWN = 24
 
 
@@ -64,6 +63,7 @@ class Profile:
     barriers: int
     threads: int
     sites: tuple[Site, ...]
+    memsets: int
 
     def __repr__(self) -> str:
         ratio = (
@@ -71,6 +71,7 @@ class Profile:
         )
         rows = [
             ("launches", f"{self.launches:,}", ""),
+            ("memsets", f"{self.memsets:,}", "temporaries cleared before the launches"),
             ("threads", f"{self.threads:,}", "in the launch that moves most"),
             ("floor_bytes", f"{self.floor_bytes:,}", "each argument and result once"),
             ("dram_bytes", f"{self.dram_bytes:,}", f"with a perfect cache{ratio and ': '}{ratio}"),
@@ -152,17 +153,16 @@ class _Profiler(Observer):
         width = size * access.width
         tally = self.tallies.setdefault(key, _Tally(access.stmt, buffer, access.writes, width))
         _take_sample(tally, warps)
-        warps = np.sort(warps, axis=1)
-        asked = _distinct(warps).sum(axis=1) * width
         tally.count += len(warps) * repeats
-        tally.asked += int(asked.sum()) * repeats
         if buffer.space == "shared":
-            passes = _passes(warps, width)
-            tally.requested += int(passes.sum()) * _PASS_BYTES * repeats
-            tally.extra_passes += int((passes + -asked // _PASS_BYTES).sum()) * repeats
+            total, conflicts = passes(warps, width, access.writes)
+            tally.requested += total * PASS_BYTES * repeats
+            tally.extra_passes += conflicts * repeats
             return
+        warps = np.sort(warps, axis=1)
+        tally.asked += int(distinct(warps).sum()) * width * repeats
         sectors = warps // SECTOR_BYTES
-        touched = sectors[_distinct(sectors)]
+        touched = sectors[distinct(sectors)]
         tally.requested += len(touched) * SECTOR_BYTES * repeats
         updates = isinstance(access.stmt, k.Atomic) and access.stmt.op not in ("load", "store")
         for writes in (False, True) if updates else (access.writes,):
@@ -177,42 +177,24 @@ def _by_warp(address: Any, access: Access) -> tuple[Array, int]:
     """A row of addresses for each warp that is active, and how many blocks each row stands for."""
     lanes = access.frame.lanes.numbers
     if access.mask is not None:
-        address = np.where(access.mask, address, _IDLE)
+        address = np.where(access.mask, address, IDLE)
     rows = np.broadcast_to(address, np.broadcast_shapes(np.shape(address), lanes.shape))
     repeats = len(access.cohort) // len(rows)
     if short := -lanes.size % WARP_SIZE:
-        rows = np.concatenate([rows, np.full((len(rows), short), _IDLE)], axis=1)
+        rows = np.concatenate([rows, np.full((len(rows), short), IDLE)], axis=1)
     warps = rows.reshape(-1, WARP_SIZE)
-    return warps if access.mask is None else warps[warps.max(axis=1) != _IDLE], repeats
-
-
-def _distinct(ordered: Array) -> Array:
-    """Marks one of each value in the sorted rows, leaving out the idle lanes."""
-    is_new = np.empty(ordered.shape, bool)
-    is_new[:, 0] = ordered[:, 0] != _IDLE
-    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=is_new[:, 1:])
-    return is_new
-
-
-def _passes(ordered: Array, width: int) -> Array:
-    """A bank gives one word in a pass. A wide access takes a whole group of banks alike."""
-    unit = max(width, BANK_BYTES)
-    words, groups = ordered // unit, _PASS_BYTES // unit
-    banks = words % groups + np.arange(len(words))[:, None] * groups
-    loads = np.bincount(banks[_distinct(words)], minlength=len(words) * groups)
-    passes: Array = loads.reshape(-1, groups).max(axis=1)
-    return passes
+    return warps if access.mask is None else warps[warps.max(axis=1) != IDLE], repeats
 
 
 def _take_sample(tally: _Tally, warps: Array) -> None:
     """Keep a warp that is as full as any, and of those the one nearest the buffer's start."""
     if tally.sample and None not in tally.sample:
         return
-    busy = (warps != _IDLE).sum(axis=1)
+    busy = (warps != IDLE).sum(axis=1)
     if busy.max() > sum(address is not None for address in tally.sample):
         fullest = warps[busy == busy.max()]
         chosen = fullest[np.argmin(fullest.max(axis=1))]
-        tally.sample = tuple(None if address == _IDLE else int(address) for address in chosen)
+        tally.sample = tuple(None if address == IDLE else int(address) for address in chosen)
 
 
 def profile(
@@ -232,6 +214,7 @@ def profile(
     sites = (_site(tally, simulation) for tally in tallies)
     return Profile(
         launches=len(launches),
+        memsets=sum(a.zeroed and 0 not in shape for a, shape in simulation.plan.temporaries),
         temp_bytes=sum(
             math.prod(shape) * target.stored_size(alloc.buffer.itemsize)
             for alloc, shape in simulation.plan.temporaries

@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kernel_lab.errors import Error
 from kernel_lab.integers import ceil_div, largest_divisor, power_of_two, round_up
 from kernel_lab.ir.graph import Crossing, Tiling
 from kernel_lab.target import SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE, Target
@@ -77,7 +76,7 @@ def solo(p: Problem, tile: int | None = None) -> Tiling:
     if p.inner.is_static and p.inner.size <= p.vector:
         width = p.inner.size
     run = tile or min(8 if width == 1 else 4, power_of_two(p.length.size))
-    return _checked(Tiling(teams=MIN_THREADS, width=width, run=run), tile)
+    return Tiling(teams=MIN_THREADS, width=width, run=run)
 
 
 def is_slab(p: Problem) -> bool:
@@ -138,7 +137,7 @@ def team(
     else:
         shape = replace(shape, rounds=steps)
     teams = 1 if whole_block or shape.trades else ceil_div(MIN_THREADS, shape.team_size)
-    return _checked(replace(shape, teams=teams), tile)
+    return replace(shape, teams=teams)
 
 
 def _along_a_line(p: Problem) -> tuple[Tiling, int]:
@@ -179,13 +178,9 @@ def _across_columns(p: Problem) -> tuple[Tiling, int]:
     return Tiling(lanes=WARP_SIZE // across, across=across, width=width), steps
 
 
-def _checked(tiling: Tiling, tile: int | None) -> Tiling:
-    if (items := tiling.rounds * tiling.run * tiling.width) > MAX_ITEMS:
-        raise Error(
-            f"tile={tile} would put {items} elements in each thread's registers. "
-            f"Here the largest tile is {tiling.span * MAX_ITEMS // items}."
-        )
-    return tiling
+def items(tiling: Tiling) -> int:
+    """The elements in each thread's registers."""
+    return tiling.rounds * tiling.run * tiling.width
 
 
 def in_shared_memory(outer: int, length: int, inner: int, threads: int, target: Target) -> Tiling:

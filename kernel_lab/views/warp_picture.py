@@ -6,9 +6,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from kernel_lab.analysis.banks import IDLE, lanes_per_phase
 from kernel_lab.errors import Error, unknown
 from kernel_lab.integers import ceil_div
-from kernel_lab.target import BANK_BYTES, BANKS, SECTOR_BYTES
+from kernel_lab.target import BANK_BYTES, BANKS, SECTOR_BYTES, WARP_SIZE
 from kernel_lab.views.drawing import BLUE, GREY, RED, Canvas, Drawing
 from kernel_lab.views.subject import Program, require_program
 from kernel_lab.words import counted
@@ -58,22 +61,26 @@ def drawable(sites: Sequence[Site]) -> list[Site]:
 def waste(site: Site) -> float:
     """How many times more work an access makes than its bytes need."""
     if site.space == "shared":
-        return 1 + (site.bank_conflicts or 0)
+        return 1 + site.bank_conflicts / ceil_div(site.width, BANK_BYTES)
     return 1 / (site.coalescing or 1)
 
 
 def draw_site(site: Site) -> Drawing:
-    lanes: defaultdict[int, list[int]] = defaultdict(list)
-    for lane, address in enumerate(site.warp):
-        if address is not None:
-            lanes[int(address)].append(lane)
+    lanes = _lanes_at(site, range(WARP_SIZE))
     used = len({byte for address in lanes for byte in range(address, address + site.width)})
     count = counted(sum(map(len, lanes.values())), "lane")
     verb = "write" if site.writes else "read"
-    draw = _banks if site.space == "shared" else _sectors
-    outcome, svg = draw(lanes, site.width, used)
+    outcome, svg = _banks(site) if site.space == "shared" else _sectors(lanes, site.width, used)
     caption = f"{count} of one warp {verb} {used:,} bytes of {site.buffer}, {outcome}"
     return Drawing(f"warp-{site.buffer}", caption, svg)
+
+
+def _lanes_at(site: Site, among: range) -> dict[int, list[int]]:
+    lanes = defaultdict(list)
+    for lane in among:
+        if (address := site.warp[lane]) is not None:
+            lanes[int(address)].append(lane)
+    return lanes
 
 
 def _pieces(lanes: dict[int, list[int]], width: int, unit: int) -> dict[int, list[tuple[int, int]]]:
@@ -118,28 +125,43 @@ def _sectors(lanes: dict[int, list[int]], width: int, used: int) -> tuple[str, s
     return outcome, canvas.svg(WIDTH, bottom + 10)
 
 
-def _banks(lanes: dict[int, list[int]], width: int, used: int) -> tuple[str, str]:
-    banks = defaultdict(list)
-    for word, pieces in _pieces(lanes, width, BANK_BYTES).items():
-        banks[word % BANKS].append((word, [lane for at, _ in pieces for lane in lanes[at]]))
-    passes, needed = max(map(len, banks.values())), ceil_div(used, BANKS * BANK_BYTES)
-    left, top, row = 56, 18, 20 if passes <= 8 else 11
-    pitch, canvas = (WIDTH - left) / BANKS, Canvas()
+def _phases(site: Site) -> dict[range, dict[int, list[tuple[int, list[int]]]]]:
+    """For the lanes of each phase: each bank's words, with the lanes that want them."""
+    warp = np.array([[IDLE if address is None else address for address in site.warp]])
+    size, phases = int(lanes_per_phase(warp, site.width, site.writes)[0]), {}
+    for among in (range(first, first + size) for first in range(0, WARP_SIZE, size)):
+        lanes, banks = _lanes_at(site, among), defaultdict(list)
+        for word, pieces in _pieces(lanes, site.width, BANK_BYTES).items():
+            banks[word % BANKS].append((word, [lane for at, _ in pieces for lane in lanes[at]]))
+        if banks:
+            phases[among] = dict(banks)
+    return phases
+
+
+def _banks(site: Site) -> tuple[str, str]:
+    phases = _phases(site)
+    depths = [max(map(len, banks.values())) for banks in phases.values()]
+    passes, is_phased = sum(depths), WARP_SIZE not in map(len, phases)
+    left, top, row = 124 if is_phased else 56, 18, 20 if passes <= 8 else 11
+    pitch, canvas, done = (WIDTH - left) / BANKS, Canvas(), 0
     canvas.text(left - 6, 8, "bank", 9, "end", colour=GREY)
-    for depth in range(passes):
-        canvas.text(left - 6, top + (depth + 0.5) * row, f"pass {depth + 1}", 9, "end")
     for bank in range(BANKS):
-        x = left + bank * pitch
-        canvas.label(x, 8, pitch, bank, size=9)
-        canvas.box(x, top, pitch - 2, passes * row - 1, GREY, 0.1)
-        for depth, (word, users) in enumerate(banks[bank]):
-            y, colour = top + depth * row, BLUE if depth < needed else RED
-            tip = f"lane {_names(users)[0]}: word {word:,}"
-            canvas.box(x, y, pitch - 2, row - 1, colour, tip=tip)
-            canvas.label(x, y + row / 2 - 0.5, pitch - 2, *_names(users), size=9)
-    bottom = top + passes * row + 12
-    x = canvas.key(left, bottom, "a word, with the lane that wants it", BLUE)
-    canvas.key(x, bottom, "a conflict: its bank is busy with another word", RED)
-    verdict = "the fewest possible" if passes == needed else f"where {needed} would do"
+        canvas.label(left + bank * pitch, 8, pitch, bank, size=9)
+    for (among, banks), depth in zip(phases.items(), depths, strict=True):
+        if is_phased:
+            canvas.text(1, top + row / 2, f"lanes {among[0]} to {among[-1]}", 9, colour=GREY)
+        for n in range(depth):
+            canvas.text(left - 6, top + (n + 0.5) * row, f"pass {done + n + 1}", 9, "end")
+        for bank in range(BANKS):
+            x = left + bank * pitch
+            canvas.box(x, top, pitch - 2, depth * row - 1, GREY, 0.1)
+            for n, (word, users) in enumerate(banks.get(bank, ())):
+                y, tip = top + n * row, f"lane {_names(users)[0]}: word {word:,}"
+                canvas.box(x, y, pitch - 2, row - 1, RED if n else BLUE, tip=tip)
+                canvas.label(x, y + row / 2 - 0.5, pitch - 2, *_names(users), size=9)
+        top, done = top + depth * row + 4, done + depth
+    x = canvas.key(left, top + 8, "a word, with the lane that wants it", BLUE)
+    canvas.key(x, top + 8, "a conflict: its bank is busy with another word", RED)
+    verdict = "the fewest possible" if passes == len(phases) else f"where {len(phases)} would do"
     outcome = f"in {counted(passes, 'pass', 'passes')} over the banks, {verdict}."
-    return outcome, canvas.svg(WIDTH, bottom + 10)
+    return outcome, canvas.svg(WIDTH, top + 18)

@@ -31,6 +31,7 @@ def time(program: Program, args: Sequence[Any]) -> str:
     timing = program.time(*args)
     device = runtime.require_device(program._target.kind)
     caveat = ", a software adapter and not a GPU" if device.software else ""
+    caveat += f", {timing.caveat}" if isinstance(timing, runtime.HostTiming) else ""
     return f"{duration(timing.median)} ± {duration(timing.spread)} on {device.name}{caveat}."
 
 

@@ -1,7 +1,3 @@
-import sys
-from types import SimpleNamespace
-from unittest.mock import Mock
-
 import numpy as np
 import pytest
 from helpers import counts, floats, needs_cuda, needs_webgpu
@@ -149,23 +145,16 @@ def test_refusals(what, arg, options, words):
         kl.compare(what, arg, **options)
 
 
-def test_a_callable_that_wants_device_arrays_gets_them_and_is_timed_by_events(monkeypatch):
-    class OnDevice(np.ndarray):
-        __cuda_array_interface__ = None
+@pytest.mark.parametrize("seconds, calls", [(3.0, 2), (0.5, 6), (0.1, 11), (2**-13, 202)])
+def test_slow_work_is_repeated_less(monkeypatch, seconds, calls):
+    made = []
+    monkeypatch.setattr(runtime.timing.time, "perf_counter", lambda: sum(made))
 
-    def cumsum(x):
-        if not isinstance(x, OnDevice):
-            raise TypeError("Argument 'a' has incorrect type")
-        return x.cumsum()
+    def repeat(count):
+        made.extend([seconds] * count)
+        return made[-count:]
 
-    cupy = Mock(array=lambda x: x.copy().view(OnDevice), asnumpy=np.asarray)
-    cupy.cuda.get_elapsed_time.return_value = 2.0
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
-    gpu = SimpleNamespace(kind="cuda", name="A GPU", software=False, driver="")
-    monkeypatch.setattr(runtime.cuda, "find", lambda: gpu)
-    results = kl.compare({"cupy": cumsum}, counts(9), expected=total)
-    assert [(row.status, row.device, row.median) for row in results.rows] == [("ok", "A GPU", 2e-3)]
-    assert "Timed on A GPU" in str(results)
+    assert runtime.timing.measure(repeat, "any").median == seconds and len(made) == calls
 
 
 @needs_cuda

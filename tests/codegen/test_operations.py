@@ -1,8 +1,11 @@
 """Every operation and cast, on every dtype and back end (a GPU under needs_cuda), against NumPy."""
 
+import ml_dtypes
 import numpy as np
 import pytest
-from host.places import on_every_back_end
+from codegen.wgsl_accuracy import allowed_error
+from helpers import is_lavapipe
+from host.places import in_every_place, on_every_adapter, on_every_back_end, with_ieee_floats
 
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
@@ -13,6 +16,8 @@ from kernel_lab.ir.operations import OPERATIONS
 from kernel_lab.ir.traversal import substitute
 
 COMPUTED = [dtype for dtype in STORABLE if dtype not in HALVES]
+WIDE = [dtype for dtype in STORABLE if dtype.endswith("64")]
+NARROW = [dtype for dtype in STORABLE if dtype not in WIDE]
 EXACT_ON_FLOATS = (
     *("maximum", "minimum", "negative", "absolute", "floor", "isnan", "isinf"),
     *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
@@ -67,27 +72,87 @@ def mismatch(name, got, want, inputs, rtol=0.0, atol=0.0):
     return [f"{name}{[x[i].item() for x in inputs]}: {got[i]}, not {want[i]}" for i in at]
 
 
-@on_every_back_end
-@pytest.mark.parametrize("dtype", COMPUTED)
-def test_every_operation(run, dtype):
+def every_operation(run, dtype):
+    """For each: its row, the operands, what the device gave, and what NumPy gives."""
     a, b = (side.ravel() for side in np.meshgrid(edges(dtype), edges(dtype)))
     rows = [row for row in OPERATIONS.values() if row.takes(dtype)]
     results = evaluate(run, [a, b], lambda *x: {r.name: Op(r.name, x[: r.ufunc.nin]) for r in rows})
-    faults = []
     for row in rows:
-        inputs, got = [a, b][: row.ufunc.nin], results[row.name]
         with np.errstate(all="ignore"):
-            want = row.evaluate(*inputs)
-        rtol = atol = 0.0
-        if dtype in FLOATS and (not row.is_exact or row.name == "floor_divide"):
-            # CuPy flushes subnormals, and so may any adapter.
+            want = row.evaluate(*[a, b][: row.ufunc.nin])
+        yield row, a, b, results[row.name], want
+
+
+@on_every_back_end
+@pytest.mark.parametrize("dtype", [dtype for dtype in COMPUTED if dtype not in FLOATS])
+def test_every_operation_on_integers(run, dtype):
+    faults = []
+    for row, a, b, got, want in every_operation(run, dtype):
+        faults += mismatch(row.name, got, want, [a, b])
+    assert not faults, "\n".join(faults)
+
+
+@on_every_adapter
+def test_every_operation_is_as_accurate_as_wgsl_promises(run):
+    faults = []
+    for row, a, b, got, want in every_operation(run, "float32"):
+        allowed = allowed_error(row.name, a, b)
+        assert np.isfinite(allowed).mean() > 0.15, row.name
+        with np.errstate(all="ignore"):
+            is_right = (
+                abs(got.astype("float64") - want) <= allowed + (allowed > 0) * abs(want) / 2**24
+            )
+        faults += mismatch(
+            row.name, np.where(is_right | np.isinf(allowed), want, got), want, [a, b]
+        )
+    assert not faults, "\n".join(faults)
+
+
+@with_ieee_floats
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_every_operation_on_floats(run, dtype):
+    faults = []
+    for row, a, b, got, want in every_operation(run, dtype):
+        inputs, rtol, atol = [a, b][: row.ufunc.nin], 0.0, 0.0
+        if not row.is_exact or row.name == "floor_divide":
             rtol, atol = (1e-13, 1e-300) if dtype == "float64" else (2e-5, 2e-38)
+        if run.place != "subnormals" and not row.is_test:
+            is_flushed = (got == 0) & (abs(want) < np.finfo(dtype).smallest_normal)
+            got = np.where(is_flushed, want, got)
         if run.kind == "webgpu" and row.name in ("sin", "cos", "tan", "log", "log2", "log10"):
             # WGSL bounds the absolute error of these, and only for angles of a modest size.
             atol = 1e-14 if dtype == "float64" else 1e-6
             got = np.where(np.isfinite(a) & (abs(a) > 100), want, got)
         faults += mismatch(row.name, got, want, inputs, rtol, atol)
     assert not faults, "\n".join(faults)
+
+
+@with_ieee_floats
+def test_subnormals_are_flushed_where_cupy_would(run):
+    (got,) = evaluate(run, [np.float32([1e-20])], lambda a: {"square": a * a})["square"]
+    if run.kind == "cuda":
+        assert got == (np.float32(1e-20) ** 2 if run.place == "subnormals" else 0)
+    assert 0 <= got < 2e-40
+
+
+@in_every_place
+def test_division_by_zero_and_the_largest_float(run):
+    x, largest = np.float32([1, -2, 0]), float(np.finfo("float32").max)
+    zeros = [Const(0.0, "float32"), Const(-0.0, "float32")]
+    cases = {(name, zero) for name in ("divide", "floor_divide") for zero in zeros}
+
+    def expressions(a):
+        found = {(name, zero): Op(name, (a, zero)) for name, zero in cases}
+        return found | {"largest": Op("maximum", (a, Const(largest, "float32")))}
+
+    results = evaluate(run, [x], expressions)
+    assert (results.pop("largest") == largest).all()
+    for (name, zero), got in results.items():
+        with np.errstate(all="ignore"):
+            want = getattr(np, name)(x, np.float32(zero.value))
+        # WGSL may lose the sign of a zero.
+        is_open = run.kind == "webgpu" and np.signbit(zero.value)
+        np.testing.assert_array_equal(*(abs(y) if is_open else y for y in (got, want)))
 
 
 @on_every_back_end
@@ -119,11 +184,20 @@ def test_indices_floor_like_python(run):
 @on_every_back_end
 @pytest.mark.parametrize("source", STORABLE)
 def test_every_cast(run, source):
-    x, faults = edges(source), []
-    results = evaluate(run, [x], lambda a: {to: Cast(a, to) for to in STORABLE}, lambda to: to)
+    x, faults, results = edges(source), [], {}
+    if run.kind == "webgpu" and source in FLOATS and not is_lavapipe:
+        x = x[np.isfinite(x.astype("float64"))]
+    # A browser's compiler gets the shader that has no 64-bit type.
+    for kinds in (NARROW, WIDE) if run.kind == "webgpu" else (STORABLE,):
+        results |= evaluate(run, [x], lambda a, kinds=kinds: {to: Cast(a, to) for to in kinds}, str)
     for to, got in results.items():
         with np.errstate(all="ignore"):
             want = x.astype(NUMPY[to])
+        if run.kind == "webgpu" and to in FLOATS and source not in (BOOL, *HALVES, "float32"):
+            # WGSL lets a conversion that is not exact take either neighbour.
+            with np.errstate(all="ignore"):
+                near = np.isclose(got.astype("float64"), x, ml_dtypes.finfo(NUMPY[to]).eps, 0)
+            got = got if is_lavapipe else np.where(near, want, got)
         if source in FLOATS and dtypes.is_integer(to):
             # Out of range, NumPy's own answer depends on the CPU.
             low, high = dtypes.limits(to)
@@ -132,7 +206,7 @@ def test_every_cast(run, source):
     assert not faults, "\n".join(faults)
 
 
-@on_every_back_end
+@with_ieee_floats
 def test_halves_round_to_nearest_even(run):
     exact = np.concatenate([np.arange(0, 0x7C00, 37), [0x7BFF]]).astype("uint16").view("float16")
     with np.errstate(over="ignore"):
@@ -151,7 +225,7 @@ def test_halves_round_to_nearest_even(run):
             np.testing.assert_array_equal(results[half], narrow.astype(NUMPY[half]))
 
 
-@on_every_back_end
+@with_ieee_floats
 def test_literals_and_bitcasts(run):
     values = {dtype: edges(dtype) for dtype in ("int32", "int64", "uint64", "float32", "float64")}
     values["float32"] = np.append(values["float32"], np.finfo("float32").max)
@@ -187,11 +261,11 @@ def random_expression(rng, leaves, dtype, depth):
     return Op(row.name, tuple(operand(kind) for _ in range(row.ufunc.nin)))
 
 
-@on_every_back_end
-@pytest.mark.parametrize("seed", range(2))
-def test_random_expressions_keep_their_meaning(run, seed):
+@with_ieee_floats
+@pytest.mark.parametrize("seed, wide", [(0, WIDE), (1, WIDE), (2, ())])
+def test_random_expressions_keep_their_meaning(run, seed, wide):
     rng = np.random.default_rng(seed)
-    kinds = (BOOL, "int8", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64")
+    kinds = (BOOL, "int8", "uint16", "int32", "uint32", "float32", *wide)
     inputs = {kind: rng.choice(edges(kind), 64) for kind in kinds}
     leaves = {kind: Var(kind, kind) for kind in kinds}
     trees = [random_expression(rng, leaves, kind, 3) for kind in kinds * 10]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers import assert_same, bfloat16, counts, floats, needs_nvrtc, reference
-from host.places import on_cuda
+from host.places import in_every_place, on_cuda, on_webgpu
 
 import kernel_lab as kl
 from kernel_lab import tile as T
@@ -35,6 +35,58 @@ def test_every_scan_strategy(run, scan, shape, axis, dtype, backward):
     )
     want = np.flip(np.flip(x, axis).cumsum(axis), axis) - x if backward else x.cumsum(axis)
     assert_same(run.program(prog, x), want, exact=True)
+
+
+@on_webgpu
+@pytest.mark.parametrize(
+    "scan, shape, axis", [case for case in STRATEGIES if case[0] != "lookback"], ids=str
+)
+def test_every_scan_strategy_in_wgsl(run, scan, shape, axis):
+    """Chromium compiles these too, but its software adapter would take minutes to run them."""
+    x = counts(*shape)
+    prog = kl.compile(lambda x: x.cumsum(axis), x, target="webgpu:gpu", scan=scan)
+    assert_same(run.program(prog, x), x.cumsum(axis), exact=True)
+
+
+@T.kernel
+def steered_by_memory(x, out):
+    for _ in T.grid(1, threads=64):
+        s = T.shared((64,), "int32")
+        T.copy(x, s)
+        if T.sum(s) > 0:
+            T.cumsum(s)
+        while s[63] > 9:
+            for j in T.forall(64):
+                s[j] = s[j] // 2
+        T.copy(s, out)
+        for _trip in range(out[63]):
+            T.cumsum(s)
+            for j in T.forall(64):
+                s[j] = s[j] % 11
+        T.copy(s, out)
+
+
+@in_every_place
+def test_barriers_under_conditions_from_memory(run):
+    x, out = np.ones(64, "int32"), np.zeros(64, "int32")
+    run.program(kl.compile(steered_by_memory, x, out, target=run.kind), x, out)
+    want = x.cumsum(dtype="int32") // 8
+    for _ in range(8):
+        want = want.cumsum(dtype="int32") % 11
+    assert_same(out, want)
+
+
+@in_every_place
+def test_a_shuffle_reads_five_bits_of_its_distance(run):
+    @T.kernel
+    def far(x, out):
+        for _ in T.grid(1, threads=32):
+            t = T.thread_id()
+            out[0, t], out[1, t] = T.shuffle_down(x[t], 33), T.shuffle_up(x[t], x[2] + 64)
+
+    x, out = np.arange(32, dtype="int32"), np.zeros((2, 32), "int32")
+    run.program(kl.compile(far, x, out, target=run.kind), x, out)
+    assert out.tolist() == [[*range(1, 32), 31], [0, 1, *range(30)]]
 
 
 def rope(x, cos, sin):

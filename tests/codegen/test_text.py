@@ -73,7 +73,6 @@ def test_a_buffer_is_bound_as_vectors_only_if_every_access_is_one():
         (CUDA, ['s = T.shared((60000,), "float32")'], {}, "240,000 bytes of shared memory"),
         (CUDA, ["y[t] = x[t * 5000000000]"], {}, "does not fit"),
         (WEBGPU, ["y[t] = 0.0"], {"threads": 512}, "512 threads"),
-        (WEBGPU, ["if t < 3:", "    T.barrier()"], {}, "divergent"),
         (WEBGPU, ["y[t] = T.shuffle_up(x[t], 1)"], {}, "lower_shuffles"),
         (
             WEBGPU,

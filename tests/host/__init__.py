@@ -30,10 +30,12 @@ class HostFault(Exception):
 
 class HostDevice(runtime.Device):
     def _load(self, module, target):
-        return _Executable(module, target)
+        return _Executable(module, target, flushes=self is HOST)
 
 
+# CuPy compiles with flush-to-zero, and a plain nvcc does not.
 HOST = HostDevice("g++", "none", target.cuda())
+HOST_WITH_SUBNORMALS = HostDevice("g++, with subnormals", "none", target.cuda())
 
 
 def run_on_host(prog, *args):
@@ -43,7 +45,8 @@ def run_on_host(prog, *args):
 
 
 class _Executable:
-    def __init__(self, module, target):
+    def __init__(self, module, target, flushes):
+        self.flushes = flushes
         self.module, self.target, self.source = module, target, emit(module, target)
 
     def run(self, arrays, scalars):
@@ -54,7 +57,7 @@ class _Executable:
             buffers[param.name] = 0 if param.aligned else param.buffer.itemsize, data
         for name, size, zeroed in call.temporaries:
             buffers[name] = 0, (b"\0" if zeroed else b"\xff") * size
-        script = [_numbers(len(buffers))]
+        script = [_numbers(self.flushes, len(buffers))]
         script += [_numbers(offset, len(data)) + data for offset, data in buffers.values()]
         script.append(_numbers(len(call.launches)))
         for kernel, *sizes, values in call.launches:

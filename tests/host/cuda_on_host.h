@@ -89,12 +89,14 @@ T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
 template <class T>
 T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = 32) {
     const unsigned lane = host::lane();
+    delta %= 32;
     return host::shuffle(mask, value, lane % width >= delta ? lane - delta : lane);
 }
 
 template <class T>
 T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = 32) {
     const unsigned lane = host::lane();
+    delta %= 32;
     return host::shuffle(mask, value, lane % width + delta < width ? lane + delta : lane);
 }
 

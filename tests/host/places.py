@@ -3,12 +3,15 @@
 from dataclasses import dataclass, replace
 
 import pytest
-from helpers import needs_cuda, needs_webgpu
+from helpers import needs_cuda, needs_lavapipe, needs_webgpu
 
-from host import HOST, needs_gxx, run_on_host
+from host import HOST, HOST_WITH_SUBNORMALS, needs_gxx, run_on_host
+from host.chromium import CHROMIUM, needs_chromium, run_in_chromium
 from kernel_lab import runtime
 from kernel_lab.frontend.text import parse
 from kernel_lab.ir.kernel_verifier import verify_module
+
+_STAND_INS = {"host": HOST, "subnormals": HOST_WITH_SUBNORMALS, "chromium": CHROMIUM}
 
 
 @dataclass
@@ -17,16 +20,17 @@ class Runner:
 
     @property
     def kind(self):
-        return "webgpu" if self.place == "webgpu" else "cuda"
+        return "webgpu" if self.place in ("webgpu", "chromium") else "cuda"
 
     def load(self, module):
         module = parse(module) if isinstance(module, str) else module
         verify_module(module)
-        device = HOST if self.place == "host" else runtime.require_device(self.place)
+        device = _STAND_INS.get(self.place) or runtime.require_device(self.place)
         return device.load(module, replace(device.target, max_buffers=24))
 
     def program(self, prog, *args):
-        return run_on_host(prog, *args) if self.place == "host" else prog.run(*args, on=self.place)
+        stand_in = {"host": run_on_host, "chromium": run_in_chromium}.get(self.place)
+        return stand_in(prog, *args) if stand_in else prog.run(*args, on=self.place)
 
     def __call__(self, module, /, **values):
         arrays = {name: value for name, value in values.items() if hasattr(value, "shape")}
@@ -42,3 +46,8 @@ def _on(**marks):
 on_cuda = _on(host=needs_gxx, cuda=needs_cuda)
 on_webgpu = _on(webgpu=needs_webgpu)
 on_every_back_end = _on(host=needs_gxx, cuda=needs_cuda, webgpu=needs_webgpu)
+# For what needs no 64-bit type.
+on_every_adapter = _on(webgpu=needs_webgpu, chromium=needs_chromium)
+in_every_place = _on(host=needs_gxx, cuda=needs_cuda, webgpu=needs_webgpu, chromium=needs_chromium)
+# For what WGSL leaves open, such as NaN and overflow. Lavapipe follows IEEE 754 there.
+with_ieee_floats = _on(host=needs_gxx, subnormals=needs_gxx, cuda=needs_cuda, webgpu=needs_lavapipe)

@@ -1,12 +1,16 @@
 """The calls that the CUDA runtime makes, against a stand-in for CuPy that records them."""
 
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import kernel_lab as kl
 from kernel_lab import runtime, target
+from kernel_lab.bench import contest
+from kernel_lab.bench.records import Row
 from kernel_lab.errors import Error
 from kernel_lab.frontend.text import parse
 from kernel_lab.runtime import cuda
@@ -29,8 +33,9 @@ def cupy(monkeypatch):
 
     class Array:
         def __init__(self, host, ptr=256, device_id=0):
-            self.host = host
+            self.host, self.nbytes = host, host.nbytes
             self.data = SimpleNamespace(ptr=ptr, device_id=device_id, memset_async=self.memset)
+            self.data.copy_from_device_async = lambda source, size: log.append(("copy", size))
 
         def memset(self, value, size):
             log.append(("memset", value, size))
@@ -57,6 +62,7 @@ def cupy(monkeypatch):
             pass
 
     attributes = {"MultiProcessorCount": 40, "MaxSharedMemoryPerBlockOptin": 64 * 1024}
+    attributes["L2CacheSize"] = 1000
     fake = SimpleNamespace(
         log=log,
         ndarray=Array,
@@ -65,7 +71,7 @@ def cupy(monkeypatch):
         RawModule=lambda code, options: SimpleNamespace(get_function=lambda name: Function()),
         cuda=SimpleNamespace(
             is_available=lambda: True,
-            Device=lambda n: SimpleNamespace(compute_capability="75", attributes=attributes),
+            Device=lambda n=0: SimpleNamespace(compute_capability="75", attributes=attributes),
             Event=Event,
             get_current_stream=object,
             get_elapsed_time=lambda start, end: end.at - start.at,
@@ -151,6 +157,70 @@ def test_timing_counts_the_memset_and_changes_no_array(cupy):
     timing = load().time({"x": x, "y": y}, {"n": 9, "given": 1.0})
     assert timing == (2e-3, 0, "Tesla T4")  # The stand-in takes a millisecond for each call.
     assert not y.host.any()
+
+
+@pytest.mark.parametrize("n, sets", [(50, 5), (250, 1), (1, 64)])
+def test_timing_rotates_buffers_that_would_stay_in_the_cache(cupy, n, sets):
+    load().time({name: np.zeros(n, "float32") for name in "xy"}, {"n": n, "given": 1.0})
+    launches = [entry[3] for entry in cupy.log if entry[0] == "launch"]
+    assert all(len({id(args[position]) for args in launches}) == sets for position in range(3))
+
+
+def test_the_ceiling_is_the_faster_copy(cupy, monkeypatch):
+    blank = Row("case", "", "copy", "copy", 64)
+    for ours, note in (2e-3, "the driver's memcpy"), (5e-4, ""):
+        monkeypatch.setattr(contest, "_judged", lambda *_, t=ours: replace(blank, median=t))
+        row = contest._ceiling(blank, "float32", "cuda:sm_75")
+        assert (row.median, row.note) == (min(ours, 1e-3), note)
+    assert set(cupy.log) == {("copy", 32)}
+
+
+def test_a_callable_that_wants_device_arrays_gets_them_and_is_timed_by_events(cupy):
+    class OnDevice(cupy.ndarray):
+        __dlpack__ = None
+
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def get(self):
+            return self.host
+
+        def copy(self, order):
+            return OnDevice(self.host.copy())
+
+    def cumsum(x):
+        if not isinstance(x, OnDevice):
+            raise TypeError("Argument 'a' has incorrect type")
+        cupy.log.append(x)
+        return OnDevice(x.host.cumsum())
+
+    cupy.array = OnDevice
+    results = kl.compare({"cupy": cumsum}, np.ones(50, "float32"), expected=np.cumsum)
+    assert [(row.status, row.median) for row in results.rows] == [("ok", 1e-3)]
+    assert "Timed on Tesla T4" in str(results) and len(set(map(id, cupy.log[2:]))) == 5
+
+
+def fail(*_, **__):
+    raise RuntimeError("CUDA_ERROR_SOMETHING: it went wrong")
+
+
+def test_a_fault_on_the_gpu_is_an_error_of_ours(cupy):
+    executable, cupy.asarray = load(), fail
+    with pytest.raises(Error, match="Tesla T4 failed: CUDA_ERROR_SOMETHING"):
+        executable.run({name: np.zeros(9, "float32") for name in "xy"}, {"n": 9, "given": 1.0})
+
+
+@pytest.mark.parametrize("part", ["driver", "compiler"])
+def test_a_cupy_that_cannot_work_is_passed_over_with_the_reason(cupy, monkeypatch, part):
+    monkeypatch.setattr(
+        *((cupy.cuda, "is_available") if part == "driver" else (cupy, "RawModule")), fail
+    )
+    monkeypatch.setattr(cuda, "_driver_version", lambda: 12040)
+    with pytest.warns(UserWarning, match="it went wrong.*cuda12") as warned:
+        assert kl.compile(np.negative, np.ones(4), target="cuda").target == "cuda:sm_90"
+        with pytest.raises(Error, match="it went wrong"):
+            runtime.require_device("cuda")
+    assert len(warned) == 1
 
 
 @pytest.mark.parametrize("version, extra", [(12080, "cuda12"), (13000, "cuda13")])

@@ -1,12 +1,14 @@
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import counts, needs, needs_webgpu
+from helpers import counts, needs_lavapipe, needs_webgpu
 from host.places import Runner
 
+import kernel_lab as kl
 from kernel_lab import runtime, target
 from kernel_lab.errors import Error
 from kernel_lab.frontend.text import parse
@@ -15,7 +17,6 @@ from kernel_lab.runtime.webgpu_executable import WebGpuExecutable
 pytestmark = needs_webgpu
 run = Runner("webgpu")
 adapter = runtime.webgpu.find()
-needs_lavapipe = needs(adapter and "llvmpipe" in adapter.name, "needs Mesa's software adapter")
 
 INCREMENT = """
 @T.kernel
@@ -38,6 +39,56 @@ def test_timing_changes_nothing_and_names_the_device():
     timing = run.load(INCREMENT).time({"x": x}, {"n": 1000})
     assert timing.median > 0 and timing.spread >= 0 and timing.device == adapter.name
     assert not x.any()
+
+
+def test_the_working_pass_is_the_one_that_is_stamped(monkeypatch):
+    """Metal stamps an empty pass with zeros."""
+    encoder = type(adapter.handle.create_command_encoder())
+    begin, passes = encoder.begin_compute_pass, []
+
+    def recording(self, **options):
+        passes.append(options["timestamp_writes"])
+        return begin(self, **options)
+
+    monkeypatch.setattr(encoder, "begin_compute_pass", recording)
+    timing = run.load(INCREMENT).time({"x": np.zeros(9, "int32")}, {"n": 9})
+    both = {"beginning_of_pass_write_index", "end_of_pass_write_index"}
+    assert all(both <= writes.keys() for writes in passes[1:]) and "host" not in str(timing)
+
+
+def test_without_timestamps_the_hosts_clock_is_named(monkeypatch):
+    encoder = type(adapter.handle.create_command_encoder())
+    monkeypatch.setattr(encoder, "resolve_query_set", lambda *_: None)
+    monkeypatch.setattr(runtime.timing, "SECONDS", 0)
+    x = counts(100)
+    prog = kl.compile(np.negative, x, target="webgpu")
+    assert "host's clock" in str(prog.time(x)) and prog.time(x).median > 0
+    assert "host's clock" in str(kl.compare({"ours": prog}, x))
+
+
+def test_each_timed_repeat_clears_its_temporaries():
+    text = INCREMENT.replace(
+        "    for b", '    seen = T.temporary((n,), "int32", zeroed=True)\n    for b'
+    )
+    executable = run.load(text.replace("x[b] + 1", "seen[b]\n        seen[b] = 1"))
+    with executable._prepared({"x": np.ones(5000, "int32")}, {"n": 5000}) as call:
+        executable._make(call)
+        executable._submit([*map(executable._clearing, call.zeroed), *call.dispatches], None)
+        assert not any(adapter.handle.queue.read_buffer(call.buffers["x"]))
+
+
+@pytest.mark.parametrize("driver, threads", [("Metal", 64), ("Vulkan", 512)])
+def test_a_launch_that_is_skipped_is_an_error(monkeypatch, driver, threads):
+    device = replace(adapter, driver=driver, target=replace(adapter.target, max_threads=1024))
+    text = INCREMENT.replace("threads=1", f"threads={threads}").replace("x[b] + 1", "7")
+    executable, x = device.load(parse(text), device.target), np.zeros(3, "int32")
+    executable.run({"x": x}, {"n": 3})
+    work = type(adapter.handle.create_command_encoder().begin_compute_pass())
+    monkeypatch.setattr(work, "dispatch_workgroups", lambda *_: None)
+    for call in (executable.run, executable.time):
+        with pytest.raises(Error, match="skipped a launch"):
+            call({"x": x}, {"n": 3})
+    assert (x == 7).all()
 
 
 def counting(*loop):

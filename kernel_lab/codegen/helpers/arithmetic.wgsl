@@ -79,6 +79,13 @@ fn copysign_$float(a: $T, b: $T) -> $T {
     return bitcast<$T>((bitcast<$U>(a) & magnitude) | (bitcast<$U>(b) & ~magnitude));
 }
 
+// WGSL leaves division by zero open, and a driver that sees the zero may give anything.
+fn divide_$float(a: $T, b: $T) -> $T {
+    let signs = bitcast<$T>(bitcast<$U>(a) ^ bitcast<$U>(b));
+    let by_zero = select(copysign_$T(infinity_$T(), signs), nan_$T(), (a == 0) | isnan_$T(a));
+    return select(a / b, by_zero, b == 0);
+}
+
 fn not_equal_$float(a: $T, b: $T) -> bool { return a != b || isnan_$T(a) || isnan_$T(b); }
 
 // max drops a NaN, and NumPy keeps it.
@@ -118,7 +125,7 @@ fn remainder_$float(a: $T, b: $T) -> $T {
 
 // floor(a / b) is one too large wherever the division rounds up to a whole number.
 fn floor_divide_$float(a: $T, b: $T) -> $T {
-    if b == 0 { return a / b; }
+    if b == 0 { return divide_$T(a, b); }
     let rest = fmod_$T(a, b);
     let quotient = (a - rest) / b - $T(rest != 0 && (rest < 0) != (b < 0));
     return floor(quotient) + $T(quotient - floor(quotient) > 0.5);

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from kernel_lab.analysis.divergence import first_miss
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.uniformity import Uniformity
 from kernel_lab.errors import Error
@@ -36,12 +37,14 @@ def lower_shuffles(module: k.Module, ctx: PassContext) -> k.Module:
             kind: Buffer(names.fresh("lanes"), module.storable(kind), shape, "shared")
             for kind in kinds
         }
-        barrier = (k.Barrier(),) if grid.sync == "explicit" else ()
+        # A kernel that is sure to be wrong must compile, so that the checker can explain it.
+        is_wrong = first_miss(grid, (1,) * len(grid.vars), {}) is not None
+        barrier = (k.Barrier(),) if grid.sync == "explicit" or is_wrong else ()
 
         def rule(stmt: k.Stmt) -> k.Body | None:
             if not isinstance(stmt, k.Shuffle):
                 return None
-            if uniformity.is_divergent(stmt):
+            if uniformity.is_divergent(stmt) and not is_wrong:
                 raise Error(
                     "On WebGPU a shuffle needs a barrier, so all threads of the block must reach "
                     "it. Move it out of the branch or loop that depends on the thread.",
@@ -72,13 +75,13 @@ def _receive(shuffle: k.Shuffle, lanes: Buffer, threads: int, names: Names) -> k
 
 def _source(shuffle: k.Shuffle) -> Expr:
     """The thread whose value this one gets. One that would look past its group keeps its own."""
-    width, given = shuffle.width, shuffle.lane
+    width, given = shuffle.width, shuffle.lane % WARP_SIZE  # A GPU reads only these five bits.
     first, lane = THREAD // width * width, THREAD % width
     if shuffle.mode == "shuffle_up":
         return select(lane >= given, THREAD - given, THREAD)
     if shuffle.mode == "shuffle_down":
         return select(lane + given < width, THREAD + given, THREAD)
     if shuffle.mode == "shuffle_xor":
-        other = apply("bitwise_xor", THREAD, given % WARP_SIZE)
+        other = apply("bitwise_xor", THREAD, given)
         return select(other < first + width, other, THREAD)
     return first + given % width

@@ -155,7 +155,7 @@ class _Vectorizer:
             size = self.ctx.target.stored_size(buffer.itemsize)
             if site is None or buffer.space == "global":
                 return False
-            if conflicts_of_first_warp(site.offset, size, forall.vars, forall.extents):
+            if conflicts_of_first_warp(site.offset, size, site.writes, forall.vars, forall.extents):
                 self.ctx.note(f"a forall stays narrow: {buffer.name} would have bank conflicts")
                 return False
         return True

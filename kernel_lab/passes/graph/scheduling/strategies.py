@@ -39,20 +39,33 @@ def choose_scan(p: Problem, options: Options, is_exact: bool) -> tuple[Kernel, s
     if name == "naive_transpose":
         return Kernel("sweep"), "the baseline sweeps up and down a tree, a launch for each level"
     if name == "serial":
-        return Kernel(name, tilings.solo(p, options.tile)), reason
+        return Kernel(name, _checked(tilings.solo(p, options.tile), options.tile)), reason
     if name in ("rows", "columns") and not options.tile and (planes := tilings.planes_per_block(p)):
         reason += f"; they are short and ragged, so a block scans {planes} in shared memory"
         return Kernel(name, planes=planes), reason
-    if name == "two_pass" and p.target.software:
+    if name == "two_pass" and p.target.software and _suits_one_thread(p, options.tile):
         tiling = tilings.solo(p, options.tile)
     else:
-        tiling = tilings.team(p, options.tile, whole_block=name == "lookback")
+        tiling = _checked(tilings.team(p, options.tile, name == "lookback"), options.tile)
     return Kernel(name, tiling, _chunks(p, tiling) if name == "two_pass" else 1), reason
+
+
+def _checked(tiling: Tiling, tile: int | None) -> Tiling:
+    if (items := tilings.items(tiling)) > tilings.MAX_ITEMS:
+        raise Error(
+            f"tile={tile} would put {items} elements in each thread's registers. "
+            f"Here the largest tile is {tiling.span * tilings.MAX_ITEMS // items}."
+        )
+    return tiling
+
+
+def _suits_one_thread(p: Problem, tile: int | None) -> bool:
+    return tilings.items(tilings.solo(p, tile)) <= tilings.MAX_ITEMS
 
 
 def _best(p: Problem, tile: int | None, must_repeat: bool) -> tuple[str, str]:
     lines, length = p.outer.size * p.inner.size, p.length.size
-    if p.target.software:
+    if p.target.software and _suits_one_thread(p, tile):
         is_spread = p.strips(tilings.solo(p)) >= 2 * tilings.MIN_THREADS  # Over several cores.
         if length <= (SOFTWARE_WALK if is_spread else SOFTWARE_LINES):
             return "serial", "barriers are dear on a software adapter, so a thread walks each line"
@@ -60,7 +73,7 @@ def _best(p: Problem, tile: int | None, must_repeat: bool) -> tuple[str, str]:
     is_coalesced = p.inner.size * p.itemsize >= 4 * SECTOR_BYTES and not tilings.planes_per_block(p)
     trades = tilings.is_slab(p) or tilings.is_skewed(p) or p.crossed
     is_plenty = p.strips(tilings.solo(p, tile)) >= THREADS_PER_CORE * p.target.cores
-    if is_coalesced and (is_plenty or length <= 8) and not trades:
+    if is_coalesced and (is_plenty or length <= 8) and not trades and _suits_one_thread(p, tile):
         return "serial", f"{lines:,} columns keep the device busy with a thread for each few"
     tiling = tilings.team(p, tile)
     blocks, tiles = ceil_div(p.strips(tiling), tiling.teams), ceil_div(length, tiling.span)

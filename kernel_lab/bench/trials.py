@@ -1,0 +1,63 @@
+"""Small runs that show whether a device works. `python -m` on this module runs every strategy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kernel_lab.bench import workloads
+from kernel_lab.bench.workloads import Workload
+from kernel_lab.compiling import compile
+from kernel_lab.errors import Error
+
+# Each has several tiles and a tail: the strategy, the shape, the axis and the dtype.
+STRATEGIES = (
+    ("serial", (3, 70, 37), 1, "float32"),
+    ("rows", (5, 4100), 1, "float16"),
+    ("rows", (300, 7), 1, "float32"),
+    ("columns", (2, 700, 48), 1, "bfloat16"),
+    ("columns", (2, 700, 45), 1, "float32"),
+    ("lookback", (50_001,), 0, "float32"),
+    ("lookback", (2, 9001, 3), 1, "int64"),
+    ("lookback", (1501, 64), 0, "float32"),
+    ("lookback", (301, 333), 0, "float32"),
+    ("two_pass", (2, 9001, 4), 1, "float32"),
+    ("transpose", (2, 130, 37), 1, "float32"),
+    ("naive_transpose", (2, 70, 9), 1, "float32"),
+)
+
+
+def try_device(kind: str) -> None:
+    """Compile one kernel, run it, and compare. Raises `Error` with the cause."""
+    _try(workloads.scan("a scan", (100, 64), 0, "float32"), kind)
+
+
+def every_strategy(kind: str) -> Iterator[str]:
+    """Runs each once, and RoPE. A run's name comes before it, so that a crash can be placed."""
+    for strategy, shape, axis, dtype in STRATEGIES:
+        if kind == "cuda" or strategy != "lookback":
+            yield (name := f"{strategy} on {dtype}{list(shape)}")
+            _try(workloads.scan(name, shape, axis, dtype), kind, scan=strategy)
+    for workload in workloads.rope(replace(workloads.models()["Llama-3-8B"], sequence=9)):
+        yield workload.name
+        _try(workload, kind)
+
+
+def _try(workload: Workload, kind: str, **options: Any) -> None:
+    args = workload.arguments()
+    got = compile(workload.fn, *args, target=kind, **options).run(*args, on=kind)
+    wanted = workload.fn(*(x.astype("float64") for x in args)).astype(got.dtype)
+    if not np.array_equal(got, wanted):
+        raise Error(f"The {kind} device gave a wrong answer for {workload.name}.")
+
+
+if __name__ == "__main__":
+    import cupy
+
+    # Within a block of CuPy's pool, a stray access would look legal to the sanitizer.
+    cupy.cuda.set_allocator(None)
+    for name in every_strategy("cuda"):
+        print(name, flush=True)

@@ -1,0 +1,55 @@
+"""A call's WebGPU dispatches as plain data, for whatever then makes them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernel_lab.analysis.launches import Launch
+from kernel_lab.analysis.uniformity import Uniformity
+from kernel_lab.codegen import Kernel
+from kernel_lab.errors import Error
+from kernel_lab.integers import ceil_div
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.traversal import grids, statements
+from kernel_lab.runtime.webgpu_memory import stored_dtype
+from kernel_lab.target import Target
+
+
+class Dispatch(NamedTuple):
+    entry: str
+    constants: dict[str, int]
+    """The value of each `override`."""
+    buffers: list[str]
+    kinds: list[str]
+    """The type of each binding: the buffers', and then the uniform's if there is one."""
+    uniform: bytes
+    sides: tuple[int, int]
+
+
+def dispatch_of(module: k.Module, kernel: Kernel, launch: Launch, target: Target) -> Dispatch:
+    constants = {name: max(launch.shared[buffer], 1) for buffer, name in kernel.dynamic.items()}
+    kinds = ["storage" if b in kernel.written else "read-only-storage" for b in kernel.buffers]
+    uniform = b""
+    if kernel.scalars:
+        fields = [("", stored_dtype(var.dtype, module.index)) for var in kernel.scalars]
+        values = tuple(np.asarray(launch.scalars[var.name])[()] for var in kernel.scalars)
+        uniform = np.array([values], np.dtype(fields, align=True)).tobytes()
+        kinds.append("uniform")
+    rows = ceil_div(launch.blocks, target.max_grid_side)
+    sides = ceil_div(launch.blocks, rows), rows
+    return Dispatch(kernel.name, constants, [b.name for b in kernel.buffers], kinds, uniform, sides)
+
+
+def require_uniform_barriers(module: k.Module) -> None:
+    """Some adapters accept a barrier in divergent flow, and then do as they please."""
+    for grid in grids(module):
+        barriers = [stmt for stmt in statements(grid.body) if isinstance(stmt, k.Barrier)]
+        for barrier in filter(Uniformity(grid).is_divergent, barriers) if barriers else ():
+            raise Error(
+                "This needs a barrier in divergent flow: some threads of a block may miss it, "
+                "which WebGPU forbids. Move it out of any branch or loop that depends on the "
+                "thread. prog.check shows which threads miss it.",
+                barrier.origin,
+            )
