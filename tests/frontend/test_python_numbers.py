@@ -82,6 +82,12 @@ def test_one_program_serves_the_extents_that_fit(target, on):
     assert_clean(prog)
 
 
+def test_a_position_of_unknown_sign_is_taken_for_a_long_axis():
+    fn, prog = with_named_extent("x[1 - n :].reshape(3, -1)", "float32")
+    x = floats(10)
+    assert_same(prog.stages["input"].run(x), fn(x))
+
+
 @pytest.mark.parametrize("code", ["x * (n in {2, 4})", "x * {2: 5}.get(n, 1)", "x * len({n, 2})"])
 def test_a_named_extent_is_no_key(code):
     with pytest.raises(kl.Error, match="Make the extent 'n' static"):

@@ -19,6 +19,7 @@ from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, scala
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Broadcast, Resize, Squeeze, Stride, Transform
+from kernel_lab.ir.evaluate import evaluate
 from kernel_lab.ir.expr import ZERO, Const, Expr, apply
 
 
@@ -61,7 +62,8 @@ def _keeping(r: Recorder, axis: int, n: Expr, start: Expr, stop: Expr) -> list[T
 
 
 def _from_start(r: Recorder, position: Expr, n: Expr) -> Expr:
-    counts_back = r.scope.proves(position <= 0) and position is not ZERO
+    # Where the sign of a position such as `1 - n` is open, compile for long axes.
+    counts_back = bool(evaluate(position, {var.name: 2**20 for var in position.variables}) < 0)
     is_possible = r.require(position < 0 if counts_back else position >= 0)
     return n + position if counts_back == is_possible else position
 

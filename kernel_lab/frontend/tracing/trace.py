@@ -51,6 +51,9 @@ def trace(
         structure = map_leaves(call(values), position)
     except Error as error:
         error.origin = error.origin or raising_line(error)
+        if r.facts and "static" not in error.cause:
+            assumed = ", ".join(map(str, r.facts[-3:]))
+            error.cause += f" The trace assumed {assumed}. If that is wrong, use static extents."
         raise
     except (TypeError, ValueError, IndexError, ArithmeticError, AttributeError) as error:
         # These are how NumPy refuses. The user's own exceptions keep their traceback as the cause.
