@@ -94,7 +94,7 @@ def test_a_fold_over_a_vast_broadcast_is_refused(fold, target):
         return fold(x[:, None] * x)
 
     x = np.ones(2_000_000, "float32")
-    with pytest.raises(kl.Error, match="the limit is 274,877,906,944"):
+    with pytest.raises(kl.Error, match="the limit is 1,099,511,627,776"):
         kl.compile(fn, x, target=target)
     prog = kl.compile(fn, kl.spec(("n",), "float32"), target=target)
     for call in prog.run, prog.check, prog.profile, prog.stages[-1].run:

@@ -13,7 +13,7 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.evaluate import evaluate
 from kernel_lab.ir.expr import Expr
 
-MAX_ELEMENTS = 2**38
+MAX_ELEMENTS = 2**40
 """More than any device's memory holds."""
 MAX_SIMULATED = 2**32
 """Some minutes of the simulator's time."""
@@ -22,7 +22,12 @@ MAX_SIMULATED = 2**32
 def check_compiled(graph: g.Graph) -> None:
     """A large call has its own sibling, whose facts say how large the named extents are."""
     scope = Scope.of(graph)
-    _check(graph, lambda n: max(scope.interval(n)[0], 0), MAX_ELEMENTS, "the limit")
+
+    def size(extent: Expr) -> float:
+        low, high = scope.interval(extent)
+        return max(low if math.isinf(high) else high, 0)
+
+    _check(graph, size, MAX_ELEMENTS, "the limit")
 
 
 def check_simulated(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> None:
@@ -30,14 +35,14 @@ def check_simulated(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> None:
         _check(ir, lambda n: evaluate(n, scalars), MAX_SIMULATED, "the simulator's limit")
 
 
-def _check(graph: g.Graph, least: Callable[[Expr], Any], limit: int, whose: str) -> None:
+def _check(graph: g.Graph, size: Callable[[Expr], Any], limit: int, whose: str) -> None:
     for tensor in graph.tensors:
         if isinstance(tensor, g.Accumulate | g.Reduction):
-            count = math.prod(int(least(n)) for n in graph[tensor.args[0]].shape)
+            count = math.prod(int(size(n)) for n in graph[tensor.args[0]].shape)
             if count > limit:
                 kind = "scan" if isinstance(tensor, g.Accumulate) else "reduction"
                 raise Error(
-                    f"This {kind} goes through at least {count:,} elements, and {whose} is "
+                    f"This {kind} goes through some {count:,} elements, and {whose} is "
                     f"{limit:,}. Reduce before you broadcast, or work in smaller parts.",
                     tensor.origin,
                 )
