@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Mapping, Sequence
+import inspect
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import MethodType
 from typing import Any
 
@@ -12,13 +15,17 @@ import numpy as np
 from kernel_lab import runtime
 from kernel_lab.arguments import describe, is_constant
 from kernel_lab.errors import Error
+from kernel_lab.frontend.closures import Surroundings
 from kernel_lab.frontend.source import at_the_users_line
 from kernel_lab.frontend.tracing.tracer import Tracer
 from kernel_lab.ir.graph import Graph
 from kernel_lab.passes.context import OPTIONS, Options
 from kernel_lab.passes.pipeline import Pipeline
 from kernel_lab.program import Program
-from kernel_lab.translation import Callee, parameters_of, translate
+from kernel_lab.translation import Callee, Translation, parameters_of, translate
+
+MAX_KEPT = 512
+"""Of the programs of one `jit` function, and of the objects that have it as a method."""
 
 
 @at_the_users_line
@@ -40,14 +47,16 @@ def compile(fn: Any, /, *args: Any, **options: Any) -> Program:
         fn, options = fn._function, {**fn._options, **options}
     own = {parameter.name for parameter in parameters_of(fn)} - set(OPTIONS)
     named = {key: options.pop(key) for key in list(options) if key in own}
-    return _compile(fn, args, named, options)
+    _settings(options)
+    return _compile(_translate(fn, args, named), options)
 
 
-def _compile(
-    fn: Any, args: Sequence[Any], named: Mapping[str, Any], options: Mapping[str, Any]
-) -> Program:
+def _translate(fn: Any, args: Sequence[Any], named: Mapping[str, Any]) -> Translation:
+    return translate(Callee.of(fn, len(args), list(named)), (*args, *named.values()))
+
+
+def _compile(translation: Translation, options: Mapping[str, Any]) -> Program:
     target, pipeline, chosen = _settings(options)
-    translation = translate(Callee.of(fn, len(args), list(named)), (*args, *named.values()))
     ir = translation.ir
     if isinstance(ir, Graph):
         kinds = {tensor.dtype for tensor in ir.tensors}
@@ -68,8 +77,8 @@ def _settings(options: Mapping[str, Any]) -> tuple[str | None, Pipeline, Options
 def jit(fn: Any = None, /, **options: Any) -> Any:
     """Compile on the first call with each set of shapes and dtypes, then run.
 
-    Python floats are run-time values. Ints and bools are compile-time constants. It compiles again
-    once a global, a helper or a captured array that the function uses has changed.
+    Python floats are run-time values. Ints and bools are compile-time constants. Unless all that
+    the function uses is proven unchanged, it is traced again, and compiled again if that differs.
     """
     _settings(options)
     return functools.partial(jit, **options) if fn is None else Jit(fn, options)
@@ -80,9 +89,9 @@ class Jit:
 
     def __init__(self, function: Any, options: Mapping[str, Any]) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._options = function, options
-        self._programs: dict[object, Program] = {}
-        self._latest: Program | None = None
+        self._function = self._traced = function
+        self._options = options
+        self._programs: dict[object, tuple[Program, Surroundings]] = {}
         self._methods: dict[int, Jit] = {}
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
@@ -94,21 +103,57 @@ class Jit:
         """As a method, it is compiled for each object, whose attributes are its constants."""
         if instance is None:
             return self
-        if id(instance) not in self._methods:
-            self._methods[id(instance)] = Jit(MethodType(self._function, instance), self._options)
-        return self._methods[id(instance)]
+        key, method = id(instance), MethodType(self._function, instance)
+        if key not in self._methods:
+            _keep(self._methods, key, Jit(_WeakMethod(method), self._options))
+        # Like any bound method, the copy keeps its object alive. The programs do not.
+        bound = copy.copy(self._methods[key])
+        vars(bound).update(_function=method, __wrapped__=method)
+        try:
+            bound._traced.owner = weakref.ref(instance, lambda _: self._methods.pop(key, None))
+        except TypeError:  # An object with slots is known only for as long as it is bound.
+            binding = weakref.ref(method)
+            bound._traced.owner = lambda: getattr(binding(), "__self__", None)
+        return bound
 
     @at_the_users_line
     def program(self, /, *args: Any, **named: Any) -> Program:
         """The program that a call with these arguments runs."""
         key = *map(_kind, args), *((name, _kind(value)) for name, value in named.items())
-        if self._latest and self._latest._translation.surroundings.have_changed:
-            self._programs.clear()
-        if key not in self._programs:
-            self._programs[key] = self._latest = _compile(
-                self._function, args, named, self._options
+        program, surroundings = self._programs.get(key, (None, None))
+        if program and surroundings and surroundings.are_unchanged:
+            return program
+        constants = filter(is_constant, (*args, *named.values()))
+        surroundings = Surroundings(self._traced, *constants)
+        translation = _translate(self._traced, args, named)
+        if not (program and program._translation.means_the_same(translation)):
+            program = _compile(translation, self._options)
+        _keep(self._programs, key, (program, surroundings))
+        return program
+
+
+class _WeakMethod:
+    """Stands for a bound method, and lets its object be freed."""
+
+    owner: Callable[[], Any]
+
+    def __init__(self, method: MethodType) -> None:
+        functools.update_wrapper(self, method.__func__, updated=())
+        self._function, self.__signature__ = method.__func__, inspect.signature(method)
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        if (owner := self.owner()) is None:
+            raise Error(
+                "The object that this method was compiled for is gone. Keep a reference to it, "
+                "or use kl.compile(obj.method, ...)."
             )
-        return self._programs[key]
+        return self._function(owner, *args, **named)
+
+
+def _keep(cache: dict[Any, Any], key: object, value: object) -> None:
+    cache[key] = value
+    if len(cache) > MAX_KEPT:
+        del cache[next(iter(cache))]
 
 
 def _kind(value: Any) -> object:
@@ -116,5 +161,8 @@ def _kind(value: Any) -> object:
         return value.shape, value.dtype
     if not is_constant(value):
         return type(value), describe(value, "an argument")
-    # 1 and True are equal, but they trace differently.
-    return repr(value), value if callable(value) else None
+    if type(value) is tuple:
+        return tuple(map(_kind, value))
+    if callable(value):
+        return value if isinstance(value, Hashable) else id(value)
+    return repr(value)  # 1 and True are equal, but they trace differently.

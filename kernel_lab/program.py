@@ -15,6 +15,7 @@ from weakref import WeakSet
 import numpy as np
 
 from kernel_lab import codegen, facts, runtime, simulator, views
+from kernel_lab.analysis import work
 from kernel_lab.arguments import Call, describe
 from kernel_lab.errors import Error
 from kernel_lab.examples import example_arguments, example_scalars
@@ -185,7 +186,7 @@ class Program:
             expected=expected(*copy.deepcopy(given)) if callable(expected) else expected,
             fixed=tuple(translation.signature.captured),
         )
-        if is_traced and report.first_bad == "input" and translation.surroundings.have_changed:
+        if is_traced and report.first_bad == "input" and translation.is_stale:
             raise Error(
                 f"Something that {self.name} uses has changed since it was compiled, so the "
                 "function is no longer this program's reference. Compile it again."
@@ -199,6 +200,7 @@ class Program:
     def profile(self, /, *args: Any, **named: Any) -> simulator.Profile:
         """What the final kernels move, as counted by the simulator."""
         program, call = self._serving(self._in_order(args, named) or self._example_arguments())
+        work.check_simulated(program._translation.ir, call.scalars)
         return simulator.profile(program._module, call.on_host(), call.scalars, self._target)
 
     @at_the_users_line

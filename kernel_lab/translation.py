@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from kernel_lab.arguments import Call, Signature, describe, shape_of
 from kernel_lab.errors import Error
-from kernel_lab.frontend.closures import Surroundings
 from kernel_lab.frontend.source import Listing, listing_of
 from kernel_lab.frontend.specs import Scalar, Spec
 from kernel_lab.frontend.tiles.kernel import Kernel
@@ -86,12 +85,18 @@ class Translation:
     signature: Signature
     structure: Any = None
     """What a NumPy function returns, with the position of a result in each array's place."""
-    surroundings: Surroundings = field(init=False)
 
-    def __post_init__(self) -> None:
-        # Taken after tracing, which may itself have changed something, such as a counter.
-        constants = filter(callable, self.given.values())
-        vars(self)["surroundings"] = Surroundings(self.callee.function, *constants)
+    def means_the_same(self, other: Translation) -> bool:
+        def contents(translation: Translation) -> object:
+            captured = [array.tobytes() for array in translation.signature.captured.values()]
+            return translation.ir, captured, repr(translation.structure)
+
+        return contents(self) == contents(other)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the function would now give other IR."""
+        return not self.means_the_same(translate(self.callee, list(self.given.values())))
 
     @functools.cached_property
     def python(self) -> Listing | None:

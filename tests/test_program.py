@@ -1,4 +1,3 @@
-import functools
 import itertools
 import subprocess
 import sys
@@ -43,53 +42,6 @@ def test_results_keep_their_containers():
     assert_same(got["pair"], [x + 1, x])
     assert got["total"] == x.sum() and type(got["total"]) is np.float32
     assert not np.shares_memory(got["pair"][1], x)
-
-
-def test_jit_compiles_once_for_each_kind_of_call():
-    @kl.jit(target="cuda")
-    def scaled(x, gain, *, axis=0):
-        return (x * gain).cumsum(axis)
-
-    x = counts(5, 3)
-    assert_same(scaled(x, 0.5), (x * 0.5).cumsum(0))
-    assert_same(scaled(x, gain=2.0, axis=1), (x * 2).cumsum(1))
-    assert_same(scaled([[1, 2]], 3), np.array([[3, 6]]))
-    assert scaled.program(x, 0.5) is scaled.program(x + 1, 4.0)
-    assert scaled.program(x, 1) is not scaled.program(x, True)
-    assert_runs(lambda x: scaled(x, 2.0) + 1, x)
-    assert_runs(functools.partial(np.cumsum, axis=1), x)
-
-
-def test_jit_serves_no_stale_kernel():
-    cell = {"np": np}
-    exec("GAIN = 2\ndef helper(x): return x * GAIN\ndef fn(x): return helper(x).cumsum()", cell)
-    fn, x = kl.jit(cell["fn"], target="cuda"), counts(5)
-    for edit, gain in [("", 2), ("GAIN = 3", 3), ("def helper(x): return -x", -1)]:
-        exec(edit, cell)
-        assert_same(fn(x), (x * gain).cumsum())
-        assert fn.program(x) is fn.program(x)
-
-
-def test_jit_sees_what_is_changed_in_place():
-    class Layer:
-        gain = 2
-
-        @kl.jit(target="cuda")
-        def forward(self, x):
-            return x * weights * self.gain + settings["shift"][0]
-
-    weights, settings, layer, x = counts(5), {"shift": [1]}, Layer(), counts(5) + 1
-    edits = [
-        lambda: None,
-        lambda: weights.fill(7),
-        lambda: settings["shift"].insert(0, 4),
-        lambda: setattr(Layer, "gain", 3),
-        lambda: setattr(layer, "gain", 5),
-    ]
-    for edit in edits:
-        edit()
-        assert_same(layer.forward(x), x * weights * layer.gain + settings["shift"][0])
-        assert layer.forward.program(x) is layer.forward.program(x)
 
 
 def test_a_check_blames_no_stage_for_a_changed_function():

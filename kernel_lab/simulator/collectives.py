@@ -265,7 +265,9 @@ def _combined(
     data = combine(op, value.data, dtype)
     if run.setup.nudge and dtype in dtypes.FLOATS:
         count = combine("add", np.ones_like(value.data), dtype)
-        magnitude = combine("add", np.abs(value.data), dtype)
+        # The largest that a partial result can be, in any order.
+        sizes = np.maximum(np.abs(value.data), 1 if op == "multiply" else 0)
+        magnitude = combine("multiply" if op == "multiply" else "add", sizes, dtype)
         data = run.setup.nudge.combined(op, data, count, magnitude, is_whole(value.data).all())
     # No taint is negative, so like an unsigned number it has the identity 0.
     return Value(data, None if value.taint is None else combine("maximum", value.taint, "uint64"))

@@ -297,7 +297,11 @@ def _folded(name: str) -> str:
 
 
 def _plain(text: str) -> str:
-    """Matplotlib reads mathematics between dollars, and hides a label that starts with `_`."""
+    """Matplotlib reads mathematics between dollars, and hides a label that starts with `_`.
+
+    An SVG file cannot hold control characters, so those are spelt as escapes.
+    """
+    text = "".join(c if c.isprintable() or c in "\n\u00a0" else ascii(c)[1:-1] for c in text)
     return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
 
 

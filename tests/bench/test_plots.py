@@ -1,6 +1,8 @@
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
@@ -73,3 +75,10 @@ def test_a_misspelt_kind_is_refused():
 def test_a_name_is_never_read_as_mathematics():
     rows = tuple(replace(row, contender=r"$\oops{$" + row.contender) for row in ONE.rows)
     assert replace(ONE, rows=rows).plot()._repr_png_()
+
+
+def test_a_control_character_in_a_name_leaves_the_svg_well_formed(tmp_path):
+    x = np.ones(4, "float32")
+    figure = kl.compare({"bell\a\0": np.negative}, x).plot()
+    figure.savefig(tmp_path / "plot.svg")
+    assert ElementTree.parse(tmp_path / "plot.svg").getroot().tag.endswith("svg")
