@@ -14,7 +14,7 @@
 | Memory      | shared, fragment, local, temporary, var, load                     |
 | Whole tiles | copy, cumsum, scan, sum, prod, max, min                           |
 | Threads     | thread_id, warp_size, barrier, shuffle*, warp_any, atomic_*       |
-| Scalars     | ceildiv, where, cast, bitcast, each dtype, and NumPy's ufuncs     |
+| Scalars     | ceildiv, where, cast, bitcast, bounded, each dtype, and ufuncs    |
 """
 
 from typing import Any

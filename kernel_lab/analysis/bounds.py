@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from kernel_lab.ir import dtypes
-from kernel_lab.ir.expr import Cast, Const, Expr, Op, Select
+from kernel_lab.ir.expr import Bounded, Cast, Const, Expr, Op, Select
 from kernel_lab.ir.polynomial import Monomial, Polynomial, term, without
 
 Interval = tuple[float, float]
@@ -39,7 +39,7 @@ class Bounds:
         for monomial, coefficient in poly:
             span: Interval = (coefficient, coefficient)
             for atom in monomial:
-                span = _product(span, self.interval(atom))
+                span = product(span, self.interval(atom))
             low, high = low + span[0], high + span[1]
         return low, high
 
@@ -67,9 +67,18 @@ class Bounds:
             case Op("left_shift", (Const(base), b)) if base > 0:
                 low, high = self.interval(b)
                 return base, base << int(high) if low >= 0 and high < 62 else math.inf
+            case Op("left_shift" | "power" as name, (a, b)) if 0 <= (n := self.interval(b)[1]) < 64:
+                low, high = self.interval(a)
+                most = max(-low, high, 1)
+                if most < 2**63 and self.interval(b)[0] >= 0:
+                    most = most * 2**n if name == "left_shift" else int(most) ** int(n)
+                    if most < 2**128:
+                        return 0 if low >= 0 else -most, most
             case Select(_, then, otherwise):
                 lows, highs = zip(self.interval(then), self.interval(otherwise), strict=True)
                 return min(lows), max(highs)
+            case Bounded(value):
+                return self.interval(value)
             case Cast(value) if dtypes.itemsize(value.dtype) < 4:
                 return dtypes.limits(value.dtype)
         return ANYTHING
@@ -123,7 +132,7 @@ class Bounds:
         return [(1, self.ceilings[atom])] if atom in self.ceilings else []
 
 
-def _product(a: Interval, b: Interval) -> Interval:
+def product(a: Interval, b: Interval) -> Interval:
     ends = [x * y if x and y else 0 for x in a for y in b]
     return min(ends), max(ends)
 

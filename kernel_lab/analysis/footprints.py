@@ -66,8 +66,14 @@ class Footprint:
     start: Expr = ZERO
     """In bytes, within the storage."""
     _enumerated: dict[tuple[Expr, int], _Points] = field(default_factory=dict)
+    _clashing: dict[Footprint, bool] = field(default_factory=dict)
 
     def clashes(self, other: Footprint) -> bool:
+        if other not in self._clashing:
+            self._clashing[other] = self._clashes(other)
+        return self._clashing[other]
+
+    def _clashes(self, other: Footprint) -> bool:
         a, b = self.access, other.access
         if self.storage is not other.storage or not (a.writes or b.writes):
             return False

@@ -64,7 +64,9 @@ def plan(module: k.Module, scalars: Mapping[str, Any], target: Target) -> Plan:
                         run(inner, stmt)
                 case k.For(var, stop, inner, _, start, step):
                     first, last, stride = extents((start, stop, step), values)
-                    for values[var.name] in range(first, last, stride) if stride else ():
+                    if not stride:
+                        raise Error(f"The step {step} is 0 for these arguments.", stmt.origin)
+                    for values[var.name] in range(first, last, stride):
                         run(inner, stmt)
                 case k.Grid() if min(sides := extents(stmt.extents, values)) > 0:
                     made.launches.append(_launch(numbers[id(stmt)], stmt, sides, values, target))

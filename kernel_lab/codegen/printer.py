@@ -213,10 +213,15 @@ class Printer(ExpressionPrinter):
             name = self.names.declare(stmt.var.name)
             sign, test = ("-", ">") if is_backward else ("+", "<")
             advance = f"{name}{sign * 2}" if step is ONE else f"{name} {sign}= {stride}"
+            goes_on = f"{name} {test} {stop}"
+            if not isinstance(step, Const) and not self.facts.never_negative(step - 1):
+                # The step's sign decides the direction, as in Python. With 0 there is no trip.
+                by = stride.within(SUM)
+                goes_on = f"({by} > 0 && {goes_on}) || ({by} < 0 && {name} > {stop})"
             first = f"{self.declaration(name, INDEX, mutable=True)} = {start}"
             if stmt.kind != "serial" and self.unroll_hint:
                 self.draft.add(self.unroll_hint)
-            with self.draft.block(f"for ({first}; {name} {test} {stop}; {advance})", name):
+            with self.draft.block(f"for ({first}; {goes_on}; {advance})", name):
                 self.block(stmt)
 
     def _once(self, bound: Expr, wanted: str) -> Code:

@@ -156,6 +156,16 @@ class Cast(Expr):
 
 
 @interned
+class Bounded(Cast):
+    """An index into a slice. To all but the checker, it is a cast that changes nothing."""
+
+    extent: Expr
+
+    def __post_init__(self) -> None:
+        self._derive(INDEX, "bounded", (self.value, self.extent))
+
+
+@interned
 class Bitcast(Expr):
     value: Expr
     to: str

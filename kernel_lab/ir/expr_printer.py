@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernel_lab.ir.dtypes import BOOL, INDEX
-from kernel_lab.ir.expr import Bitcast, Buffer, Cast, Const, Expr, Load, Op, Select, Var
+from kernel_lab.ir.expr import Bitcast, Bounded, Buffer, Cast, Const, Expr, Load, Op, Select, Var
 from kernel_lab.ir.operations import OPERATIONS
 
 _LEVELS = ("if", "or", "and", "not", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %")
@@ -52,6 +52,8 @@ def _text(expr: Expr) -> tuple[str, int]:
             return name, _ATOM
         case Load(buffer, indices):
             return show_element(buffer, [show(index) for index in indices]), _ATOM
+        case Bounded(value, _, extent):
+            return f"T.bounded({show(value)}, {show(extent)})", _ATOM
         case Cast(value, to):
             if to == value.dtype and not isinstance(value, Const):
                 return _text(value)

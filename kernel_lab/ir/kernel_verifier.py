@@ -38,7 +38,10 @@ _MISPLACED = {
 
 
 def verify_module(module: k.Module) -> None:
-    _Verifier(module).block(module.body, "host", is_top=True)
+    try:
+        _Verifier(module).block(module.body, "host", is_top=True)
+    except _Fault as fault:
+        raise Error(f"{fault}, among the parameters and their extents.") from None
 
 
 class _Verifier:

@@ -11,8 +11,21 @@ import numpy as np
 
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.expr import Bitcast, Buffer, Cast, Const, Expr, Load, Op, Select, Var, static
+from kernel_lab.ir.expr import (
+    Bitcast,
+    Bounded,
+    Buffer,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Select,
+    Var,
+    static,
+)
 from kernel_lab.ir.operations import OPERATIONS
+from kernel_lab.simulator import index_checks
 from kernel_lab.simulator.cohort import Access, Cohort, Frame, Observer, first_agent
 from kernel_lab.simulator.findings import Fault, Kind, Listing, element
 from kernel_lab.simulator.memory import UNWRITTEN, View, subject
@@ -41,6 +54,9 @@ class Setup:
     nudge: Nudge | None = None
     stores_once: set[int] = field(default_factory=set)
     """The stores that are the whole block's, and that only its first thread makes."""
+    checks_indices: bool = False
+    """Whether an index that does not fit its type is a fault. This is only for the program as it
+    was written: passes move arithmetic out of its guard, where it may wrap and do no harm."""
 
 
 class Evaluator:
@@ -92,8 +108,14 @@ class Evaluator:
                 return self._loaded[expr][1]
             case Select(condition, then, otherwise):
                 return self._select(self.value(condition, mask), then, otherwise, mask)
+            case Bounded(index, _, extent):
+                position = self.value(index, mask)
+                index_checks.check_slice(self, position, self.value(extent, mask), mask)
+                return position
             case Cast(operand, to):
                 data, taint = self.value(operand, mask)
+                if to == dtypes.INDEX and self.setup.checks_indices:
+                    index_checks.check_fit(self, operand, Value(data, taint), mask)
                 return Value(self.convert(data, to, rounds=True), taint)
             case Bitcast(operand, to):
                 data, taint = self.value(operand, mask)
@@ -112,6 +134,8 @@ class Evaluator:
         left = self.value(expr.args[0], mask)
         if len(expr.args) == 1:
             data, taint = OPERATIONS[expr.name].evaluate(left.data), left.taint
+            if self.setup.checks_indices:
+                index_checks.check_operation(self, expr, mask, left)
         elif expr.name == "logical_and":
             return self._select(left, expr.args[1], Const(False, dtypes.BOOL), mask)
         elif expr.name == "logical_or":
@@ -120,6 +144,10 @@ class Evaluator:
             right = self.value(expr.args[1], mask)
             data = OPERATIONS[expr.name].evaluate(left.data, right.data)
             taint = left.taint if right.taint is None else tainted_by(left, right)
+            if expr.name == "power" and expr.dtype == dtypes.INDEX:
+                index_checks.check_exponent(self, expr, right, mask)
+            if self.setup.checks_indices:
+                index_checks.check_operation(self, expr, mask, left, right)
         return Value(
             self.setup.nudge.rounded(data, expr.dtype) if self.setup.nudge else data, taint
         )

@@ -56,6 +56,7 @@ class Simulation:
         self.listing = Listing(stage, module_lines(module))
         self.taints = Taints(self.listing) if tracks else None
         self.setup = Setup(self.listing, dtypes.NUMPY[module.index], None, self.taints, nudge)
+        self.setup.checks_indices = tracks and stage == "input"
         if not on_hardware:
             self.setup.stores_once = {id(s) for grid in grids(module) for s in _block_stores(grid)}
         self.views: dict[Buffer, View] = {}

@@ -13,7 +13,7 @@ from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.expr import THREAD, Const
 from kernel_lab.ir.traversal import loads, statements
-from kernel_lab.simulator import collectives
+from kernel_lab.simulator import collectives, index_checks
 from kernel_lab.simulator.cohort import Cohort, Frame, Lanes
 from kernel_lab.simulator.evaluator import Evaluator, Setup
 from kernel_lab.simulator.findings import Fault
@@ -123,6 +123,8 @@ class Machine(Evaluator):
                 collectives.scan_tile(self, stmt)
             case k.Reduce(var):
                 names[var] = collectives.reduce(self, stmt)
+                if self.setup.checks_indices:
+                    index_checks.check_total(self, stmt, self.grid.threads, mask)
             case k.Atomic(var):
                 names[var] = collectives.atomic(self, stmt)
             case k.Alloc(buffer):
@@ -152,9 +154,14 @@ class Machine(Evaluator):
     def _enter_for(self, loop: k.For, frame: Frame) -> None:
         bounds = (loop.start, loop.stop, loop.step)
         start, stop, step = (self.decisive(b, frame.mask, "a loop's bounds") for b in bounds)
-        if not isinstance(loop.step, Const) and (bad := within(frame.mask, step <= 0)).any():
-            raise self._endless("has a step that is not positive", bad)
+        if not isinstance(loop.step, Const) and (bad := within(frame.mask, step == 0)).any():
+            advice = "Python refuses that too. Put the loop under a condition."
+            event = f"{self.who(bad)} has a step of 0"
+            raise self.fault("no_progress", "in a range", event, advice)
         trips = np.maximum(-((np.int64(start) - stop) // step), 0)
+        if self.setup.checks_indices:
+            end = Value(start + step * trips)
+            index_checks.check_fit(self, f"{loop.var}, after its last trip,", end, frame.mask)
         most = int(active(frame.mask, trips)[0].max() if trips.ndim else trips)
         if most > STEP_LIMIT:
             raise self._endless(f"would make {most:,} trips", within(frame.mask, trips == most))

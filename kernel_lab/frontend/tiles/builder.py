@@ -17,14 +17,12 @@ from kernel_lab.ir.dtypes import BOOL, FLOATS, INDEX, INTEGERS
 from kernel_lab.ir.expr import Buffer, Cast, Const, Expr, Op, Select, Var, apply, cast, select
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.operations import ON_BOOLS, OPERATIONS
-from kernel_lab.ir.traversal import bound_by
+from kernel_lab.ir.traversal import blocks, bound_by, statements
 
 MAX_NESTING = 60
 MAX_DEPTH = 120
-
-
-class OutsideKernel(Error):
-    """Something of the tile language was called as ordinary Python."""
+ONLY_INSIDE = "works only inside a function that is marked @T.kernel."
+"""How the refusal ends when something of the tile language is called as ordinary Python."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Macro:
     expand: Callable[..., Any]
 
     def __call__(self, *args: Any) -> Any:
-        raise OutsideKernel("A macro works only inside a kernel.")
+        raise Error(f"A macro {ONLY_INSIDE}")
 
 
 class Builder:
@@ -72,13 +70,28 @@ class Builder:
         yield body
         self._blocks.pop()
         self.origin = origin
-        ended = [var.name for var in variables]
-        for stmt in body:
-            if isinstance(stmt, k.Alloc | k.Alias):
-                ended.append(stmt.buffer.name)
-            elif not hasattr(stmt, "body"):
-                ended.extend(var.name for var in bound_by(stmt))
-        self.names.release(ended)
+        ended = (name for stmt in body if not blocks(stmt) for name in _declared(stmt))
+        self.names.release([*(var.name for var in variables), *ended])
+
+    def apart(self, evaluate: Callable[[], Any]) -> tuple[list[k.Stmt], Any]:
+        """The statements that a value needs, which are not emitted, and the value."""
+        start = len(self.statements)
+        value = evaluate()
+        body = self.statements[start:]
+        del self.statements[start:]
+        return body, value
+
+    @contextmanager
+    def ahead_of(self, body: Sequence[k.Stmt]) -> Iterator[None]:
+        """Bind names that will stand before `body`, and so must differ from all within it."""
+        nested = (inner for stmt in body if blocks(stmt) for inner in statements([stmt]))
+        reserved = [self.names.fresh(name) for stmt in nested for name in _declared(stmt)]
+        yield
+        self.names.release(reserved)
+
+    def in_sight(self) -> list[k.Stmt]:
+        """The statements of all open blocks."""
+        return [stmt for block in self._blocks for stmt in block]
 
     def let(self, name: str, value: Expr, mutable: bool = False, at: Origin | None = None) -> Var:
         var = self.names.var(name, value.dtype, mutable)
@@ -91,7 +104,7 @@ class Builder:
     def known(self) -> Scope:
         """What the bindings in sight say."""
         scope = Scope()
-        for stmt in (stmt for block in self._blocks for stmt in block):
+        for stmt in self.in_sight():
             scope.learn(stmt)
         return scope
 
@@ -127,7 +140,7 @@ class Builder:
         return cast(value, dtype) if self.folds or value.dtype == dtype else Cast(value, dtype)
 
     def select(self, condition: Expr, then: Any, otherwise: Any) -> Expr:
-        dtype = self.common_type([then, otherwise])
+        dtype = self.either_type([then, otherwise])
         sides = self.scalar(then, dtype), self.scalar(otherwise, dtype)
         return _shallow((select if self.folds else Select)(condition, *sides))
 
@@ -141,10 +154,12 @@ class Builder:
             name = ON_BOOLS[name]
         elif row.is_test and dtype in INTEGERS and not all(_fits(v, dtype) for v in values):
             dtype = INDEX if dtypes.itemsize(dtype) < 4 else "int64"
+        elif name in ("floor", "ceil", "trunc") and dtypes.is_integer(dtype):
+            return self.scalar(values[0])  # By way of a float, it would lose digits.
         elif not row.takes(dtype):
             if dtype in FLOATS:
                 raise Error(f"{name} takes integers, not {dtype}.")
-            dtype = INDEX if "i" in row.accepts else self._float_for(dtype)
+            dtype = INDEX if "i" in row.accepts else self.float_for(dtype)
         args = tuple(self.scalar(value, dtype) for value in values)
         return _shallow(apply(name, *args) if self.folds else Op(name, args))
 
@@ -170,14 +185,29 @@ class Builder:
             return self.float_type if dtype == BOOL else "float64"
         return weak if dtype == BOOL else dtype
 
-    def _float_for(self, dtype: str) -> str:
+    def either_type(self, values: Sequence[Any]) -> str:
+        """The type for a choice between values. No index wraps to suit a narrow integer."""
+        dtype = self.common_type(values)
+        is_narrow = dtype in INTEGERS and dtypes.itemsize(dtype) < 4
+        return INDEX if is_narrow and not all(_fits(v, dtype) for v in values) else dtype
+
+    def float_for(self, dtype: str) -> str:
+        if dtype in FLOATS:
+            return dtype
         if dtype in (INDEX, BOOL):
             return self.float_type
         return "float32" if dtypes.itemsize(dtype) < 4 else "float64"
 
 
+def _declared(stmt: k.Stmt) -> list[str]:
+    things = (stmt.buffer,) if isinstance(stmt, k.Alloc | k.Alias) else bound_by(stmt)
+    return [thing.name for thing in things]
+
+
 def _fits(value: Any, dtype: str) -> bool:
-    """Whether comparing in `dtype` keeps this operand's value."""
+    """Whether converting to `dtype` keeps this operand's value."""
+    if isinstance(value, Const) and value.dtype == INDEX:
+        value = value.value
     if isinstance(value, Expr):
         return value.dtype != INDEX or dtype in ("int32", "int64", "uint64")
     low, high = dtypes.limits(dtype)

@@ -6,25 +6,21 @@ import ast
 import builtins
 import functools
 import inspect
-import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from kernel_lab.errors import Error, first_line, unknown
 from kernel_lab.frontend.source import Listing
-from kernel_lab.frontend.tiles import indexing
-from kernel_lab.frontend.tiles.builder import Builder, Macro, OutsideKernel
-from kernel_lab.frontend.tiles.intrinsics import NAMES, Intrinsic, counted
+from kernel_lab.frontend.tiles import indexing, library, loops, ordering
+from kernel_lab.frontend.tiles.builder import ONLY_INSIDE, Builder, Macro
+from kernel_lab.frontend.tiles.intrinsics import ATOMICS, NAMES, Intrinsic
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import BOOL, INDEX
 from kernel_lab.ir.expr import Buffer, Const, Expr
-from kernel_lab.ir.operations import OPERATIONS
 
 _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.Add: ("add", operator.add),
@@ -53,7 +49,6 @@ _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.In: ("", lambda a, b: a in b),
     ast.NotIn: ("", lambda a, b: a not in b),
 }
-_MATH = {"fabs": "absolute", "pow": "power", "abs": "absolute", "max": "maximum", "min": "minimum"}
 # What users of TileLang, Triton and CUDA are used to.
 _ELSEWHERE = {
     **dict.fromkeys(("Kernel", "program_id"), "`for b in T.grid(blocks, threads=128)`"),
@@ -81,6 +76,11 @@ class Frame:
     """Its own names: a scope for each block that is decided at run time."""
     renamed: dict[str, str] = field(default_factory=dict)
     """What it declares in order to return it takes the name that its caller assigns it to."""
+
+    own: frozenset[str] = frozenset()
+    """The names that it binds anywhere. As in Python, they hide the globals throughout."""
+    loops: list[ast.stmt | None] = field(default_factory=list)
+    """For each scope but the first, its statement if that is a serial loop."""
 
     def scope_of(self, name: str) -> dict[str, Any] | None:
         return next((scope for scope in reversed(self.scopes) if name in scope), None)
@@ -127,22 +127,18 @@ class ExpressionParser:
             case ast.Attribute(owner, name):
                 return self._attribute(self.value(owner), name)
             case ast.BinOp(left, op, right):
-                return self.operate(op, self.value(left), self.value(right))
+                return self.operate(op, *self.values([left, right]))
             case ast.Subscript(owner, key):
-                return self._subscript(self.value(owner), self.value(key))
+                return self._subscript(*self.values([owner, key]))
             case ast.Tuple(elements) | ast.List(elements):
-                return tuple(self._values(elements))
+                return self.values(elements)
             case ast.Slice(start, stop, step):
-                return slice(*(part and self.value(part) for part in (start, stop, step)))
+                return slice(*self.values([start, stop, step]))
             case ast.UnaryOp(op, operand):
                 value = self.value(operand)
                 return value if isinstance(op, ast.UAdd) else self.operate(op, value)
-            case ast.Compare(left, [op], [right]):
-                return self.operate(op, self.value(left), self.value(right))
             case ast.Compare(left, ops, rights):
-                values = self._values([left, *rights])
-                tests = map(self.operate, ops, values, values[1:])
-                return functools.reduce(lambda a, b: self._logical(True, a, lambda: b), tests)
+                return self._compare(self.value(left), ops, rights)
             case ast.BoolOp(op, [first, *rest]):
                 value = self.value(first)
                 for operand in rest:
@@ -154,21 +150,33 @@ class ExpressionParser:
                 return self._choose(self.value(test), *sides)
         raise unsupported(node)
 
-    def _values(self, nodes: list[ast.expr]) -> list[Any]:
-        values: list[Any] = []
+    def values(self, nodes: Sequence[ast.expr | None], place: Any = None) -> tuple[Any, ...]:
+        """From left to right. The node `place` names an element, and does not read it."""
+        values: tuple[Any, ...] = ()
         for node in nodes:
-            is_starred = isinstance(node, ast.Starred)
-            value = self.value(node.value if isinstance(node, ast.Starred) else node)
-            values.extend(natively(tuple, value) if is_starred else [value])
+            values, value = self.after(
+                values, node.value if isinstance(node, ast.Starred) else node
+            )
+            if isinstance(node, ast.Starred):
+                values += natively(tuple, value)
+            else:
+                values += (indexing.place_of(value) if place and node is place else value,)
         return values
+
+    def after(self, earlier: Any, node: ast.expr | None) -> tuple[Any, Any]:
+        """A value that Python has by now, and that of the node which it evaluates next."""
+        if not isinstance(node, ast.expr) or isinstance(node, ast.Name | ast.Constant):
+            return earlier, node and self.value(node)
+        return ordering.then(self.b, earlier, lambda: self.value(node))
 
     def _lookup(self, name: str) -> Any:
         if (scope := self.frame.scope_of(name)) is not None:
             return scope[name]
-        if name in self.frame.outside:
-            return self.frame.outside[name]
-        if not self.is_text and hasattr(builtins, name):
-            return getattr(builtins, name)
+        if name not in self.frame.own:
+            if name in self.frame.outside:
+                return self.frame.outside[name]
+            if not self.is_text and hasattr(builtins, name):
+                return getattr(builtins, name)
         raise Error(
             f"{name} is used before it is bound. A name that is assigned in a loop or in only one "
             "branch ends there; to keep it, give it a value before."
@@ -201,9 +209,7 @@ class ExpressionParser:
             raise unsupported(op)
         name, function = _OPERATORS[type(op)]
         if name and any(isinstance(operand, _RUN_TIME) for operand in operands):
-            if name == "add" and self.b.common_type(operands) == BOOL:  # Python counts them.
-                operands = tuple(self.b.scalar(operand, INDEX) for operand in operands)
-            return self.b.apply(name, *operands)
+            return library.operator(self.b, name, *operands)
         if not isinstance(op, ast.Is | ast.IsNot | ast.Add) and _is_run_time(operands):
             raise Error("This comparison needs values that are known when compiling.")
         if self.is_text:
@@ -212,11 +218,18 @@ class ExpressionParser:
 
     # Only the side that is needed gets evaluated, as in Python.
 
+    def _compare(self, left: Any, ops: list[ast.cmpop], rights: list[ast.expr]) -> Any:
+        left, right = self.after(left, rights[0])
+        holds = self.operate(ops[0], left, right)
+        if len(ops) == 1:
+            return holds
+        return self._logical(True, holds, lambda: self._compare(right, ops[1:], rights[1:]))
+
     def _logical(self, is_and: bool, first: Any, second: Callable[[], Any]) -> Any:
         if not isinstance(first, Expr):
             return second() if self.holds(first) == is_and else first
         condition = self.b.truth(first)
-        body, value = self._apart(second)
+        body, value = self.b.apart(second)
         if not body and self.b.common_type([first, value]) == BOOL:
             return self.b.apply("logical_and" if is_and else "logical_or", condition, value)
         sides = [(body, value), ([], first if first.dtype != BOOL else not is_and)]
@@ -225,26 +238,19 @@ class ExpressionParser:
     def _choose(self, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         if not isinstance(test, Expr):
             return then() if self.holds(test) else otherwise()
-        return self._branch(self.b.truth(test), [self._apart(then), self._apart(otherwise)])
+        return self._branch(self.b.truth(test), [self.b.apart(then), self.b.apart(otherwise)])
 
     def holds(self, constant: Any) -> bool:
         if isinstance(constant, _RUN_TIME):
             self.b.scalar(constant)
         return bool(natively(bool, constant))
 
-    def _apart(self, evaluate: Callable[[], Any]) -> tuple[list[k.Stmt], Any]:
-        """A value, and the statements that it needs, which are not emitted."""
-        start = len(self.b.statements)
-        value = evaluate()
-        body = self.b.statements[start:]
-        del self.b.statements[start:]
-        return body, value
-
     def _branch(self, condition: Expr, sides: list[tuple[list[k.Stmt], Any]]) -> Expr:
         if not any(body for body, _ in sides):
             return self.b.select(condition, sides[0][1], sides[1][1])
-        dtype = self.b.common_type([value for _, value in sides])
-        chosen = self.b.let("chosen", Const(0, dtype), mutable=True)
+        dtype = self.b.either_type([value for _, value in sides])
+        with self.b.ahead_of([stmt for body, _ in sides for stmt in body]):
+            chosen = self.b.let("chosen", Const(0, dtype), mutable=True)
         then, otherwise = (
             (*body, k.Assign(chosen, self.b.scalar(value, dtype), origin=self.b.origin))
             for body, value in sides
@@ -255,28 +261,43 @@ class ExpressionParser:
     # Calls
 
     def _call(self, node: ast.Call, wanted: str | None) -> Any:
-        function, args = self.value(node.func), self._values(node.args)
-        if any(keyword.arg is None for keyword in node.keywords):
-            raise Error("The tile language has no ** in calls.")
-        named = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
+        function, args, named = self._arguments(node)
         if isinstance(function, Macro):
             return function.expand(self.b, *args, **named)
         if isinstance(function, Intrinsic):
             return self._build(function, args, named, wanted)
-        if function is range:
-            return counted(self.b, "serial", *args)
-        if self.is_text and function not in (min, max, abs, len):
+        if self.is_text and not any(function is known for known in TEXT_NAMES.values()):
             raise Error("This is not a function of the tile language.")
-        is_helper = isinstance(function, FunctionType | MethodType)
-        if not _is_run_time((*args, *named.values())):
-            try:
+        is_static = not _is_run_time((*args, *named.values()))
+        if function is range and not named and (self.is_text or not is_static):
+            return loops.counted(self.b, "serial", *args)
+        if any(function is known for known in loops.ITERATORS):
+            if any(isinstance(arg, _RUN_TIME) for arg in args):
+                raise Error(f"{function.__name__} takes tuples here. Loop over range, and index.")
+            return natively(loops.iterate, function, args, named)
+        if not isinstance(function, FunctionType | MethodType):
+            if is_static:
                 return natively(function, *args, **named)
-            except Error as error:
-                if not (is_helper and isinstance(error, OutsideKernel | _PythonError)):
+            return library.call(self.b, function, args, named)
+        if is_static:
+            try:
+                return function(*args, **named)
+            except Exception as error:
+                # It uses the tile language, or else inlining will point at the line that fails.
+                if isinstance(error, Error) and not error.cause.endswith(ONLY_INSIDE):
                     raise
-        if is_helper:
-            return self.inline(function, args, named, wanted)
-        return self._library(function, args)
+        return self.inline(function, args, named, wanted)
+
+    def _arguments(self, node: ast.Call) -> tuple[Any, list[Any], dict[str, Any]]:
+        function, count = self.value(node.func), len(node.keywords)
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise Error("The tile language has no ** in calls.")
+        nodes = {str(keyword.arg): keyword.value for keyword in node.keywords}
+        is_atomic = isinstance(function, Intrinsic) and function in ATOMICS
+        element = nodes.get("element", next(iter(node.args), None)) if is_atomic else None
+        values = list(self.values([*node.args, *nodes.values()], place=element))
+        first = len(values) - count
+        return function, values[:first], dict(zip(nodes, values[first:], strict=True))
 
     def _build(
         self, function: Intrinsic, args: list[Any], named: dict[str, Any], wanted: Any
@@ -291,28 +312,6 @@ class ExpressionParser:
         finally:
             self.b.wanted = None
 
-    def _library(self, function: Any, args: list[Any]) -> Any:
-        """A function of Python's, `math`'s or NumPy's, on run-time values."""
-        name = getattr(function, "__name__", repr(function))
-        if function is len and isinstance(args[0], tuple | Buffer | k.Region):
-            sized = args[0]
-            return len(sized) if isinstance(sized, tuple) else indexing.attribute(sized, "shape")[0]
-        if function in (min, max) and len(args) > 1:
-            return functools.reduce(functools.partial(self.b.apply, _MATH[name]), args)
-        if function in (int, float, bool) and len(args) == 1:
-            return self.b.scalar(args[0], {int: INDEX, bool: BOOL}.get(function, self.b.float_type))
-        if isinstance(function, type) and name in dtypes.STORABLE and len(args) == 1:
-            return self.b.scalar(args[0], name)
-        if any(function is getattr(module, name, None) for module in (builtins, math, np)):
-            spellings = [_MATH.get(name, name), f"arc{name[1:]}"]
-            if known := next((s for s in spellings if s in OPERATIONS), None):
-                return self.b.apply(known, *args)
-        raise Error(f"{name} cannot be called on run-time values in a kernel. See the names in T.")
-
-
-class _PythonError(Error):
-    """Evaluating compile-time Python raised."""
-
 
 def natively(function: Any, *args: Any, **named: Any) -> Any:
     try:
@@ -320,10 +319,12 @@ def natively(function: Any, *args: Any, **named: Any) -> Any:
     except Error:
         raise
     except Exception as error:
-        raise _PythonError(f"{type(error).__name__}: {first_line(error)}") from None
+        raise Error(f"{type(error).__name__}: {first_line(error)}") from None
 
 
 def _is_run_time(value: Any) -> bool:
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
     return any(map(_is_run_time, value)) if type(value) is tuple else isinstance(value, _RUN_TIME)
 
 

@@ -5,12 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from kernel_lab.errors import Error
+from kernel_lab.frontend.tiles import ordering
 from kernel_lab.frontend.tiles.builder import Builder
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Load, static
+from kernel_lab.ir.expr import TRUE, ZERO, Bounded, Buffer, Const, Expr, Load, static
 from kernel_lab.ir.polynomial import normalize
+from kernel_lab.ir.traversal import substitute
 
 
 @dataclass(frozen=True)
@@ -56,8 +60,11 @@ def subscript(b: Builder, array: Indexable, key: Any) -> Load | k.Region:
         raise Error(f"{whole.buffer.name} has {rank} axes, but {len(keys)} indices are given.")
     remaining = iter([*keys, *[slice(None)] * (rank - len(keys))])
     clamps = b.folds and whole.buffer.space != "global"
+    is_flat = len(whole.axes) != len(whole.buffer.shape)
+    edges = (whole.buffer.length,) if is_flat else whole.buffer.shape
     axes = tuple(
-        _pick(b, a, next(remaining), clamps) if isinstance(a, k.Span) else a for a in whole.axes
+        _pick(b, axis, next(remaining), edge, clamps) if isinstance(axis, k.Span) else axis
+        for axis, edge in zip(whole.axes, edges, strict=True)
     )
     indices = tuple(axis for axis in axes if isinstance(axis, Expr))
     return (
@@ -65,24 +72,43 @@ def subscript(b: Builder, array: Indexable, key: Any) -> Load | k.Region:
     )
 
 
-def _pick(b: Builder, axis: k.Span, key: Any, clamps: bool) -> Expr | k.Span:
-    """A static slice of a tile clamps, as in NumPy. One of a tensor may reach past its edge."""
+def place_of(value: Any) -> Any:
+    """An element as somewhere to write, and no longer as the value that is there."""
+    return k.Region(value.buffer, value.indices) if isinstance(value, Load) else value
+
+
+def _pick(b: Builder, axis: k.Span, key: Any, edge: Expr, clamps: bool) -> Expr | k.Span:
+    """A static slice of a tile clamps, as in NumPy. One of a tensor may reach past its `edge`.
+
+    The checker knows the buffer's own bounds. Those of a slice are written into the index.
+    """
+    length, ends_early = axis.stop - axis.start, axis.stop is not edge
 
     def position(value: Any) -> Expr:
         # In printed IR an index is what it says: a negative one stands under a guard.
-        from_end = b.folds and isinstance(value, int) and value < 0
+        from_end = b.folds and isinstance(value, int | np.integer) and value < 0
         return (axis.stop if from_end else axis.start) + b.index(value)
 
+    def checked(place: Expr, choices: Expr) -> Expr:
+        offset, choices = normalize(place - axis.start), normalize(choices)
+        if (offset >= 0) is TRUE and (offset < choices) is TRUE:
+            return place
+        return axis.start + Bounded(offset, dtypes.INDEX, choices)
+
     if not isinstance(key, slice):
-        return position(key)
-    if key.step not in (None, 1):
+        is_whole = axis.start is ZERO and not ends_early
+        return position(key) if is_whole else checked(position(key), length)
+    if isinstance(key.step, Expr) or key.step not in (None, 1):
         raise Error("A slice in a kernel cannot have a step. Use a T.forall.")
-    length = static(normalize(axis.stop - axis.start))
-    if clamps and length is not None and {type(key.start), type(key.stop)} <= {int, type(None)}:
-        first, last, _ = key.indices(length)
+    is_static = all(isinstance(end, int | np.integer | None) for end in (key.start, key.stop))
+    if (clamps or ends_early) and is_static and (count := static(normalize(length))) is not None:
+        first, last, _ = key.indices(max(count, 0))
         key = slice(first, max(first, last))
     start = axis.start if key.start is None else position(key.start)
-    return k.Span(start, axis.stop if key.stop is None else position(key.stop))
+    stop = axis.stop if key.stop is None else position(key.stop)
+    if ends_early and (moved := checked(start, length - (stop - start) + 1)) is not start:
+        return k.Span(moved, moved + normalize(stop - start))
+    return k.Span(start, stop)
 
 
 def copy(b: Builder, source: k.Region, target: k.Region) -> k.Copy:
@@ -96,6 +122,8 @@ def copy(b: Builder, source: k.Region, target: k.Region) -> k.Copy:
             continue
         known = b.known()
         if (gap := known.simplify(known.expand(gap))) is ZERO:
+            continue
+        if normalize(substitute(gap, ordering.still_current(b))) is ZERO:
             continue
         if gap.variables and (fitted := _fit(source, axis, n)):
             source = fitted

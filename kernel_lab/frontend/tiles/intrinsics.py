@@ -5,23 +5,23 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kernel_lab.errors import Error, unknown
 from kernel_lab.frontend.tiles import indexing
-from kernel_lab.frontend.tiles.builder import Builder, OutsideKernel
+from kernel_lab.frontend.tiles.builder import ONLY_INSIDE, Builder
+from kernel_lab.frontend.tiles.loops import Loop, counted
 from kernel_lab.integers import ceil_div
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.expr import (
-    ONE,
     THREAD,
     ZERO,
     Bitcast,
+    Bounded,
     Buffer,
     Expr,
     Layout,
@@ -50,20 +50,11 @@ class Intrinsic:
     def __call__(self, *args: Any, **named: Any) -> Any:
         if self is ceildiv:
             return self.build(None, *args, **named)
-        raise OutsideKernel(f"{self} works only inside a function that is marked @T.kernel.")
+        raise Error(f"{self} {ONLY_INSIDE}")
 
 
 def intrinsic(build: Callable[..., Any]) -> Intrinsic:
     return Intrinsic(build.__name__, build)
-
-
-@dataclass(frozen=True)
-class Loop:
-    """What a `for` runs over: the indices that it gives, and the statement around its body."""
-
-    rank: int
-    around: Callable[[tuple[Var, ...], k.Body], k.Stmt]
-    is_parallel: bool = False
 
 
 # Loops
@@ -86,16 +77,6 @@ def forall(b: Builder, *extents: Any) -> Loop:
     """Independent iterations, shared out among the threads of the block."""
     sides = tuple(map(b.index, extents))
     return Loop(len(sides), lambda indices, body: k.Forall(indices, sides, body), True)
-
-
-def counted(b: Builder, kind: k.LoopKind, *bounds: Any) -> Loop:
-    if not 1 <= len(bounds) <= 3:
-        raise Error("A range has a stop, or a start, a stop and perhaps a step.")
-    given = [b.index(bound) for bound in bounds]
-    # Python evaluates a range once, and a device would do so on every trip.
-    given = [x if x.is_pure or not b.folds else b.let("bound", x) for x in given]
-    start, stop, step = ([ZERO] * (len(given) == 1) + given + [ONE])[:3]
-    return Loop(1, lambda indices, body: k.For(indices[0], stop, body, kind, start, step))
 
 
 @intrinsic
@@ -273,13 +254,15 @@ def warp_any(b: Builder, condition: Any) -> Var:
 
 def _atomic(op: str) -> Intrinsic:
     def build(b: Builder, element: Any, value: Any = None) -> Var | None:
-        if not isinstance(element, Load) or (value is None) != (op == "load"):
+        is_element = isinstance(element, k.Region) and not element.shape
+        if not is_element or (value is None) != (op == "load"):
             example = "counts[i]" if op == "load" else "counts[i], 1"
             raise Error(f"T.atomic_{op} works on an element, as in T.atomic_{op}({example}).")
         is_dropped = b.wanted == "" or op == "store"
-        old = None if is_dropped else Var(b.name("old"), element.dtype)
-        given = None if value is None else b.scalar(value, element.dtype)
-        b.emit(k.Atomic(old, op, element.buffer, element.indices, given))
+        dtype = dtypes.computed_as(element.buffer.dtype)
+        old = None if is_dropped else Var(b.name("old"), dtype)
+        given = None if value is None else b.scalar(value, dtype)
+        b.emit(k.Atomic(old, op, element.buffer, element.at(()), given))
         return old
 
     return Intrinsic(f"atomic_{op}", build, f"An atomic {op}. It gives the element's old value.")
@@ -293,7 +276,7 @@ def ceildiv(b: Builder | None, a: Any, divisor: Any) -> Any:
     """`a / divisor`, rounded up."""
     if isinstance(a, Expr) or isinstance(divisor, Expr):
         if b is None:
-            raise OutsideKernel("T.ceildiv of run-time values works only inside a kernel.")
+            raise Error(f"T.ceildiv of run-time values {ONLY_INSIDE}")
         return (b.index(a) + (b.index(divisor) - 1)) // b.index(divisor)
     return ceil_div(a, divisor)
 
@@ -315,6 +298,12 @@ def bitcast(b: Builder, value: Any, dtype: Any) -> Expr:
     """The same bits, as another type of the same size."""
     expr, to = b.scalar(value), dtype_of(dtype)
     return expr if expr.dtype == to and b.folds else Bitcast(expr, to)
+
+
+@intrinsic
+def bounded(b: Builder, index: Any, extent: Any) -> Expr:
+    """The index itself. The checker reports it unless `0 <= index < extent`."""
+    return Bounded(b.index(index), INDEX, b.index(extent))
 
 
 @intrinsic
@@ -355,10 +344,9 @@ def _counts(values: Any, length: int, what: str) -> list[int]:
     return counts
 
 
+ATOMICS = tuple(map(_atomic, k.ATOMICS))
 for _name in COMBINERS:
     _reducer(_name)
-for _name in k.ATOMICS:
-    _atomic(_name)
 for _name in (*dtypes.STORABLE, INDEX):
     _conversion(_name)
 for _name in OPERATIONS:

@@ -77,7 +77,7 @@ def parse_function(
     source: Definition, outside: Mapping[str, Any], given: Mapping[str, Any]
 ) -> tuple[k.Module, Params]:
     """`given` has a spec, a scalar's type or a constant for each unannotated parameter."""
-    node, types = source.node, list[str]()
+    node, types = source.node, list[Expr]()
     name = identifier(getattr(node, "name", ""), "kernel")
     while True:
         parser = Parser(Builder(Names(), folds=outside is not TEXT_NAMES))

@@ -13,17 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.errors import Error, Origin
+from kernel_lab.errors import Error, Origin, first_line
 from kernel_lab.frontend.source import Definition, definition
-from kernel_lab.frontend.tiles import indexing, syntax
+from kernel_lab.frontend.tiles import indexing, ordering, syntax
 from kernel_lab.frontend.tiles.builder import Builder
 from kernel_lab.frontend.tiles.expressions import ExpressionParser, Frame, natively, unsupported
-from kernel_lab.frontend.tiles.intrinsics import Loop
+from kernel_lab.frontend.tiles.loops import Loop, counted
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.dtypes import BOOL
-from kernel_lab.ir.expr import Const, Expr, Load, Var
-from kernel_lab.ir.traversal import bound_by
+from kernel_lab.ir.dtypes import BOOL, INDEX
+from kernel_lab.ir.expr import Const, Expr, Var
+from kernel_lab.ir.traversal import bound_by, loads
 
 MAX_CALL_DEPTH = 24
 _NUMBERS = (bool, int, float, np.number, np.bool_)
@@ -37,8 +37,8 @@ class Parser(ExpressionParser):
         super().__init__(builder)
         self.on_behalf = on_behalf
         """The user's line, when what is parsed is one of the compiler's templates."""
-        self.types: list[str] = []
-        """The type of each mutable local that is not declared with one, in order."""
+        self.types: list[Expr] = []
+        """For each mutable local with no declared type, in order, a value of its type."""
         self.is_settled = True
         """False once an assignment has widened one of `types`, so that parsing must be redone."""
         self._inferred: dict[Var, int] = {}
@@ -73,13 +73,17 @@ class Parser(ExpressionParser):
         returned = body[-1].value if body and isinstance(body[-1], ast.Return) else None
         if isinstance(returned, ast.Name) and wanted:
             self.frame.renamed[returned.id] = wanted
+        if not self.is_text:
+            self.frame.own = syntax.own_names(source.node)
         changed = {name for stmt in body for name in syntax.assigned(stmt)}
         for name, value in args.items():
             is_computed = isinstance(value, Expr) and (value.operands or not value.is_pure)
             if name in changed or is_computed:
                 self._bind(name, value, name in changed)
             else:
-                self.frame.scopes[0][name] = value
+                # A helper can store to memory, but it cannot assign its caller's locals.
+                held = ordering.settled(self.b, value, lambda expr: any(loads(expr)))
+                self.frame.scopes[0][name] = held
         if body and isinstance(body[-1], ast.Return):
             self._block(body[:-1], body[-1:])
             self._locate(body[-1])
@@ -106,17 +110,22 @@ class Parser(ExpressionParser):
                 self._statement(stmt, rest, again)
             except Error as error:
                 raise self.blame(error, stmt) from error.__cause__
+            except (TypeError, ValueError, ArithmeticError, LookupError, AttributeError) as error:
+                cause = f"A bug in kernel_lab stopped it from reading this: {first_line(error)}."
+                raise self.blame(Error(f"{cause} Please report it."), stmt) from error
 
     def _locate(self, stmt: ast.stmt) -> None:
         origin = self.frame.listing.origin(stmt.lineno)
         self.b.origin = replace(self.on_behalf, template=origin) if self.on_behalf else origin
 
     @contextmanager
-    def _nested(self, *variables: Var) -> Iterator[list[k.Stmt]]:
+    def _nested(self, *variables: Var, repeats: ast.stmt | None = None) -> Iterator[list[k.Stmt]]:
         self.frame.scopes.append({})
+        self.frame.loops.append(repeats)
         with self.b.block(*variables) as body:
             yield body
         self.frame.scopes.pop()
+        self.frame.loops.pop()
 
     def _statement(self, stmt: ast.stmt, rest: Rest, again: set[str]) -> None:
         match stmt:
@@ -125,14 +134,9 @@ class Parser(ExpressionParser):
             case ast.AnnAssign(target, _, value) if value:
                 self._assignment([target], value, again)
             case ast.AugAssign(target, op, value):
-                old = self.value(target)
-                new = self.operate(op, old, self.value(value))
-                if isinstance(old, Load):
-                    self._store(old, new)
-                else:
-                    self._assign(target, new, again)
+                self._augment(target, op, value, again)
             case ast.Expr(value):
-                if isinstance(self.value(value, wanted=""), Loop):
+                if isinstance(self.value(value, wanted=""), Loop | range):
                     raise Error("This belongs in a for statement.")
             case ast.If():
                 self._if(stmt, rest)
@@ -173,7 +177,7 @@ class Parser(ExpressionParser):
         condition = self.b.truth(self.value(stmt.test))
         # A test that needs statements, such as an atomic, is made again at the end of each trip.
         going = self.b.let("going", condition, mutable=True) if self.b.statements[start:] else None
-        with self._nested() as body:
+        with self._nested(repeats=stmt) as body:
             self._block(stmt.body, [])
             if going:
                 self._locate(stmt)
@@ -181,7 +185,8 @@ class Parser(ExpressionParser):
         self.b.emit(k.While(going or condition, tuple(body)))
 
     def _for(self, stmt: ast.For, rest: Rest) -> None:
-        over = self.value(stmt.iter)
+        if isinstance(over := self.value(stmt.iter), range):
+            over = counted(self.b, "serial", over.start, over.stop, over.step)
         if isinstance(over, Loop):
             is_unpacked = isinstance(stmt.target, ast.Tuple)
             targets = stmt.target.elts if isinstance(stmt.target, ast.Tuple) else [stmt.target]
@@ -189,7 +194,7 @@ class Parser(ExpressionParser):
                 raise Error(f"This loop gives {over.rank} indices, and needs a name for each.")
             self._loop(stmt, over, targets, stmt.body)
         elif isinstance(over, tuple | list) and not self.is_text:
-            for item in over:
+            for item in ordering.settled(self.b, over):
                 self._assign(stmt.target, item, set())
                 self._block(stmt.body, [*stmt.body, *rest])
         else:
@@ -204,14 +209,23 @@ class Parser(ExpressionParser):
         # Parallel iterations share nothing, so a name that they assign first is their own.
         reused = [name for name in syntax.assigned(stmt) if self.frame.scope_of(name)]
         own = set(reused) - syntax.exposed(block) if loop.is_parallel and reused else set()
+        for name in names:
+            self._refuse_if_carried(name)
         for name in (*names, *own):
             (self.frame.scope_of(name) or {}).pop(name, None)
         self._make_mutable(stmt)
         variables = tuple(map(self.b.names.var, names))
-        with self._nested(*variables) as body:
+        with self._nested(*variables, repeats=None if loop.is_parallel else stmt) as body:
             self.frame.scopes[-1].update(zip(names, variables, strict=True))
             self._block(block, [])
         self.b.emit(loop.around(variables, tuple(body)))
+
+    def _refuse_if_carried(self, index: str) -> None:
+        """In Python, the next trip of an outer loop would find this loop's last index."""
+        scopes = self.frame.scopes
+        depth = next((n for n, scope in enumerate(scopes) if index in scope), len(scopes))
+        if any(loop and index in syntax.exposed([loop]) for loop in self.frame.loops[depth:]):
+            raise Error(f"An outer loop reads {index}, which this loop overwrites. Use a new name.")
 
     # Assignment
 
@@ -226,14 +240,24 @@ class Parser(ExpressionParser):
                 else:
                     self._bind(name, value, name in again)
             case [ast.Subscript() as place], ast.IfExp(mask, source, ast.Constant(0)) if isinstance(
-                vector := self.value(place), k.Region
+                self.b.apart(lambda: self.value(place))[1], k.Region
             ):
-                loaded, condition = self.value(source), self.b.truth(self.value(mask))
-                self.b.emit(indexing.move(vector, loaded, condition))
+                condition, loaded, vector = self.values([mask, source, place])
+                self.b.emit(indexing.move(vector, loaded, self.b.truth(condition)))
             case _:
                 value = self.value(node)
+                value = ordering.settled(self.b, value) if targets[1:] else value
                 for target in targets:
-                    self._assign(target, self._settled(value) if targets[1:] else value, again)
+                    self._assign(target, value, again)
+
+    def _augment(self, target: ast.expr, op: ast.operator, node: ast.expr, again: set[str]) -> None:
+        """Python finds the place, reads it, and only then evaluates the right side."""
+        old = self.value(target)
+        (place, old), value = self.after((indexing.place_of(old), old), node)
+        if isinstance(target, ast.Subscript):
+            self._store(place, self.operate(op, old, value))
+        else:
+            self._assign(target, self.operate(op, old, value), again)
 
     def _assign(self, target: ast.expr, value: Any, again: set[str]) -> None:
         match target:
@@ -242,12 +266,13 @@ class Parser(ExpressionParser):
             case ast.Name(name):
                 self._bind(name, value, name in again)
             case ast.Subscript():
-                self._store(self.value(target), value)
+                value, place = self.after(value, target)
+                self._store(indexing.place_of(place), value)
             case ast.Tuple(parts) | ast.List(parts):
-                if not isinstance(value, tuple | list) or len(value) != len(parts):
+                if not isinstance(value, tuple | list | range) or len(value) != len(parts):
                     given = f"{len(value)} values" if isinstance(value, tuple) else "one value"
                     raise Error(f"Cannot unpack {given} into {len(parts)} names.")
-                for part, item in zip(parts, list(map(self._settled, value)), strict=True):
+                for part, item in zip(parts, ordering.settled(self.b, tuple(value)), strict=True):
                     self._unpack(part, item, again)
             case _:
                 raise unsupported(target)
@@ -261,23 +286,19 @@ class Parser(ExpressionParser):
                     return
         self._assign(target, value, again)
 
-    def _settled(self, value: Any) -> Any:
-        """The value as it is now, whatever is assigned or stored next."""
-        if not isinstance(value, Expr) or value.is_pure:
-            return value
-        return self.b.let(value.name if isinstance(value, Var) else "value", value)
-
     def _store(self, place: Any, value: Any) -> None:
-        if isinstance(place, Load):
-            self.b.emit(k.Store(place.buffer, place.indices, self.b.scalar(value, place.dtype)))
-        elif not isinstance(place, k.Region):
+        if not isinstance(place, k.Region):
             raise Error("Only the kernel's arrays can be assigned into.")
+        if not place.shape:
+            number = self.b.scalar(value, dtypes.computed_as(place.buffer.dtype))
+            self.b.emit(k.Store(place.buffer, place.at(()), number))
         elif isinstance(value, k.Region) and "local" in (place.buffer.space, value.buffer.space):
             self.b.emit(indexing.move(place, value))
         elif isinstance(value, indexing.Indexable):
             self.b.emit(indexing.copy(self.b, indexing.region_of(value), indexing.region_of(place)))
         else:
-            self.b.emit(indexing.fill(self.b, indexing.region_of(place), self._settled(value)))
+            value = ordering.settled(self.b, value)
+            self.b.emit(indexing.fill(self.b, indexing.region_of(place), value))
 
     def _bind(self, name: str, value: Any, is_assigned_again: bool) -> None:
         scope = self.frame.scope_of(name)
@@ -290,8 +311,7 @@ class Parser(ExpressionParser):
             var = self._mutable(name, value) if is_assigned_again else self.b.let(name, value)
             self.frame.scopes[-1][name] = var
         else:
-            is_tuple = type(value) is tuple
-            self.frame.scopes[-1][name] = tuple(map(self._settled, value)) if is_tuple else value
+            self.frame.scopes[-1][name] = ordering.settled(self.b, value)
 
     def _make_mutable(self, stmt: ast.stmt) -> None:
         """A constant becomes a local once a run-time loop or branch may assign it."""
@@ -303,9 +323,9 @@ class Parser(ExpressionParser):
     def _mutable(self, name: str, value: Any) -> Var:
         number, self._declared = self._declared, self._declared + 1
         if number == len(self.types):
-            self.types.append(self.b.common_type([value]))
+            self.types.append(Const(0, self.b.common_type([value])))
         self._widen(number, value)
-        var = self.b.let(name, self.b.scalar(value, self.types[number]), mutable=True)
+        var = self.b.let(name, self.b.scalar(value, self.types[number].dtype), mutable=True)
         self._inferred[var] = number
         return var
 
@@ -317,9 +337,16 @@ class Parser(ExpressionParser):
         self.b.emit(k.Assign(var, self.b.scalar(value, var.dtype)))
 
     def _widen(self, number: int, value: Any) -> None:
-        wider = dtypes.computed_as(self.b.common_type([Const(0, self.types[number]), value]))
-        if wider not in (self.types[number], BOOL):
-            self.types[number], self.is_settled = wider, False
+        held = self.types[number]
+        if self.is_settled or isinstance(held, Var):
+            wider = self.b.either_type([held, value])
+        else:  # What seems to be an index now may be a narrow integer on the next reading.
+            wider = self.b.common_type([held, value])
+        if (wider := dtypes.computed_as(wider)) not in (held.dtype, BOOL):
+            # Unlike a 0, any index at all does not fit a narrow integer, so it stays an index.
+            is_widened_to_index = wider == INDEX and held.dtype != BOOL
+            self.types[number] = Var("any") if is_widened_to_index else Const(0, wider)
+            self.is_settled = False
 
 
 def outside_of(function: Any) -> Mapping[str, Any]:

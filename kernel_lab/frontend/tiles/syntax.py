@@ -20,6 +20,13 @@ def assigned(stmt: ast.stmt) -> frozenset[str]:
     return frozenset(name for inner in _nested(stmt) for name in assigned(inner))
 
 
+@functools.lru_cache(maxsize=256)
+def own_names(function: ast.FunctionDef | ast.Lambda) -> frozenset[str]:
+    """The names that Python makes local to a function."""
+    names = (node for node in ast.walk(function) if isinstance(node, ast.Name))
+    return frozenset(name.id for name in names if isinstance(name.ctx, ast.Store))
+
+
 def surely_assigned(block: Sequence[ast.stmt]) -> set[str]:
     """The names that every path through a block assigns."""
     names: set[str] = set()

@@ -102,10 +102,10 @@ class _Hoister:
         return expr.size >= MIN_SIZE or expr in _KNOWN or _name_for(expr) in _NOUNS.values()
 
     def is_safe(self, expr: Expr) -> bool:
-        """Whether it may be computed outside its guards, which may keep a divisor from zero."""
+        """Whether it may be computed outside its guards, which may rule out `// 0` or `** -1`."""
         if expr not in self._is_safe:
-            divides = isinstance(expr, Op) and expr.name in _NOUNS
-            is_risky = divides and not isinstance(expr.operands[1], Const)
+            is_partial = isinstance(expr, Op) and expr.name in (*_NOUNS, "power")
+            is_risky = is_partial and not isinstance(expr.operands[1], Const)
             self._is_safe[expr] = not is_risky and all(map(self.is_safe, expr.operands))
         return self._is_safe[expr]
 

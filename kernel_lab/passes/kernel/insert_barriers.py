@@ -41,7 +41,7 @@ def insert_barriers(module: k.Module, ctx: PassContext) -> k.Module:
                 body = place_barriers(grid, host.enter(grid), notes.append)
             except _NoRoom as obstacle:
                 if (body := split_before(grid.body, obstacle.stmt, names)) is grid.body:
-                    raise
+                    raise Error(obstacle.cause, obstacle.origin) from None
                 ctx.note(f"a branch that some threads skip is cut in two, for a {obstacle.reason}")
                 grid = replace(grid, body=body)
             else:
@@ -87,6 +87,8 @@ class _Placer:
         self.own: dict[int, list[Footprint]] = {}
         self.before: set[int] = set()
         self.at_end: set[int] = set()
+        self.fresh_loops: dict[int, bool] = {}
+        self.loops: dict[tuple[int, Pending, int], Pending] = {}
 
     def place(self, buffer: Buffer) -> tuple[Buffer, Expr]:
         return self.places.get(buffer, (buffer, ZERO))
@@ -128,16 +130,22 @@ class _Placer:
             if isinstance(stmt, k.If):
                 pending = self.branches(stmt, pending)
             elif isinstance(stmt, k.For | k.While) and not is_one_step(stmt):
-                pending = self.loop(stmt, pending)
+                # Each loop is followed twice, so without a memo the work doubles at each level.
+                key = id(stmt), pending, len(self.before) + len(self.at_end)
+                if key not in self.loops:
+                    self.loops[key] = self.loop(stmt, pending)
+                pending = self.loops[key]
         return pending
 
     def is_fresh_loop(self, stmt: k.Stmt) -> bool:
         """Whether a loop needs no barriers within, so that any belongs before it."""
         if not isinstance(stmt, k.For | k.While):
             return False
-        inside = list(self.footprints(stmt))
-        has_barrier = any(isinstance(inner, k.Barrier) for inner in statements(stmt.body))
-        return not has_barrier and not _hazard(frozenset(inside), inside)
+        if id(stmt) not in self.fresh_loops:
+            inside = list(self.footprints(stmt))
+            has_barrier = any(isinstance(inner, k.Barrier) for inner in statements(stmt.body))
+            self.fresh_loops[id(stmt)] = not has_barrier and not _hazard(frozenset(inside), inside)
+        return self.fresh_loops[id(stmt)]
 
     def branches(self, branch: k.If, pending: Pending) -> Pending:
         """Where threads may take different sides, the first comes before the other."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.expr import Const, static
+from kernel_lab.ir.expr import ZERO, Const, static
 from kernel_lab.ir.traversal import map_operands
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.dead_code import without_dead_code
@@ -32,7 +32,10 @@ def simplify(module: k.Module, ctx: PassContext) -> k.Module:
 def _block(body: k.Body, scope: Scope, done: Counter[str]) -> k.Body:
     made: list[k.Stmt] = []
     for old in body:
-        match stmt := map_operands(old, scope.simplify):
+        stmt = map_operands(old, scope.simplify)
+        if isinstance(stmt, k.For) and stmt.step is ZERO:
+            stmt = old  # No IR may say so. It is a fault only if a thread comes here.
+        match stmt:
             case k.If(Const(holds), then, otherwise):
                 done["branches that are always taken, or never"] += 1
                 made += _block(then if holds else otherwise, scope.copy(), done)
