@@ -153,6 +153,13 @@ def test_text_cannot_run_code(line, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("extent", ["1 + " * 900 + "1", "None", "1 // 0", "'n +'"], ids=range(4))
+def test_a_bad_annotation_is_a_plain_error(extent):
+    with pytest.raises(kl.Error) as caught:
+        kl.parse(f"@T.kernel\ndef k(x: T.In['int32', ({extent},)]):\n    pass\n")
+    assert type(caught.value) is kl.Error
+
+
 WORDS = sorted(set(TEXT.replace("(", " ( ").replace(")", " ) ").replace("[", " [ ").split()))
 
 

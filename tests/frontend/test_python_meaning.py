@@ -186,4 +186,4 @@ def test_loops_nested_to_the_limit_compile_quickly(head):
     lines += [" " * (2 + n) + head.format(n) for n in range(59)]
     start = time.process_time()
     kl.compile(kl.parse("\n".join([*lines, " " * 70 + "x[T.thread_id()] += 1"])), target="cuda")
-    assert time.process_time() - start < 20
+    assert time.process_time() - start < 5

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -124,6 +125,8 @@ class Builder:
             if not info.min <= value <= info.max:
                 raise Error(f"{value} does not fit {dtype}.")
             value = int(value)
+        elif isinstance(value, int) and abs(value) > sys.float_info.max:
+            raise Error("This number is too large for a float.")
         return Const(float(value) if dtype in FLOATS else value, dtype)
 
     def index(self, value: Any) -> Expr:

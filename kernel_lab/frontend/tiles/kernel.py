@@ -82,8 +82,8 @@ def parse_function(
     while True:
         parser = Parser(Builder(Names(), folds=outside is not TEXT_NAMES))
         parser.frame, parser.types = Frame(source.listing, outside), types
-        params, values = _parameters(parser, node, given)
         try:
+            params, values = _parameters(parser, node, given)
             returned = parser.translate(source, outside, values)
         except RecursionError:
             raise Error(f"{name} is nested too deeply to be parsed.") from None

@@ -95,9 +95,12 @@ def _len(b: Builder, sized: Any) -> Any:
     return len(sized)
 
 
-def _conversion(dtype: str | None, b: Builder, value: Any) -> Expr:
-    own = b.common_type([value])
-    return b.scalar(value, dtype or (own if own in FLOATS else b.float_type))
+def _conversion(dtype: str, b: Builder, value: Any) -> Expr:
+    return b.scalar(value, dtype)
+
+
+def _float(b: Builder, value: Any) -> Expr:
+    return b.scalar(value, "float64" if b.common_type([value]) == "float64" else b.float_type)
 
 
 _IN_MATH = {
@@ -121,5 +124,5 @@ _RULES: dict[Any, Rule] = {
     len: _len,
     int: functools.partial(_conversion, INDEX),
     bool: functools.partial(_conversion, BOOL),
-    float: functools.partial(_conversion, None),
+    float: _float,
 }
