@@ -71,7 +71,7 @@ class Builder:
         yield body
         self._blocks.pop()
         self.origin = origin
-        ended = (name for stmt in body if not blocks(stmt) for name in _declared(stmt))
+        ended = (name for stmt in body if not hasattr(stmt, "body") for name in _declared(stmt))
         self.names.release([*(var.name for var in variables), *ended])
 
     def apart(self, evaluate: Callable[[], Any]) -> tuple[list[k.Stmt], Any]:

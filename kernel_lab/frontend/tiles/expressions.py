@@ -154,18 +154,17 @@ class ExpressionParser:
         """From left to right. The node `place` names an element, and does not read it."""
         values: tuple[Any, ...] = ()
         for node in nodes:
-            values, value = self.after(
-                values, node.value if isinstance(node, ast.Starred) else node
-            )
             if isinstance(node, ast.Starred):
-                values += natively(tuple, value)
+                values, items = self.after(values, node.value)
+                values += natively(tuple, items)
             else:
+                values, value = self.after(values, node)
                 values += (indexing.place_of(value) if place and node is place else value,)
         return values
 
     def after(self, earlier: Any, node: ast.expr | None) -> tuple[Any, Any]:
         """A value that Python has by now, and that of the node which it evaluates next."""
-        if not isinstance(node, ast.expr) or isinstance(node, ast.Name | ast.Constant):
+        if node is None or type(node) in (ast.Name, ast.Constant):  # These have no effects.
             return earlier, node and self.value(node)
         return ordering.then(self.b, earlier, lambda: self.value(node))
 
@@ -271,7 +270,7 @@ class ExpressionParser:
         is_static = not _is_run_time((*args, *named.values()))
         if function is range and not named and (self.is_text or not is_static):
             return loops.counted(self.b, "serial", *args)
-        if any(function is known for known in loops.ITERATORS):
+        if type(function) is type and function in loops.ITERATORS:
             if any(isinstance(arg, _RUN_TIME) for arg in args):
                 raise Error(f"{function.__name__} takes tuples here. Loop over range, and index.")
             return natively(loops.iterate, function, args, named)

@@ -19,14 +19,14 @@ from kernel_lab.ir.traversal import loads, statements, with_operands
 
 def settled(b: Builder, value: Any, may_change: Callable[[Expr], bool] = lambda _: True) -> Any:
     """The value as it is now, whatever is assigned or stored next."""
-    if not isinstance(value, Expr | tuple | dict | slice | k.Region):
-        return value
+    bindings: dict[Expr, Expr] = {}
 
-    @functools.cache
     def scalar(expr: Expr) -> Expr:
         if expr.is_pure or not may_change(expr):
             return expr
-        return b.let(expr.name if isinstance(expr, Var) else "value", expr)
+        if expr not in bindings:
+            bindings[expr] = b.let(expr.name if isinstance(expr, Var) else "value", expr)
+        return bindings[expr]
 
     def position(expr: Expr) -> Expr:
         """Term by term, so that `x[i : i + 4]` is still seen to have 4 elements."""

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.errors import Error, Origin, first_line
+from kernel_lab.errors import OUR_BUG, Error, Origin, first_line
 from kernel_lab.frontend.source import Definition, definition
 from kernel_lab.frontend.tiles import indexing, ordering, syntax
 from kernel_lab.frontend.tiles.builder import Builder
@@ -111,8 +111,8 @@ class Parser(ExpressionParser):
             except Error as error:
                 raise self.blame(error, stmt) from error.__cause__
             except (TypeError, ValueError, ArithmeticError, LookupError, AttributeError) as error:
-                cause = f"A bug in kernel_lab stopped it from reading this: {first_line(error)}."
-                raise self.blame(Error(f"{cause} Please report it."), stmt) from error
+                cause = f"This line could not be read: {first_line(error)}. {OUR_BUG}"
+                raise self.blame(Error(cause), stmt) from error
 
     def _locate(self, stmt: ast.stmt) -> None:
         origin = self.frame.listing.origin(stmt.lineno)
