@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import kernel_lab as kl
-from kernel_lab import installation
 from kernel_lab.bench import recorded_runs, workloads
+from kernel_lab.support import installation
 
 COMMAND = str(Path(sys.executable).with_name("kernel-lab"))
 

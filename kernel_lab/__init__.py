@@ -2,15 +2,15 @@
 
 from kernel_lab import ir
 from kernel_lab.bench import Results, compare
-from kernel_lab.compiling import compile, jit
+from kernel_lab.driver.compile import compile, jit
+from kernel_lab.driver.program import Program
+from kernel_lab.driver.stage import PassError
 from kernel_lab.errors import Error
 from kernel_lab.frontend.specs import spec
 from kernel_lab.frontend.text import parse
-from kernel_lab.frontend.tracing.folds import scan
+from kernel_lab.frontend.tracing.scans import scan
 from kernel_lab.passes.pipeline import Pipeline
-from kernel_lab.program import Program
 from kernel_lab.runtime import devices
-from kernel_lab.stage import PassError
 from kernel_lab.workbench import explore
 
 __all__ = [

@@ -7,12 +7,13 @@ import pytest
 from helpers import needs_webgpu
 
 import kernel_lab as kl
-from kernel_lab import cli, installation, runtime
+from kernel_lab import cli, runtime
 from kernel_lab.bench import trials, workloads
 from kernel_lab.cli import lab
 from kernel_lab.passes.context import BASELINES, STRATEGIES
 from kernel_lab.runtime import toolkit
 from kernel_lab.runtime.webgpu_executable import WebGpuExecutable
+from kernel_lab.support import installation
 
 SAMPLE = Path(__file__).parent / "bench" / "format_1.json"
 

@@ -11,8 +11,8 @@ import pytest
 from helpers import assert_runs, assert_same, counts
 
 import kernel_lab as kl
-from kernel_lab import compiling
 from kernel_lab import tile as T
+from kernel_lab.driver import compile as compiling
 
 
 def test_jit_compiles_once_for_each_kind_of_call():

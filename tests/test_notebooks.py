@@ -7,7 +7,7 @@ import nbformat
 import pytest
 from helpers import needs_nvrtc, needs_webgpu
 
-from kernel_lab.installation import NOTEBOOKS
+from kernel_lab.support.installation import NOTEBOOKS
 
 SHOWS = {
     "01_tour": ["agrees with NumPy: True", "naive_transpose", "GB/s"],

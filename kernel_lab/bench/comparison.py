@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.bench.contest import Case, Contest, random_array
+from kernel_lab.bench.benchmark import Benchmark, Case, random_array
 from kernel_lab.bench.records import Machine
 from kernel_lab.bench.results import Results
 from kernel_lab.errors import Error, unknown
@@ -42,16 +42,16 @@ def compare(
     `copy` adds a plain copy of as many bytes; by default a function gets one and a dict does not.
     """
     cases = _cases(sizes, args)
-    contest = Contest(options, count, not isinstance(what, Mapping) if copy is None else copy)
+    benchmark = Benchmark(options, count, not isinstance(what, Mapping) if copy is None else copy)
     with progress_bar(len(cases), "compare", progress and len(cases) > 1) as advance:
         for extents in cases:
             name = ", ".join(f"{extent} = {size:,}" for extent, size in extents.items())
             given = [_filled(arg, extents, seed) for seed, arg in enumerate(args)]
-            entries = contest.variants(what) if isinstance(what, Mapping) else None
+            entries = benchmark.variants(what) if isinstance(what, Mapping) else None
             case = Case(name or _name_of(what), given, next(iter(extents.values()), None), expected)
-            contest.run(case, entries or contest.lineup(what, given))
+            benchmark.run(case, entries or benchmark.lineup(what, given))
             advance(name)
-    return Results(Machine.here(contest.device), next(iter(cases[0]), ""), tuple(contest.rows))
+    return Results(Machine.here(benchmark.device), next(iter(cases[0]), ""), tuple(benchmark.rows))
 
 
 def _name_of(what: Any) -> str:

@@ -14,9 +14,9 @@ from kernel_lab import runtime
 from kernel_lab.bench import answers
 from kernel_lab.bench.answers import Answer
 from kernel_lab.bench.records import Role, Row
+from kernel_lab.driver.program import Program, refuse_simulation
 from kernel_lab.errors import Error, first_line
 from kernel_lab.ir import Accumulate, Graph, Module
-from kernel_lab.program import Program, refuse_simulation
 from kernel_lab.runtime import timing
 from kernel_lab.runtime.dlpack import is_on_gpu, to_host
 
@@ -65,32 +65,32 @@ def copies(args: Sequence[Any]) -> list[Any]:
     return [arg.copy(order="K") if is_array(arg) else arg for arg in args]
 
 
-def answer_of(entrant: Program | Callable[..., Any], args: Sequence[Any]) -> Answer:
+def answer_of(contender: Program | Callable[..., Any], args: Sequence[Any]) -> Answer:
     """What it returns, or else what it writes into copies of its arguments."""
-    if not isinstance(entrant, Program):
-        return _call(entrant, args)[0]
-    on = entrant._target.kind if device_of(entrant) else "sim"
-    if isinstance(entrant.stages[0].ir, Graph):
-        return answers.as_answer(entrant.run(*args, on=on))
+    if not isinstance(contender, Program):
+        return _call(contender, args)[0]
+    on = contender._target.kind if device_of(contender) else "sim"
+    if isinstance(contender.stages[0].ir, Graph):
+        return answers.as_answer(contender.run(*args, on=on))
     given = copies(args)
-    entrant.run(*given, on=on)
-    return answers.as_answer(written_by(entrant, given))
+    contender.run(*given, on=on)
+    return answers.as_answer(written_by(contender, given))
 
 
 def measure(
-    row: Row, entrant: Program | Callable[..., Any], args: Sequence[Any], count: bool
+    row: Row, contender: Program | Callable[..., Any], args: Sequence[Any], count: bool
 ) -> Row:
     """`row`, filled in. With no device for it, a program is counted whatever `count` says."""
-    if not isinstance(entrant, Program):
-        return _measure_callable(row, entrant, args)
+    if not isinstance(contender, Program):
+        return _measure_callable(row, contender, args)
     if row.role == "kernel":
-        row = replace(row, note=strategy_of(entrant))
-    device = device_of(entrant)
+        row = replace(row, note=strategy_of(contender))
+    device = device_of(contender)
     if device:
-        timed = entrant.time(*(args if entrant._reference else copies(args)))
+        timed = contender.time(*(args if contender._reference else copies(args)))
         row = with_timing(row, timed)
     if count or not device:
-        profile = entrant.profile(*args)
+        profile = contender.profile(*args)
         row = replace(row, dram_bytes=int(profile.dram_bytes), launches=int(profile.launches))
         row = replace(row, memsets=profile.memsets)
     return row

@@ -16,9 +16,9 @@ import numpy as np
 from kernel_lab import runtime
 from kernel_lab.bench import workloads
 from kernel_lab.bench.records import Cost
-from kernel_lab.compiling import compile, jit
+from kernel_lab.driver.compile import compile, jit
 from kernel_lab.frontend.specs import spec
-from kernel_lab.installation import PACKAGE
+from kernel_lab.support.installation import PACKAGE
 
 REPEATS = 5
 

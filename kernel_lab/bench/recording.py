@@ -16,7 +16,7 @@ from kernel_lab.bench.results import Results
 from kernel_lab.bench.suite import Step, Suite
 from kernel_lab.bench.worker import Worker
 from kernel_lab.errors import Error
-from kernel_lab.installation import PACKAGE
+from kernel_lab.support.installation import PACKAGE
 
 MAX_STEP_SECONDS = 600
 """A step that takes longer counts as hung."""

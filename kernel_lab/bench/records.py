@@ -11,7 +11,7 @@ from typing import Literal
 
 from kernel_lab import runtime
 from kernel_lab.bench.storage import OPTIONAL
-from kernel_lab.installation import installed_version
+from kernel_lab.support.installation import installed_version
 
 Role = Literal["kernel", "strategy", "library", "baseline", "copy"]
 LIBRARIES = ("kernel-lab", "numpy", "ml-dtypes", "wgpu", "cupy-cuda12x", "cupy-cuda13x", "torch")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from kernel_lab.bench import storage, tables
 from kernel_lab.bench.records import Cost, Counts, Failure, Machine, Row
 from kernel_lab.errors import Error
-from kernel_lab.installation import DATA
+from kernel_lab.support.installation import DATA
 from kernel_lab.views import plots
 
 if TYPE_CHECKING:

@@ -11,13 +11,13 @@ from typing import Any
 
 from kernel_lab import runtime
 from kernel_lab.bench import costs, workloads
+from kernel_lab.bench.benchmark import Benchmark, Case, best_device, described
 from kernel_lab.bench.contenders import Contender, strategy_of
-from kernel_lab.bench.contest import Case, Contest, best_device, described
 from kernel_lab.bench.records import Cost, Counts, Device, Machine
 from kernel_lab.bench.results import Results
 from kernel_lab.bench.trials import try_device
 from kernel_lab.bench.workloads import Workload
-from kernel_lab.compiling import compile
+from kernel_lab.driver.compile import compile
 from kernel_lab.errors import Error
 from kernel_lab.passes.context import STRATEGIES
 
@@ -91,18 +91,18 @@ def _cost(measure: Callable[[], list[Cost]]) -> Results:
 
 
 def _time(workload: Workload, target: str) -> Results:
-    contest = Contest({"target": target}, count=False, copy=True)
+    benchmark = Benchmark({"target": target}, count=False, copy=True)
     args = workload.arguments()
-    entries = contest.lineup(workload.fn, args)
+    entries = benchmark.lineup(workload.fn, args)
     if workload.axis is not None:
         lines = args[0].size // args[0].shape[workload.axis]
         for scan in STRATEGIES:
             if scan != "serial" or lines >= FEWEST_SERIAL_LINES:
-                forced = partial(contest.compiled, workload.fn, scan=scan)
+                forced = partial(benchmark.compiled, workload.fn, scan=scan)
                 entries.append(Contender(scan, "strategy", forced))
         entries += _libraries(workload.axis) if target.startswith("cuda") else []
-    contest.run(Case(workload.name, args, exact=True), entries)
-    return Results(Machine.here(contest.device), rows=tuple(contest.rows))
+    benchmark.run(Case(workload.name, args, exact=True), entries)
+    return Results(Machine.here(benchmark.device), rows=tuple(benchmark.rows))
 
 
 def _libraries(axis: int) -> list[Contender]:

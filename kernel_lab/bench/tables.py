@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from kernel_lab.bench.records import Cost, Counts, Failure, Row
 from kernel_lab.runtime import HostTiming
+from kernel_lab.support.formatting import duration
 from kernel_lab.views.plots import by_case, noise
-from kernel_lab.words import duration
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernel_lab.bench import workloads
 from kernel_lab.bench.workloads import Workload
-from kernel_lab.compiling import compile
+from kernel_lab.driver.compile import compile
 from kernel_lab.errors import Error
 
 # Each has several tiles and a tail: the strategy, the shape, the axis and the dtype.

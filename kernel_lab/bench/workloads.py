@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.installation import DATA
 from kernel_lab.ir.dtypes import NUMPY, Array
+from kernel_lab.support.installation import DATA
 
 Shape = tuple[int, ...]
 

@@ -13,7 +13,7 @@ from kernel_lab.cli.bench import bench
 from kernel_lab.cli.doctor import doctor
 from kernel_lab.cli.lab import WORKING_FOLDER, open_lab
 from kernel_lab.errors import Error
-from kernel_lab.installation import installed_version
+from kernel_lab.support.installation import installed_version
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from kernel_lab import runtime
 from kernel_lab.bench.records import Machine
 from kernel_lab.bench.trials import try_device
-from kernel_lab.compiling import compile
+from kernel_lab.driver.compile import compile
 from kernel_lab.errors import Error
 from kernel_lab.frontend.specs import spec
-from kernel_lab.installation import installed_version
+from kernel_lab.support.installation import installed_version
 
 
 def doctor() -> int:

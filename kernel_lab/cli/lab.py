@@ -7,8 +7,8 @@ import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernel_lab import installation
 from kernel_lab.errors import Error
+from kernel_lab.support import installation
 
 TOUR = "01_tour.ipynb"
 WORKING_FOLDER = Path("kernel-lab-notebooks")

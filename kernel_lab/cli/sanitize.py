@@ -9,9 +9,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from kernel_lab import installation, runtime
+from kernel_lab import runtime
 from kernel_lab.errors import Error
 from kernel_lab.runtime import toolkit
+from kernel_lab.support import installation
 
 TOOLS = ("memcheck", "racecheck", "synccheck")
 

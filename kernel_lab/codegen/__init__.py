@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from kernel_lab.codegen.cuda import CudaPrinter
+from kernel_lab.codegen.cuda.printer import CudaPrinter
 from kernel_lab.codegen.source import Kernel, Source
-from kernel_lab.codegen.wgsl import WgslPrinter
+from kernel_lab.codegen.wgsl.printer import WgslPrinter
 from kernel_lab.ir.kernel import Module
 from kernel_lab.target import Target
 

@@ -1,6 +1,6 @@
 """Helper functions, for wherever a language lacks an operation or disagrees with NumPy about it.
 
-The files in helpers/ hold definitions with blank lines between them. One named `power_f32`
+The .cuh and .wgsl files hold definitions with blank lines between them. One named `power_f32`
 implements that operation on that register type. One named `power_$signed` does so for a family,
 with `$T` for the type, `$U` for the unsigned type of its width, and `$BITS` for that width.
 """
@@ -26,8 +26,8 @@ _DEFINES = re.compile(r"^(?:fn|struct|__device__) [^(]*?(\w+)(?:\$(\w+))?(?:\(| 
 
 
 class Library:
-    def __init__(self, extension: str, types: Mapping[str, str]) -> None:
-        self._extension = extension
+    def __init__(self, folder: str, extension: str, types: Mapping[str, str]) -> None:
+        self._folder, self._extension = Path(__file__).with_name(folder), extension
         self._types = types
 
     def __contains__(self, name: str) -> bool:
@@ -52,7 +52,7 @@ class Library:
     def _definitions(self) -> dict[str, tuple[str, str]]:
         """For each name, its text and the type that `$T` stands for."""
         found: dict[str, tuple[str, str]] = {}
-        for path in sorted(Path(__file__).with_name("helpers").glob(f"*.{self._extension}")):
+        for path in sorted(self._folder.glob(f"*.{self._extension}")):
             for text in path.read_text(encoding="utf-8").strip().split("\n\n"):
                 if match := _DEFINES.search(text):
                     name, family = match.groups()

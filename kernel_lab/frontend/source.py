@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from kernel_lab.errors import OUR_BUG, Error, Origin, first_line, hide_private_classes
-from kernel_lab.installation import PACKAGE
+from kernel_lab.support.installation import PACKAGE
 
 _LIBRARIES = (f"{PACKAGE}{os.sep}", f"{Path(np.__file__).parent}{os.sep}")
 _STANDARD_LIBRARY = f"{sysconfig.get_path('stdlib')}{os.sep}"

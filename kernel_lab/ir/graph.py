@@ -161,7 +161,7 @@ class Tiling:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelSchedule:
     """What `schedule` decided for one segment of the graph."""
 
     strategy: str = ""
@@ -173,10 +173,10 @@ class Kernel:
     threads: int = 0
 
     @property
-    def for_totals(self) -> Kernel:
+    def for_totals(self) -> KernelSchedule:
         """The same threads, set to work on the chunks' totals."""
         direct = replace(self.tiling, staged=False, align=1, skew=1, crossed="")
-        return Kernel(self.strategy, direct)
+        return KernelSchedule(self.strategy, direct)
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,7 @@ class Graph:
     tensors: tuple[Tensor, ...]
     results: tuple[str, ...]
     facts: tuple[Expr, ...] = ()
-    kernels: tuple[Kernel, ...] = ()
+    kernels: tuple[KernelSchedule, ...] = ()
     index: str = "int32"
 
     @cached_property

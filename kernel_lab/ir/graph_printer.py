@@ -92,8 +92,8 @@ def graph_lines(graph: g.Graph) -> list[Line]:
     return [*lines, Line(f"    return {', '.join(graph.results)}")]
 
 
-def _decisions(kernel: g.Kernel) -> str:
-    def settings(record: g.Kernel | g.Tiling) -> Iterator[str]:
+def _decisions(kernel: g.KernelSchedule) -> str:
+    def settings(record: g.KernelSchedule | g.Tiling) -> Iterator[str]:
         for field in fields(record):
             if isinstance(value := getattr(record, field.name), g.Tiling):
                 yield from settings(value)

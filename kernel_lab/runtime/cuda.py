@@ -15,15 +15,15 @@ import numpy as np
 
 from kernel_lab import target as targets
 from kernel_lab.codegen import emit
-from kernel_lab.codegen.cuda import STATIC_SHARED_BYTES
+from kernel_lab.codegen.cuda.printer import STATIC_SHARED_BYTES
 from kernel_lab.errors import Error, first_line
-from kernel_lab.installation import command_for
 from kernel_lab.ir import kernel as k
 from kernel_lab.runtime import toolkit
 from kernel_lab.runtime.cuda_calls import Call, CudaLaunch, LateScalars, argument, prepare
 from kernel_lab.runtime.cuda_timing import time_on_gpu
 from kernel_lab.runtime.device import Arrays, Device, Scalars
 from kernel_lab.runtime.timing import Timing
+from kernel_lab.support.installation import command_for
 from kernel_lab.target import VECTOR_BYTES, Target
 
 OPTIONS = ("--std=c++17",)

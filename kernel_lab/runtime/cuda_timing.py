@@ -6,8 +6,8 @@ from collections.abc import Callable
 from itertools import cycle, pairwise
 from typing import Any
 
-from kernel_lab.integers import ceil_div
 from kernel_lab.runtime.timing import Timing, measure
+from kernel_lab.support.integers import ceil_div
 
 MAX_BUFFER_SETS = 64
 """Work so small that this many sets stay in the cache takes as long as its launch."""

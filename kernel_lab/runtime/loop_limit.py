@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernel_lab.analysis.launches import Launch
-from kernel_lab.codegen.wgsl import MAX_UNROLLED
+from kernel_lab.codegen.wgsl.printer import MAX_UNROLLED
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import FLOATS

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernel_lab.codegen import emit
-from kernel_lab.codegen.cuda import aligned
+from kernel_lab.codegen.cuda.printer import aligned
 from kernel_lab.errors import Error
-from kernel_lab.installation import command_for
 from kernel_lab.ir.expr import static
 from kernel_lab.ir.kernel import Module
 from kernel_lab.runtime import toolkit
 from kernel_lab.runtime.cuda import OPTIONS
+from kernel_lab.support.installation import command_for
 from kernel_lab.target import Target
 
 

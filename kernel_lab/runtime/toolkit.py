@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from kernel_lab.installation import installed_version
+from kernel_lab.support.installation import installed_version
 
 
 def program(name: str) -> str | None:

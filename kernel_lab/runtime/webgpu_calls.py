@@ -10,10 +10,10 @@ from kernel_lab.analysis.launches import Launch
 from kernel_lab.analysis.uniformity import Uniformity
 from kernel_lab.codegen import Kernel
 from kernel_lab.errors import Error
-from kernel_lab.integers import ceil_div
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.traversal import grids, statements
 from kernel_lab.runtime.webgpu_memory import stored_dtype
+from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import Target
 
 

@@ -15,7 +15,6 @@ import numpy as np
 from kernel_lab.analysis.launches import Launch, check_limits, plan
 from kernel_lab.codegen import Kernel, emit
 from kernel_lab.errors import Error
-from kernel_lab.integers import ceil_div
 from kernel_lab.ir.kernel import Grid, Module
 from kernel_lab.runtime import loop_limit
 from kernel_lab.runtime.device import Arrays, Device, Scalars
@@ -24,6 +23,7 @@ from kernel_lab.runtime.webgpu_calls import Dispatch, dispatch_of, require_unifo
 from kernel_lab.runtime.webgpu_memory import Memory
 from kernel_lab.runtime.webgpu_probe import ProbedPrinter, check_report
 from kernel_lab.runtime.webgpu_timing import time_pass
+from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import VECTOR_BYTES, WEBGPU, Target
 
 # The features beyond the standard: what in a text needs each, and how to do without it.

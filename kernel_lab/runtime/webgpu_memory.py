@@ -8,9 +8,9 @@ import numpy as np
 
 from kernel_lab.codegen.registers import register, width
 from kernel_lab.errors import Error
-from kernel_lab.integers import round_up
 from kernel_lab.ir.dtypes import BOOL, Array
 from kernel_lab.ir.expr import Buffer
+from kernel_lab.support.integers import round_up
 from kernel_lab.target import VECTOR_BYTES
 
 

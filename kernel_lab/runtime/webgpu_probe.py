@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kernel_lab.codegen.wgsl import WgslPrinter
+from kernel_lab.codegen.wgsl.printer import WgslPrinter
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.listing import Line

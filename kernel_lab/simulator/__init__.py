@@ -8,7 +8,7 @@ from typing import Any
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.kernel import Module
-from kernel_lab.simulator.checker import check
+from kernel_lab.simulator.check.checker import check
 from kernel_lab.simulator.findings import Finding, Report
 from kernel_lab.simulator.graphs import GraphRun
 from kernel_lab.simulator.launches import Simulation

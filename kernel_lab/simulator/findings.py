@@ -10,7 +10,7 @@ from kernel_lab.errors import Error, Origin
 from kernel_lab.ir.graph import Tensor
 from kernel_lab.ir.kernel import Stmt
 from kernel_lab.ir.listing import Line
-from kernel_lab.words import counted
+from kernel_lab.support.formatting import counted
 
 Kind = Literal[
     "mismatch",

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.integers import ceil_div, round_up
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.dtypes import Array
@@ -27,6 +26,7 @@ from kernel_lab.simulator.values import (
     of_first_lane,
     within,
 )
+from kernel_lab.support.integers import ceil_div, round_up
 from kernel_lab.target import VECTOR_BYTES, WARP_SIZE
 
 LANES_AT_ONCE = 2**17

@@ -9,8 +9,8 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import Expr, Load, Var
 from kernel_lab.ir.traversal import grids, loads, statements
-from kernel_lab.simulator.oracles import Oracle
-from kernel_lab.words import counted
+from kernel_lab.simulator.check.oracles import Oracle
+from kernel_lab.support.formatting import counted
 
 
 def on_comparison(result: str, oracle: Oracle) -> Iterator[str]:

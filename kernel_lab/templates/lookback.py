@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from kernel_lab import tile as T
 from kernel_lab.ir.dtypes import FLOATS, itemsize
-from kernel_lab.ir.graph import Kernel, Tiling
+from kernel_lab.ir.graph import KernelSchedule, Tiling
 from kernel_lab.target import WARP_SIZE
 from kernel_lab.templates.lines import Array, Lines, Value
 from kernel_lab.templates.moves import load_tile, store_tile
@@ -19,7 +19,7 @@ from kernel_lab.templates.seats import count_strips, count_tiles, leads, locate,
 NOTHING, TOTAL, PREFIX = 0, 1, 2
 
 
-def lookback(lines: Lines, kernel: Kernel) -> None:
+def lookback(lines: Lines, kernel: KernelSchedule) -> None:
     t = kernel.tiling
     strips, tiles = count_strips(lines, t), count_tiles(lines, t)
     tickets = T.temporary(1, "int32", zeroed=True)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from kernel_lab import tile as T
-from kernel_lab.ir.graph import Kernel
+from kernel_lab.ir.graph import KernelSchedule
 from kernel_lab.templates.lines import Lines
 from kernel_lab.templates.tilings import MIN_THREADS
 
 
-def planes(lines: Lines, kernel: Kernel) -> None:
+def planes(lines: Lines, kernel: KernelSchedule) -> None:
     """Many planes together are one aligned run of memory. A block scans them as a shared tile."""
     size = kernel.planes * lines.length * lines.inner
     for block in T.grid(T.ceildiv(lines.outer, kernel.planes), threads=MIN_THREADS, sync="shared"):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from kernel_lab import tile as T
-from kernel_lab.ir.graph import Kernel
+from kernel_lab.ir.graph import KernelSchedule
 from kernel_lab.templates.lines import Array, Lines, Value
 from kernel_lab.templates.parts import fold
 from kernel_lab.templates.seats import count_strips, count_tiles, leads, locate, own_column, seat
 
 
-def reduce(lines: Lines, kernel: Kernel) -> None:
+def reduce(lines: Lines, kernel: KernelSchedule) -> None:
     if kernel.chunks == 1:
         fold_into(lines, kernel, lines, lines.identity)
     else:
@@ -17,13 +17,13 @@ def reduce(lines: Lines, kernel: Kernel) -> None:
         fold_into(partial, kernel.for_totals, lines, lines.identity)
 
 
-def fold_chunks(lines: Lines, kernel: Kernel, start: Value) -> Array:
+def fold_chunks(lines: Lines, kernel: KernelSchedule, start: Value) -> Array:
     chunk_totals = T.temporary((lines.outer, kernel.chunks, lines.inner), lines.dtype)
     fold_into(lines, kernel, lines.over(chunk_totals), start)
     return chunk_totals
 
 
-def fold_into(lines: Lines, kernel: Kernel, results: Lines, start: Value) -> None:
+def fold_into(lines: Lines, kernel: KernelSchedule, results: Lines, start: Value) -> None:
     t = kernel.tiling
     share = T.ceildiv(count_tiles(lines, t), kernel.chunks)
     blocks = T.ceildiv(count_strips(lines, t) * kernel.chunks, t.teams)
@@ -35,7 +35,7 @@ def fold_into(lines: Lines, kernel: Kernel, results: Lines, start: Value) -> Non
                 results.store(o, chunk, own_column(t, left) + c, totals[c])
 
 
-def chunk_of(lines: Lines, kernel: Kernel, block: Value) -> tuple[Value, Value, Value]:
+def chunk_of(lines: Lines, kernel: KernelSchedule, block: Value) -> tuple[Value, Value, Value]:
     """This team's outer index, its leftmost column, and the chunk. Columns count fastest."""
     t = kernel.tiling
     number = block * t.teams + seat(t).team

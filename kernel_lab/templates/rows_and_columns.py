@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from kernel_lab import tile as T
-from kernel_lab.ir.graph import Kernel
+from kernel_lab.ir.graph import KernelSchedule
 from kernel_lab.templates.lines import Lines
 from kernel_lab.templates.parts import filled, walk
 from kernel_lab.templates.seats import count_strips, count_tiles, locate, seat
 
 
-def whole_lines(lines: Lines, kernel: Kernel) -> None:
+def whole_lines(lines: Lines, kernel: KernelSchedule) -> None:
     """The two differ only in their tiling.
 
     For rows, part of a warp, a warp or a block lies along one line, with a vector in each lane.

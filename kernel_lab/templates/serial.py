@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from kernel_lab import tile as T
-from kernel_lab.ir.graph import Kernel
+from kernel_lab.ir.graph import KernelSchedule
 from kernel_lab.templates.lines import Lines
 from kernel_lab.templates.moves import load_tile, store_tile
 from kernel_lab.templates.parts import filled, thread_scan
 from kernel_lab.templates.seats import count_strips, count_tiles, locate
 
 
-def serial(lines: Lines, kernel: Kernel) -> None:
+def serial(lines: Lines, kernel: KernelSchedule) -> None:
     """Neighbouring threads take neighbouring columns, so a warp's accesses are coalesced.
 
     No thread waits for another, and sums are added in NumPy's order. But only as many threads work

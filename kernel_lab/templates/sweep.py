@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from kernel_lab import tile as T
-from kernel_lab.ir.graph import Kernel
+from kernel_lab.ir.graph import KernelSchedule
 from kernel_lab.templates.lines import Array, Lines, Value
 from kernel_lab.templates.tilings import THREADS
 
 
-def sweep(lines: Lines, kernel: Kernel) -> None:
+def sweep(lines: Lines, kernel: KernelSchedule) -> None:
     """Brent and Kung's scan: sums of pairs go up the tree, and prefixes come down it."""
     rows, n = lines.outer, lines.length
     tree = T.temporary((rows, n), lines.dtype)

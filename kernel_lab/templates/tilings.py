@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kernel_lab.integers import ceil_div, largest_divisor, power_of_two, round_up
 from kernel_lab.ir.graph import Crossing, Tiling
+from kernel_lab.support.integers import ceil_div, largest_divisor, power_of_two, round_up
 from kernel_lab.target import SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE, Target
 
 THREADS = 256

@@ -6,7 +6,7 @@ It reads the input twice, so it moves 1.5 times the floor. Its results repeat bi
 from __future__ import annotations
 
 from kernel_lab import tile as T
-from kernel_lab.ir.graph import Kernel
+from kernel_lab.ir.graph import KernelSchedule
 from kernel_lab.templates.lines import Lines
 from kernel_lab.templates.parts import walk
 from kernel_lab.templates.reduce import chunk_of, fold_chunks
@@ -14,7 +14,7 @@ from kernel_lab.templates.rows_and_columns import whole_lines
 from kernel_lab.templates.seats import count_strips, count_tiles, own_column
 
 
-def two_pass(lines: Lines, kernel: Kernel) -> None:
+def two_pass(lines: Lines, kernel: KernelSchedule) -> None:
     """Reduce each chunk, scan the chunks' totals, then scan each chunk on from its prefix."""
     t = kernel.tiling
     totals = lines.over(fold_chunks(lines, kernel, lines.neutral), exclusive=True)

@@ -6,27 +6,27 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernel_lab.views.axis_drawings import domain_graph, tensor_domains
     from kernel_lab.views.drawing import Drawing
-    from kernel_lab.views.page import save_html
-    from kernel_lab.views.shared_picture import shared_memory
+    from kernel_lab.views.graphs.axes import domain_graph, tensor_domains
+    from kernel_lab.views.graphs.tensors import tensor_graph
+    from kernel_lab.views.pictures.shared import shared_memory
+    from kernel_lab.views.pictures.threads import thread_map
+    from kernel_lab.views.pictures.warp import warp_access
+    from kernel_lab.views.stepper.page import save_html
+    from kernel_lab.views.stepper.widget import show
     from kernel_lab.views.subject import summary
-    from kernel_lab.views.tensor_drawing import tensor_graph
-    from kernel_lab.views.thread_picture import thread_map
-    from kernel_lab.views.warp_picture import warp_access
-    from kernel_lab.views.widget import show
 
 _HOMES = {
     "Drawing": "drawing",
-    "domain_graph": "axis_drawings",
-    "save_html": "page",
-    "shared_memory": "shared_picture",
-    "show": "widget",
+    "domain_graph": "graphs.axes",
+    "save_html": "stepper.page",
+    "shared_memory": "pictures.shared",
+    "show": "stepper.widget",
     "summary": "subject",
-    "tensor_domains": "axis_drawings",
-    "tensor_graph": "tensor_drawing",
-    "thread_map": "thread_picture",
-    "warp_access": "warp_picture",
+    "tensor_domains": "graphs.axes",
+    "tensor_graph": "graphs.tensors",
+    "thread_map": "pictures.threads",
+    "warp_access": "pictures.warp",
 }
 __all__ = [
     "Drawing", "domain_graph", "save_html", "shared_memory", "show", "summary", "tensor_domains",

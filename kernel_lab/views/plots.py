@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from kernel_lab.errors import Error, unknown
+from kernel_lab.support.formatting import show_number
 from kernel_lab.views.drawing import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY
-from kernel_lab.words import show_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,8 +11,8 @@ import numpy as np
 from kernel_lab import runtime
 from kernel_lab.bench import Results, compare
 from kernel_lab.bench.contenders import written_by
-from kernel_lab.program import Program
-from kernel_lab.words import duration
+from kernel_lab.driver.program import Program
+from kernel_lab.support.formatting import duration
 from kernel_lab.workbench.settings import Settings
 
 

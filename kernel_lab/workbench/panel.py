@@ -11,15 +11,15 @@ import ipywidgets as w
 
 from kernel_lab.bench import Results
 from kernel_lab.bench.contenders import has_scan
-from kernel_lab.compiling import compile
+from kernel_lab.driver.compile import compile
+from kernel_lab.driver.program import Program
+from kernel_lab.driver.stage import PassError
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.graph import Graph
 from kernel_lab.passes.context import BASELINES, OVERHANGS, STRATEGIES
-from kernel_lab.program import Program
-from kernel_lab.stage import PassError
-from kernel_lab.views.parts import complaint
+from kernel_lab.views.stepper.parts import complaint
+from kernel_lab.views.stepper.widget import Stepper
 from kernel_lab.views.subject import summary
-from kernel_lab.views.widget import Stepper
 from kernel_lab.workbench import actions
 from kernel_lab.workbench.settings import NAMED_SIZE, Settings, Size, is_array, sizes_of
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.bench.contest import random_array
-from kernel_lab.compiling import compile
+from kernel_lab.bench.benchmark import random_array
+from kernel_lab.driver.compile import compile
+from kernel_lab.driver.program import Program
 from kernel_lab.errors import Error
 from kernel_lab.frontend.specs import Spec, spec
 from kernel_lab.ir import dtypes
 from kernel_lab.passes.pipeline import Pipeline
-from kernel_lab.program import Program
 
 Size = str | tuple[int, int]
 """A named extent, or an axis (counted from the last) with its first extent. Arrays that agree in

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernel_lab as kl
-from kernel_lab import installation
 from kernel_lab.bench import recorded_runs
+from kernel_lab.support import installation
 
 # Written by version 1 of the format. Every later release must read it, so never regenerate it.
 SAMPLE = Path(__file__).with_name("format_1.json")

@@ -9,7 +9,7 @@ import pytest
 
 import kernel_lab as kl
 from kernel_lab import runtime, target
-from kernel_lab.bench import contest
+from kernel_lab.bench import benchmark
 from kernel_lab.bench.records import Row
 from kernel_lab.errors import Error
 from kernel_lab.frontend.text import parse
@@ -169,8 +169,8 @@ def test_timing_rotates_buffers_that_would_stay_in_the_cache(cupy, n, sets):
 def test_the_ceiling_is_the_faster_copy(cupy, monkeypatch):
     blank = Row("case", "", "copy", "copy", 64)
     for ours, note in (2e-3, "the driver's memcpy"), (5e-4, ""):
-        monkeypatch.setattr(contest, "_judged", lambda *_, t=ours: replace(blank, median=t))
-        row = contest._ceiling(blank, "float32", "cuda:sm_75")
+        monkeypatch.setattr(benchmark, "_judged", lambda *_, t=ours: replace(blank, median=t))
+        row = benchmark._ceiling(blank, "float32", "cuda:sm_75")
         assert (row.median, row.note) == (min(ours, 1e-3), note)
     assert set(cupy.log) == {("copy", 32)}
 

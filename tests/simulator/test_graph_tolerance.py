@@ -5,7 +5,7 @@ import pytest
 from helpers import assert_clean, bfloat16, counts, floats
 
 import kernel_lab as kl
-from kernel_lab.simulator.intervals import result_intervals
+from kernel_lab.simulator.check.intervals import result_intervals
 
 ONES = np.ones(5000, "float32")
 ROUNDING = {

@@ -28,7 +28,9 @@ def view(name, arg, root, shape, *transforms, **more):
 
 
 def graph_of(*tensors, kernels=0):
-    return g.Graph("f", ("x",), tensors, (tensors[-1].name,), kernels=(g.Kernel(),) * kernels)
+    return g.Graph(
+        "f", ("x",), tensors, (tensors[-1].name,), kernels=(g.KernelSchedule(),) * kernels
+    )
 
 
 def groups(axes, name):

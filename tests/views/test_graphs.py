@@ -10,7 +10,7 @@ from views.samples import compiled, rope
 
 import kernel_lab as kl
 from kernel_lab import views
-from kernel_lab.views import layout
+from kernel_lab.views.graphs import layout
 
 
 @pytest.fixture(scope="module")

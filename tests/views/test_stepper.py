@@ -12,9 +12,9 @@ from views.samples import after_last, compiled, give_up, relay, rope, running_to
 
 import kernel_lab as kl
 from kernel_lab import views
-from kernel_lab.views import diagram
-from kernel_lab.views.parts import Parts
-from kernel_lab.views.records import describe
+from kernel_lab.views.graphs import diagram
+from kernel_lab.views.stepper.parts import Parts
+from kernel_lab.views.stepper.records import describe
 
 
 @pytest.fixture(scope="module")

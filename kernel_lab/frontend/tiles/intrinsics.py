@@ -13,7 +13,6 @@ from kernel_lab.errors import Error, unknown
 from kernel_lab.frontend.tiles import indexing
 from kernel_lab.frontend.tiles.builder import ONLY_INSIDE, Builder
 from kernel_lab.frontend.tiles.loops import Loop, counted
-from kernel_lab.integers import ceil_div
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import INDEX
@@ -32,6 +31,7 @@ from kernel_lab.ir.expr import (
 )
 from kernel_lab.ir.kernel_printer import REDUCERS
 from kernel_lab.ir.operations import COMBINERS, OPERATIONS
+from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import WARP_SIZE
 
 NAMES: dict[str, Any] = {"warp_size": WARP_SIZE, "inf": math.inf, "nan": math.nan}

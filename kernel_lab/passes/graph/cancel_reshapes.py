@@ -20,7 +20,7 @@ from kernel_lab.ir.domain import (
 from kernel_lab.ir.expr import ONE, Expr, product
 from kernel_lab.ir.polynomial import Polynomial, normalize
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.graph.inheritance import Positions, demands, needs_segments, with_segments
+from kernel_lab.passes.graph.demands import Positions, demands, needs_segments, with_segments
 
 
 def cancel_reshapes(graph: g.Graph, ctx: PassContext) -> g.Graph:

@@ -9,7 +9,7 @@ from kernel_lab.ir.domain import Broadcast, Merge, Reorder
 from kernel_lab.ir.expr import ONE, ZERO, Const, Expr, apply, cast, select
 from kernel_lab.ir.names import Names
 from kernel_lab.passes.context import BASELINES, PassContext
-from kernel_lab.words import counted
+from kernel_lab.support.formatting import counted
 
 
 def canonicalize(graph: g.Graph, ctx: PassContext) -> g.Graph:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Resize
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.graph.inheritance import Positions, demands, needs_segments, with_segments
-from kernel_lab.words import counted
+from kernel_lab.passes.graph.demands import Positions, demands, needs_segments, with_segments
+from kernel_lab.support.formatting import counted
 
 
 def propagate_resizes(graph: g.Graph, ctx: PassContext) -> g.Graph:

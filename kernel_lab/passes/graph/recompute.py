@@ -7,7 +7,7 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir.expr import FALSE, Const
 from kernel_lab.ir.names import Names
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.graph.inheritance import Demand, Positions, needs_segments, with_segments
+from kernel_lab.passes.graph.demands import Demand, Positions, needs_segments, with_segments
 
 
 def recompute(graph: g.Graph, ctx: PassContext) -> g.Graph:

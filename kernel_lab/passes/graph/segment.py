@@ -11,7 +11,7 @@ from kernel_lab.ir.domain import Reorder
 from kernel_lab.ir.expr import FALSE
 from kernel_lab.ir.names import Names
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.graph.inheritance import Demand, Positions
+from kernel_lab.passes.graph.demands import Demand, Positions
 
 # How often one tensor may be recomputed in a kernel, and how many clones a kernel may have in all.
 MAX_MAPS = 64
@@ -224,5 +224,5 @@ def _assemble(graph: g.Graph, kernels: list[_Kernel], cuts: dict[str, str]) -> g
                 results[result] = tensors[-1].name
             if name in cuts:
                 in_memory.setdefault(name, tensors[-1].name)
-    made = tuple(g.Kernel() for _ in kernels)
+    made = tuple(g.KernelSchedule() for _ in kernels)
     return replace(graph, tensors=tuple(tensors), results=tuple(results), kernels=made)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from kernel_lab.errors import Error
-from kernel_lab.integers import ceil_div, largest_divisor, power_of_two
 from kernel_lab.ir.expr import ONE, THREAD, Buffer, Const, Expr, Layout, all_of, static
 from kernel_lab.ir.graph import Tiling
+from kernel_lab.support.integers import ceil_div, largest_divisor, power_of_two
 from kernel_lab.target import WARP_SIZE
 
 

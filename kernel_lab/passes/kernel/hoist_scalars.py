@@ -20,8 +20,8 @@ from kernel_lab.ir.traversal import (
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.dead_code import without_dead_code
 from kernel_lab.passes.kernel.editing import map_grids
+from kernel_lab.support.formatting import counted
 from kernel_lab.target import WARP_SIZE
-from kernel_lab.words import counted
 
 _KNOWN = {THREAD % WARP_SIZE: "lane", THREAD // WARP_SIZE: "warp"}
 _NOUNS = {"floor_divide": "quotient", "remainder": "remainder"}

@@ -12,8 +12,8 @@ from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import map_statements, statements
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_grids
+from kernel_lab.support.formatting import counted
 from kernel_lab.target import WARP_SIZE
-from kernel_lab.words import counted
 
 
 def lower_shuffles(module: k.Module, ctx: PassContext) -> k.Module:

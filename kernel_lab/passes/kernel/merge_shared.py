@@ -26,7 +26,7 @@ from kernel_lab.ir.traversal import (
 )
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import declared_by, map_grids
-from kernel_lab.words import counted
+from kernel_lab.support.formatting import counted
 
 
 def merge_shared(module: k.Module, ctx: PassContext) -> k.Module:

@@ -1,0 +1,205 @@
+"""Runs contenders on cases: who takes part, what the right answer is, and a row for each."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kernel_lab import runtime
+from kernel_lab.bench import contenders
+from kernel_lab.bench.answers import Answer, Reference, as_answer
+from kernel_lab.bench.contenders import Contender, is_array
+from kernel_lab.bench.records import Device, Role, Row
+from kernel_lab.driver.compile import Jit, compile
+from kernel_lab.driver.program import Program
+from kernel_lab.errors import Error, first_line
+from kernel_lab.frontend.tiles.kernel import Kernel
+from kernel_lab.ir import Module, dtypes
+from kernel_lab.passes.context import BASELINES
+from kernel_lab.target import VECTOR_BYTES
+
+T = TypeVar("T")
+OURS = "kernel_lab"
+# Up to so many elements, the simulator counts every contender within a few seconds.
+QUICK_TO_COUNT = 1 << 18
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    args: Sequence[Any]
+    size: int | None = None
+    expected: Any = None
+    exact: bool = False
+    """Whether the data leave no room for rounding."""
+
+
+@dataclass
+class Benchmark:
+    """Collects the rows of one or more cases."""
+
+    options: Mapping[str, Any]
+    count: bool | None
+    copy: bool
+    rows: list[Row] = field(default_factory=list)
+
+    @property
+    def device(self) -> Device | None:
+        """The first device that something was timed on."""
+        present = {d.name: Device.of(d) for d in runtime.devices()}
+        return next((present[row.device] for row in self.rows if row.device in present), None)
+
+    def compiled(self, fn: Any, *args: Any, **options: Any) -> Program:
+        """Unlike `compile` this settles for a software adapter, since it does give timings."""
+        options = {**options, **self.options}
+        options = {**fn._options, **options} if isinstance(fn, Jit) else options
+        if options.get("target") is None and (found := best_device()):
+            options["target"] = found.kind
+        return compile(fn, *args, **options)
+
+    def lineup(self, fn: Any, args: Sequence[Any]) -> list[Contender]:
+        """A function and the baselines that apply to it."""
+        if isinstance(fn, Program):
+            return self.variants({OURS: fn})
+        ours = self.compiled(fn, *args)
+        made = [Contender(OURS, "kernel", lambda *_: ours)]
+        plain = functools.partial(compile, getattr(fn, "_function", fn), target=ours.target)
+        if contenders.has_scan(ours):
+            made += [Contender(s, "baseline", functools.partial(plain, scan=s)) for s in BASELINES]
+        elif ours._reference:
+            made.append(Contender("unfused", "baseline", functools.partial(plain, fuse=False)))
+        return made
+
+    def variants(self, named: Mapping[Any, Any]) -> list[Contender]:
+        if not named:
+            raise Error("There is nothing to compare: the dict of contenders is empty.")
+        if self.options and not any(isinstance(v, Kernel | Module) for v in named.values()):
+            raise Error(
+                f"{next(iter(self.options))}= is neither an option of compare, nor of use to "
+                "contenders that are compiled already. Give each its options in kl.compile."
+            )
+        return [self._variant(name, contender) for name, contender in named.items()]
+
+    def _variant(self, name: object, contender: Any) -> Contender:
+        role: Role = "baseline" if name in BASELINES else "kernel"
+        if isinstance(contender, Jit):
+            return Contender(str(name), role, contender.program)
+        if isinstance(contender, Kernel | Module):
+            return Contender(str(name), role, functools.partial(self.compiled, contender))
+        if callable(contender):
+            return Contender(str(name), role, lambda *_: contender)
+        raise Error(
+            f"Contender {name!r} is of type {type(contender).__name__}. Give a compiled program, "
+            "a tile kernel or a callable."
+        )
+
+    def run(self, case: Case, entries: Sequence[Contender]) -> None:
+        built = [_attempt(entry.build, *case.args) for entry in entries]
+        programs = [contender for contender in built if isinstance(contender, Program)]
+        first, answer = _first_answer(built, case.args)
+        reference = _reference(case, programs, answer)
+
+        written = contenders.written_by(first, case.args) if isinstance(first, Program) else []
+        read = [x for x in case.args if is_array(x) and not any(x is w for w in written)]
+        arrays = [*read, *answer]
+        floor = sum(x.nbytes for x in arrays)
+        is_small = max((x.size for x in arrays), default=0) <= QUICK_TO_COUNT
+        count = is_small if self.count is None else self.count
+        blank = Row(case.name, described(case.args), "copy", "copy", floor, size=case.size)
+        for entry, contender in zip(entries, built, strict=True):
+            row = replace(blank, contender=entry.name, role=entry.role)
+            known = answer if contender is first else None
+            self.rows.append(_judged(row, contender, case.args, reference, count, known))
+        if self.copy and floor and programs and contenders.device_of(programs[0]):
+            dtype = dtypes.name_of(max(arrays, key=lambda x: x.nbytes).dtype)
+            self.rows.append(_ceiling(blank, dtype, programs[0].target))
+
+
+def _attempt(act: Callable[..., T], *args: Any) -> T | Error:
+    """One contender's refusal should not stop the others."""
+    try:
+        return act(*args)
+    except Error as error:
+        return error
+
+
+def _first_answer(built: Sequence[Any], args: Sequence[Any]) -> tuple[Any, Answer]:
+    refusals = []
+    for contender in built:
+        is_refusal = isinstance(contender, Error)
+        answer = contender if is_refusal else _attempt(contenders.answer_of, contender, args)
+        if not isinstance(answer, Error):
+            return contender, answer
+        refusals.append(answer)
+    raise refusals[0]
+
+
+def _judged(
+    row: Row,
+    contender: Any,
+    args: Sequence[Any],
+    reference: Reference,
+    count: bool = False,
+    answer: Answer | None = None,
+) -> Row:
+    """Only a right answer earns a measurement."""
+    try:
+        if isinstance(contender, Error):
+            raise contender
+        if objection := reference.objection(answer or contenders.answer_of(contender, args)):
+            return replace(row, status="wrong", note=objection)
+        return contenders.measure(row, contender, args, count)
+    except Error as error:
+        return replace(row, status="refused", note=first_line(error))
+
+
+def _ceiling(row: Row, dtype: str, target: str) -> Row:
+    """A copy of as many bytes as the floor: ours, or the CUDA driver's if that is faster."""
+    vectors = math.ceil(row.floor_bytes / (2 * VECTOR_BYTES))
+    x = random_array((vectors * VECTOR_BYTES // dtypes.itemsize(dtype),), dtype)
+    prog = _attempt(functools.partial(compile, target=target), lambda x: x.copy(), x)
+    rows = [_judged(row, prog, [x], Reference(lambda: x, [], exact=True))]
+    gpu = runtime.cuda.find() if target.startswith("cuda") else None
+    if gpu and not isinstance(timed := _attempt(gpu.time_copy, x.nbytes), Error):
+        rows.append(contenders.with_timing(replace(row, note="the driver's memcpy"), timed))
+    # A wrong copy of ours must show, however fast the driver's is.
+    return min(rows, key=lambda row: row.median or 0)
+
+
+def best_device() -> runtime.Device | None:
+    """An NVIDIA GPU, else another GPU, else a software adapter, else `None`."""
+    return min(runtime.devices(), key=lambda d: (d.software, d.kind != "cuda"), default=None)
+
+
+def _reference(case: Case, programs: Sequence[Program], first_answer: Answer) -> Reference:
+    if callable(case.expected):
+        return Reference(case.expected, case.args, case.exact)
+    if case.expected is not None:
+        return Reference(lambda *_: case.expected, case.args, case.exact)
+    for prog in programs:
+        if prog._reference:
+            return Reference(prog._reference, case.args, case.exact)
+    # A tile kernel means what its input stage does in the simulator.
+    wanted = as_answer(_as_written(programs[0], case.args)) if programs else first_answer
+    return Reference(lambda *_: wanted, case.args, case.exact)
+
+
+def _as_written(prog: Program, args: Sequence[Any]) -> list[Any]:
+    given = contenders.copies(args)
+    prog.stages[0].run(*given)
+    return contenders.written_by(prog, given)
+
+
+def described(args: Iterable[Any]) -> str:
+    return ", ".join(f"{x.dtype.name}{list(x.shape)}" if is_array(x) else str(x) for x in args)
+
+
+def random_array(shape: tuple[int, ...], dtype: str, seed: int = 0) -> dtypes.Array:
+    rng = np.random.default_rng(seed)
+    values = rng.random(shape, "float32") if dtype in dtypes.FLOATS else rng.integers(0, 4, shape)
+    return np.asarray(values).astype(dtypes.NUMPY[dtype], copy=False)

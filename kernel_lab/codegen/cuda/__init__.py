@@ -1,0 +1,1 @@
+"""The printer of CUDA C++, and its helper functions."""

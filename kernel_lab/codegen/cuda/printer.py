@@ -1,0 +1,223 @@
+"""CUDA C++ for sm_75 and later. It includes no header, so NVRTC needs none and starts at once."""
+
+from __future__ import annotations
+
+from kernel_lab.analysis.uniformity import Uniformity
+from kernel_lab.codegen import reserved
+from kernel_lab.codegen.draft import INDENT
+from kernel_lab.codegen.library import Library
+from kernel_lab.codegen.limits import shared_buffers
+from kernel_lab.codegen.printer import Printer
+from kernel_lab.codegen.registers import width
+from kernel_lab.codegen.source import Kernel
+from kernel_lab.codegen.syntax import LOGIC, TERNARY, UNARY, Code, call
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.dtypes import HALVES, INDEX
+from kernel_lab.ir.expr import TRUE, Buffer, Cast, Expr, Load, Select, static
+from kernel_lab.ir.listing import Line
+from kernel_lab.ir.operations import Operation
+from kernel_lab.ir.traversal import statements
+from kernel_lab.support.integers import round_up
+from kernel_lab.target import VECTOR_BYTES, WARP_SIZE
+
+STATIC_SHARED_BYTES = 48 * 1024
+"""More shared memory than this must be dynamic, and the launch must opt in to it."""
+UNBOUNDED_THREADS = 256
+"""A block of so many fits a multiprocessor's 65,536 registers, however many each thread takes."""
+
+_TYPES = {
+    "bool": "bool",
+    "i32": "int",
+    "u32": "unsigned",
+    "i64": "long long",
+    "u64": "unsigned long long",
+    "f32": "float",
+    "f64": "double",
+}
+_SMALL_TYPES = {
+    "int8": "signed char",
+    "uint8": "unsigned char",
+    "int16": "short",
+    "uint16": "unsigned short",
+    "float16": "Float16",
+    "bfloat16": "BFloat16",
+}
+_VECTORS = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
+_ATOMICS = {"add": "atomicAdd", "max": "atomicMax", "min": "atomicMin", "exchange": "atomicExch"}
+_SHUFFLES = {
+    "shuffle": "__shfl_sync",
+    "shuffle_up": "__shfl_up_sync",
+    "shuffle_down": "__shfl_down_sync",
+    "shuffle_xor": "__shfl_xor_sync",
+}
+
+
+def aligned(size: int) -> int:
+    """The room that a shared buffer takes, so that the next one suits any vector."""
+    return round_up(size, VECTOR_BYTES)
+
+
+class CudaPrinter(Printer):
+    library = Library("cuda", "cuh", _TYPES)
+    suffixes = {"i32": "", "u32": "u", "i64": "LL", "u64": "ULL", "f32": "f", "f64": ""}  # noqa: RUF012
+    unroll_hint = "#pragma unroll"
+
+    def reserves(self, name: str) -> bool:
+        return reserved.in_cuda(name)
+
+    def type(self, dtype: str) -> str:
+        return _SMALL_TYPES.get(dtype) or _TYPES[self.register(dtype)]
+
+    # Kernels
+
+    def kernel(self, name: str) -> tuple[Kernel, list[Line]]:
+        index = self.declaration(self.thread, INDEX, mutable=False)
+        self.draft.add(f"{index} = threadIdx.x;", self.thread)
+        self.bind_grid_variables(Code("blockIdx.x"))
+        self._uniformity: Uniformity | None = None
+        self._offsets = self._lay_out_shared()
+        self.sequence(self.grid.body)
+        body, used, scalars = self.finish()
+
+        buffers = tuple(buffer for buffer in self.arrays if self.names.of(buffer.name) in used)
+        ordering = (k.Barrier, k.Atomic)
+        exchanges = any(isinstance(stmt, ordering) for stmt in statements(self.grid.body))
+        params = [self._pointer(buffer, exchanges) for buffer in buffers]
+        params += [f"{self.type(var.dtype)} {self.names.of(var.name)}" for var in scalars]
+        params += [f"int {offset}" for offset in self._offsets.values() if offset]
+        self.used.update(self.type(buffer.dtype) for buffer in buffers)
+        head = ['extern "C" __global__ void']
+        # Given a bound, ptxas may spill to fit one more block. So only large blocks state theirs.
+        if self.grid.threads > UNBOUNDED_THREADS:
+            head[0] += f" __launch_bounds__({self.grid.threads})"
+        head.append(f"{name}({', '.join(params)}) {{")
+        if len(head[-1]) > 100:
+            head[-1:] = (f"{name}(\n{INDENT}" + f",\n{INDENT}".join(params) + "\n) {",)
+        lines = [Line(text, self.grid) for text in "\n".join(head).splitlines()]
+        kernel = Kernel(name, buffers, self.written, scalars, self._offsets)
+        return kernel, [*lines, *body, Line("}", self.grid)]
+
+    def _pointer(self, buffer: Buffer, exchanges: bool) -> str:
+        element, name = self.type(buffer.dtype), self.names.of(buffer.name)
+        if buffer not in self.written:
+            return f"const {element}* __restrict__ {name}"
+        # __restrict__ would let the compiler carry an access across a barrier or an atomic.
+        return f"{element}* {name}" if exchanges else f"{element}* __restrict__ {name}"
+
+    def _lay_out_shared(self) -> dict[Buffer, str]:
+        """If shared memory is dynamic, each buffer but the first has its offset passed in."""
+        buffers = shared_buffers(self.grid)
+        if not any(buffer.length.variables for buffer in buffers):
+            sizes = (aligned((static(b.length) or 0) * b.itemsize) for b in buffers)
+            if sum(sizes) <= STATIC_SHARED_BYTES:
+                return {}
+        self._pool = self.names.local("dynamic_shared")
+        self.draft.add(f"extern __shared__ __align__(16) unsigned char {self._pool}[];", self._pool)
+        return {buffers[0]: ""} | {b: self.names.local(f"{b.name}_offset") for b in buffers[1:]}
+
+    # Statements
+
+    def declaration(self, name: str, dtype: str, mutable: bool) -> str:
+        return f"{'' if mutable else 'const '}{self.type(dtype)} {name}"
+
+    def allocate(self, stmt: k.Alloc) -> None:
+        buffer = stmt.buffer
+        if buffer in self._offsets:
+            offset = self._offsets[buffer]
+            self._view(buffer, f"&{self._pool}[{offset}]" if offset else self._pool, "uint8")
+            return
+        name = self.names.declare(buffer.name)
+        array = f"{self.type(buffer.dtype)} {name}[{static(buffer.length) or 1}]"
+        if buffer.space == "shared":
+            array = f"__shared__ __align__(16) {array}"
+        self.draft.add(f"{array} = {{}};" if stmt.zeroed else f"{array};", name)
+
+    def alias(self, stmt: k.Alias) -> None:
+        self._view(stmt.buffer, f"&{self._element(stmt.arena, (stmt.offset,))}", stmt.arena.dtype)
+
+    def _view(self, buffer: Buffer, address: str, dtype: str) -> None:
+        name, pointer = self.names.declare(buffer.name), f"{self.type(buffer.dtype)}*"
+        cast = "" if buffer.dtype == dtype else f"({pointer})"
+        self.draft.add(f"{pointer} const {name} = {cast}{address};", name)
+
+    def store(self, stmt: k.Store) -> None:
+        value, dtype = stmt.value, stmt.buffer.dtype
+        if dtype not in HALVES:
+            stored = self.code(value)
+        elif isinstance(value, Load) and value.buffer.dtype == dtype:
+            stored = self._element(value.buffer, value.indices)
+        else:
+            if isinstance(value, Cast) and value.to == dtype and value.value.dtype == "float32":
+                value = value.value
+            stored = call(f"to_{dtype}", self.code(value))
+        self.draft.add(f"{self._element(stmt.buffer, stmt.indices)} = {stored};")
+
+    def move(self, stmt: k.Move) -> None:
+        """Locals are packed by value. A pointer cast could force them out of their registers."""
+        dtype = stmt.buffer.dtype
+        itemsize = width(self.register(dtype)) // 8 if dtype == INDEX else stmt.buffer.itemsize
+        vector = _VECTORS[stmt.lanes * itemsize]
+        target = self._element(stmt.buffer, stmt.indices)
+        source = self._element(stmt.source, stmt.source_indices)
+        is_local = stmt.source.space == "local"
+        bits = f"pack<{vector}>(&{source})" if is_local else f"*(const {vector}*)&{source}"
+        if stmt.mask is not TRUE:
+            zero = "0" if "unsigned" in vector else f"{vector}{{}}"
+            bits = f"{self.code(stmt.mask).within(LOGIC)} ? {bits} : {zero}"
+        if stmt.buffer.space == "local":
+            self.draft.add(f"unpack<{vector}>(&{target}, {bits});")
+        else:
+            self.draft.add(f"*({vector}*)&{target} = {bits};")
+
+    def barrier(self, stmt: k.Barrier) -> None:
+        self.draft.add("__syncthreads();")
+
+    def shuffle(self, stmt: k.Shuffle) -> None:
+        value, lanes = self.code(stmt.value), "0xffffffff"
+        if stmt.width < WARP_SIZE:
+            self._uniformity = self._uniformity or Uniformity(self.grid, per_warp=True)
+            if self._uniformity.is_divergent(stmt):
+                # Other groups of the warp may have taken another path, and would never arrive.
+                lanes = f"lane_group({stmt.width})"
+        if stmt.mode != "warp_any":
+            widths = [str(stmt.width)] if stmt.width < WARP_SIZE else []
+            result = call(_SHUFFLES[stmt.mode], lanes, value, self.code(stmt.lane), *widths)
+        else:
+            result = call("__any_sync", lanes, value)
+        self.bind(stmt.var, result)
+
+    def atomic(self, stmt: k.Atomic) -> None:
+        helper = f"atomic_{stmt.op}_{self.register(stmt.buffer.dtype)}"
+        args = [f"&{self._element(stmt.buffer, stmt.indices)}"]
+        args += [] if stmt.value is None else [self.code(stmt.value).text]
+        update = call(helper if helper in self.library else _ATOMICS[stmt.op], *args)
+        if stmt.var:
+            self.bind(stmt.var, update, if_unused=f"{update};")
+        else:
+            self.draft.add(f"{update};")
+
+    # Expressions
+
+    def built_in(self, row: Operation) -> str:
+        return row.c
+
+    def select(self, expr: Select) -> Code:
+        condition, then, otherwise = map(self.code, expr.operands)
+        return Code(f"{condition.within(LOGIC)} ? {then.within(LOGIC)} : {otherwise}", TERNARY)
+
+    def load(self, expr: Load) -> Code:
+        element = self._element(expr.buffer, expr.indices)
+        dtype = expr.buffer.dtype
+        return call(f"from_{dtype}", element) if dtype in HALVES else element
+
+    def _element(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Code:
+        return Code(f"{self.names.of(buffer.name)}[{self.code(buffer.offset(indices))}]")
+
+    def convert(self, value: Code, source: str, to: str) -> Code:
+        return Code(f"({_TYPES[to]}){value.within(UNARY)}", UNARY)
+
+    def bitcast(self, value: Code, to: str) -> Code:
+        return call(f"bit_cast<{_TYPES[to]}>", value)
+
+    def wrap(self, value: Code, dtype: str) -> Code:
+        return Code(f"({_SMALL_TYPES[dtype]}){value.within(UNARY)}", UNARY)

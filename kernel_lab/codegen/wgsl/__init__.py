@@ -1,0 +1,1 @@
+"""The printer of WGSL, and its helper functions."""

@@ -1,0 +1,331 @@
+"""Statements and kernels in WGSL."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from kernel_lab.analysis.uniformity import Uniformity
+from kernel_lab.codegen.draft import INDENT
+from kernel_lab.codegen.limits import check_grid, not_lowered
+from kernel_lab.codegen.source import Kernel
+from kernel_lab.codegen.syntax import Code, binary, call, unary
+from kernel_lab.codegen.wgsl.expressions import Place, WgslExpressions, needs_statements, offset_of
+from kernel_lab.codegen.wgsl.memory import MemoryUse
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.dtypes import BOOL, FLOATS, HALVES, INDEX
+from kernel_lab.ir.expr import (
+    FALSE,
+    TRUE,
+    Buffer,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    Var,
+    cast,
+    product,
+    static,
+)
+from kernel_lab.ir.listing import Line
+from kernel_lab.ir.traversal import statements
+from kernel_lab.target import VECTOR_BYTES, Target
+
+MAX_UNROLLED = 256
+"""The most copies of one statement that unrolling may make."""
+
+_LANES = "xyzw"
+_COMBINERS = {"max": "maximum", "min": "minimum"}
+
+
+class WgslPrinter(WgslExpressions):
+    """A kernel's buffers are bound in order in group 0, and then a uniform with its scalars."""
+
+    def __init__(self, module: k.Module, target: Target) -> None:
+        super().__init__(module, target)
+        self._group, self._groups, self._lane = map(self.names.fresh, ("group", "groups", "lane"))
+
+    # Kernels
+
+    def kernel(self, name: str) -> tuple[Kernel, list[Line]]:
+        self.memory, self.constants, self._copies = MemoryUse(self.grid), {}, 1
+        self.places = {buffer: Place(buffer, self._global(buffer.name)) for buffer in self.arrays}
+        self._workgroup: dict[Buffer, k.Alloc] = {}
+        self._provable: Uniformity | None = None
+        self._agreed = ""
+        self._number_threads()
+        self.sequence(self.grid.body)
+        self.epilogue()
+        body, used, scalars = self.finish()
+
+        buffers = tuple(buffer for buffer in self.arrays if self.places[buffer].name in used)
+        head = [self._binding(number, buffer) for number, buffer in enumerate(buffers)]
+        fields = self._uniform(len(buffers), scalars, head)
+        lines, overrides = self._workgroup_memory(used)
+        if self._agreed:
+            head.append(f"var<workgroup> {self._agreed}: {self.register(INDEX)};")
+        built_ins = {
+            self._group: "@builtin(workgroup_id) {}: vec3<u32>",
+            self._groups: "@builtin(num_workgroups) {}: vec3<u32>",
+            self._lane: "@builtin(local_invocation_index) {}: u32",
+        }
+        params = [text.format(param) for param, text in built_ins.items() if param in used]
+        entry = [f"@compute @workgroup_size({self.grid.threads})", f"fn {name}("]
+        entry += [*(f"{INDENT}{param}," for param in params), ") {", *fields]
+        lines = [*self._lines(head), *lines, Line(""), *self._lines(entry), *body]
+        return Kernel(name, buffers, self.written, scalars, overrides), lines + self._lines(["}"])
+
+    def epilogue(self) -> None:
+        """A place for the runtime to add its own lines."""
+
+    def _lines(self, texts: list[str]) -> list[Line]:
+        return [Line(text, self.grid) for text in texts]
+
+    def _global(self, name: str) -> str:
+        """Each kernel declares its own bindings, because their types depend on its accesses."""
+        return self.names.of(name) if self.has_one_grid else self.names.fresh(name + self.numbering)
+
+    def _number_threads(self) -> None:
+        index, count = self.register(INDEX), product(self.grid.extents)
+        lane = self.convert(Code(self._lane), "u32", index)
+        group = self.convert(Code(f"{self._group}.x"), "u32", index)
+        self.draft.add(f"let {self.thread} = {lane};", self.thread)
+        if (static(count) or self.target.max_grid_side + 1) <= self.target.max_grid_side:
+            self.bind_grid_variables(group)
+            return
+        # Too many blocks for one dimension are launched as a rectangle, with some to spare.
+        folded = f"{self._group}.y * {self._groups}.x + {self._group}.x"
+        number = self.bind_grid_variables(self.convert(Code(folded), "u32", index))
+        with self.braces(f"if {binary(number, '>=', self.code(count))}"):
+            self.draft.add("return;")
+
+    def _binding(self, number: int, buffer: Buffer) -> str:
+        access = "read_write" if buffer in self.written else "read"
+        array = f"{self.places[buffer].name}: array<{self._element_type(buffer)}>"
+        return f"@group(0) @binding({number}) var<storage, {access}> {array};"
+
+    def _element_type(self, buffer: Buffer) -> str:
+        if buffer in self.memory.atomic:
+            return f"atomic<{self.atomic_type(buffer)}>"
+        lanes, stored = self.memory.lanes(buffer), self.stored_type(buffer)
+        return f"vec{lanes}<{stored}>" if lanes > 1 else stored
+
+    def _uniform(self, number: int, scalars: tuple[Var, ...], head: list[str]) -> list[str]:
+        """Adds the declarations to `head`, and gives the lines that unpack the fields."""
+        if not scalars:
+            return []
+        struct, uniform = (self.names.fresh(n + self.numbering) for n in ("Scalars", "scalars"))
+        fields, unpacking = [], []
+        for var in scalars:
+            name, is_bool = self.names.of(var.name), var.dtype == BOOL
+            fields.append(f"{name}: {'u32' if is_bool else self.register(var.dtype)}")
+            unpacking.append(f"{INDENT}let {name} = {uniform}.{name}{' != 0u' * is_bool};")
+        head.insert(0, f"struct {struct} {{ {', '.join(fields)} }}")
+        head.append(f"@group(0) @binding({number}) var<uniform> {uniform}: {struct};")
+        return unpacking
+
+    def _workgroup_memory(self, used: set[str]) -> tuple[list[Line], dict[Buffer, str]]:
+        lines, overrides = [], {}
+        for buffer, stmt in self._workgroup.items():
+            if (name := self.places[buffer].name) in used:
+                length = str(static(buffer.length) or 1)
+                if buffer.length.variables:
+                    length = overrides[buffer] = self.names.fresh(f"{name}_length")
+                    lines.append(Line(f"override {length}: u32 = 1u;", stmt))
+                array = f"array<{self._element_type(buffer)}, {length}>"
+                lines.append(Line(f"var<workgroup> {name}: {array};", stmt))
+        return lines, overrides
+
+    # Control
+
+    def declaration(self, name: str, dtype: str, mutable: bool) -> str:
+        return f"{'var' if mutable else 'let'} {name}"
+
+    def head(self, keyword: str, condition: Code) -> str:
+        return f"{keyword} {condition}"
+
+    def statement(self, stmt: k.Stmt) -> None:
+        match stmt:
+            case k.Let(var, value) if not var.mutable and self._is_unrolled_constant(value):
+                self.constants[var] = self.folded(value)
+            case _:
+                super().statement(stmt)
+
+    def _is_unrolled_constant(self, value: Expr) -> bool:
+        is_known = bool(value.variables) and self.constants.keys() >= value.variables
+        return is_known and value.is_pure and isinstance(self.folded(value), Const)
+
+    def sequence(self, body: k.Body) -> None:
+        outer, self.constants = self.constants, dict(self.constants)
+        super().sequence(body)
+        self.constants = outer
+
+    def branch(self, stmt: k.If) -> None:
+        if (condition := self.folded(stmt.condition)) in (TRUE, FALSE):
+            self.block(stmt, 0 if condition is TRUE else 1)
+        elif self._must_agree(stmt):
+            super().branch(replace(stmt, condition=self._uniformly(stmt.condition)))
+        else:
+            super().branch(stmt)
+
+    def for_loop(self, stmt: k.For) -> None:
+        """WGSL has no hint to unroll, so the printer does it, and local indices are constants."""
+        start, stop, step = map(static, (stmt.start, stmt.stop, stmt.step))
+        trips = range(start or 0, stop or 0, step or 1)
+        if stmt.kind == "serial" or self._copies * len(trips) > MAX_UNROLLED:
+            super().for_loop(self._with_uniform_bounds(stmt) if self._must_agree(stmt) else stmt)
+            return
+        constants, copies = self.constants, self._copies
+        self._copies *= len(trips)
+        for value in trips:
+            self.constants = {**constants, stmt.var: Const(value)}
+            self.block(stmt)
+        self.constants, self._copies = constants, copies
+
+    def while_loop(self, stmt: k.While) -> None:
+        must_agree = self._must_agree(stmt)
+        if not (must_agree or needs_statements(stmt.condition)):
+            super().while_loop(stmt)
+            return
+        with self.braces("loop"):
+            condition = self._uniformly(stmt.condition) if must_agree else stmt.condition
+            with self.braces(f"if {unary('!', self.code(condition))}"):
+                self.draft.add("break;")
+            self.block(stmt)
+
+    # WGSL wants a proof that all threads reach a barrier, and trusts no value from memory that
+    # the kernel writes. So one thread publishes such a value through workgroupUniformLoad.
+
+    def _must_agree(self, stmt: k.Stmt) -> bool:
+        if not any(isinstance(inner, k.Barrier) for inner in statements([stmt])):
+            return False
+        if not self._provable:
+            shared = {buffer for buffer in self.memory.read if buffer.space == "shared"}
+            self._provable = Uniformity(self.grid, distrusted=self.written | shared)
+        return self._provable.is_varying(stmt)
+
+    def _uniformly(self, value: Expr) -> Expr:
+        """A name for `value` as thread 0 has it."""
+        if not self._agreed:
+            self._agreed = self.names.fresh(f"agreed{self.numbering}")
+            check_grid(self.grid, self.target, more_shared=VECTOR_BYTES)
+        with self.braces(f"if {self._lane} == 0u"):
+            self.draft.add(f"{self._agreed} = {self.code(cast(value, INDEX))};")
+        name = Var(self.names.fresh("uniform_value"))
+        self.bind(name, call("workgroupUniformLoad", f"&{self._agreed}"))
+        return cast(name, value.dtype)
+
+    def _with_uniform_bounds(self, loop: k.For) -> k.For:
+        bounds = (loop.start, loop.stop, loop.step)
+        start, stop, step = (b if isinstance(b, Const) else self._uniformly(b) for b in bounds)
+        return replace(loop, start=start, stop=stop, step=step)
+
+    # Memory
+
+    def allocate(self, stmt: k.Alloc) -> None:
+        buffer = stmt.buffer
+        if buffer.space == "local":
+            name = self.names.declare(buffer.name)
+            self.places[buffer] = Place(buffer, name)
+            array = f"array<{self.stored_type(buffer)}, {static(buffer.length) or 1}>"
+            self.draft.add(f"var {name}: {array};", name)
+        elif buffer not in self._workgroup:
+            is_taken = any(other.name == buffer.name for other in self.places)
+            is_taken |= self.names.is_declared(buffer.name)
+            spell = self.names.fresh if is_taken else self._global
+            self.places[buffer] = Place(buffer, spell(buffer.name))
+            self._workgroup[buffer] = stmt
+
+    def alias(self, stmt: k.Alias) -> None:
+        if self.stored_type(stmt.buffer) != self.stored_type(stmt.arena):
+            raise self.refusal(
+                f"WGSL cannot keep {stmt.buffer.dtype} in an arena of {stmt.arena.dtype}. "
+                "Compile from a stage before merge_shared, which then makes one arena per dtype."
+            )
+        start = self.temporary(f"{stmt.buffer.name}_start", self.position(stmt.arena, stmt.offset))
+        self.places[stmt.buffer] = self.places[stmt.arena]._replace(start=start)
+
+    def store(self, stmt: k.Store) -> None:
+        dtype, value = stmt.buffer.dtype, self.code(stmt.value)
+        match stmt.value:
+            case _ if dtype == BOOL:
+                value = call("u32", value)
+            case Cast(_, source) | Load(Buffer(_, source)) if source == dtype:
+                pass
+            case _ if dtype in HALVES:
+                value = call(f"round_to_{dtype}", value)
+        self.write(stmt.buffer, offset_of(stmt.buffer, stmt.indices), value)
+
+    def move(self, stmt: k.Move) -> None:
+        if self.folded(stmt.mask) is TRUE:
+            self._move_lanes(stmt)
+            return
+        with self.braces(f"if {self.code(stmt.mask)}"):
+            self._move_lanes(stmt)
+        with self.braces("else"):
+            zero = self.code(Const(0, "uint32" if stmt.buffer.dtype == BOOL else stmt.buffer.dtype))
+            self._write_lanes(stmt, [zero] * stmt.lanes)
+
+    def _move_lanes(self, stmt: k.Move) -> None:
+        source, offset = stmt.source, self.folded(offset_of(stmt.source, stmt.source_indices))
+        if self.memory.lanes(source) == 1:
+            values = [self.read(source, offset + lane) for lane in range(stmt.lanes)]
+        else:
+            vector = self.temporary("lanes", self.element(source, offset // stmt.lanes))
+            values = [Code(f"{vector}.{lane}") for lane in _LANES[: stmt.lanes]]
+        self._write_lanes(stmt, values)
+
+    def _write_lanes(self, stmt: k.Move, values: list[Code]) -> None:
+        target, offset = stmt.buffer, self.folded(offset_of(stmt.buffer, stmt.indices))
+        if self.memory.lanes(target) > 1:
+            self.write(target, offset // stmt.lanes, call(f"vec{stmt.lanes}", *values))
+            return
+        for lane, value in enumerate(values):
+            self.write(target, offset + lane, value)
+
+    # Between threads
+
+    def barrier(self, stmt: k.Barrier) -> None:
+        if any(buffer.space == "global" for buffer in self.written & self.memory.read):
+            self.draft.add("storageBarrier();")
+        self.draft.add("workgroupBarrier();")
+
+    def shuffle(self, stmt: k.Shuffle) -> None:
+        raise not_lowered(f"T.{stmt.mode}", "lower_shuffles", stmt)
+
+    def atomic(self, stmt: k.Atomic) -> None:
+        buffer, offset = stmt.buffer, stmt.buffer.offset(stmt.indices)
+        if stmt.value is None:
+            if stmt.var:
+                self.bind(stmt.var, self.read(buffer, offset))
+            return
+        value = self.code(stmt.value)
+        if stmt.op == "store":
+            self.write(buffer, offset, value)
+        elif buffer.dtype in FLOATS and stmt.op != "exchange":
+            self._compare_and_swap(stmt, self.element(buffer, offset), value)
+        else:
+            element, operand = self.element(buffer, offset), self.to_atomic(buffer, value)
+            update = call(f"atomic{stmt.op.title()}", f"&{element}", operand)
+            if stmt.var:
+                self.bind(stmt.var, self.from_atomic(buffer, update), if_unused=f"{update};")
+            else:
+                self.draft.add(f"{update};")
+
+    def _compare_and_swap(self, stmt: k.Atomic, element: Code, value: Code) -> None:
+        """A float's update is tried again until no other thread has come between."""
+        cell = self.temporary("cell", Code(f"&{element}"))
+        operand = self.temporary("operand", value)
+        seen = self.names.local("seen")
+        before = self.from_atomic(stmt.buffer, Code(seen))
+        after = binary(before, "+", operand)
+        if stmt.op in _COMBINERS:
+            after = call(f"{_COMBINERS[stmt.op]}_{self.stored_type(stmt.buffer)}", before, operand)
+        self.draft.add(f"var {seen} = atomicLoad({cell});")
+        with self.braces("loop"):
+            swap = call("atomicCompareExchangeWeak", cell, seen, self.to_atomic(stmt.buffer, after))
+            attempt = self.temporary("attempt", swap)
+            with self.braces(f"if {attempt}.exchanged"):
+                self.draft.add("break;")
+            self.draft.add(f"{seen} = {attempt}.old_value;")
+        if stmt.var:
+            self.bind(stmt.var, before)

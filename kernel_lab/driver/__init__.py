@@ -1,0 +1,1 @@
+"""From what the user gives to a program that runs: binding, specializing and compiling."""

@@ -1,0 +1,112 @@
+"""The facts that a program is compiled under. A call with other facts uses a sibling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from kernel_lab.analysis.overflow import overflows
+from kernel_lab.ir import graph as g
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.evaluate import evaluate, extents, is_known
+from kernel_lab.ir.expr import Expr, apply
+from kernel_lab.support.integers import power_of_two
+
+MAX_32_BIT_ELEMENTS = 2**31 - 2**24
+"""A little short of the type's range, since indices run past an array's end before a guard."""
+SMALL_CALL = 1 << 14
+"""A call with fewer elements takes as long as its launch, so the general program serves it."""
+MAX_DIVISOR = 16
+"""So many 16-bit values fill a sector, and so many bytes a vector."""
+MAX_EXACT_EXTENT = 128
+"""A scan's tiling depends on the exact length of a short row, and not only on its size class."""
+
+
+class Specialization(NamedTuple):
+    conditions: tuple[Expr, ...] = ()
+    """Divisibility and size classes."""
+    unaligned: frozenset[str] = frozenset()
+    is_wide: bool = False
+
+
+def stated(ir: g.Graph | k.Module) -> tuple[Expr, ...]:
+    """What a program assumes of its arguments."""
+    if isinstance(ir, g.Graph):
+        return ir.facts
+    arguments = {*ir.symbols, *ir.params}
+    asserted = (stmt.condition for stmt in ir.body if isinstance(stmt, k.Assert))
+    return tuple(condition for condition in asserted if condition.variables <= arguments)
+
+
+def hold(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> bool:
+    return all(evaluate(fact, scalars) for fact in stated(ir))
+
+
+def facts_of(
+    ir: g.Graph | k.Module, scalars: Mapping[str, Any], unaligned: frozenset[str]
+) -> Specialization:
+    size = _largest(ir, scalars)
+    conditions = tuple(_conditions(ir, scalars)) if size > SMALL_CALL else ()
+    is_wide = size > MAX_32_BIT_ELEMENTS or (isinstance(ir, k.Module) and overflows(ir, scalars))
+    return Specialization(conditions, unaligned, is_wide)
+
+
+def general_facts(ir: g.Graph | k.Module) -> Specialization:
+    """What is known without a call: only whether static sizes already need wide indices."""
+    size = _largest(ir, dict.fromkeys((symbol.name for symbol in ir.symbols), 1))
+    is_wide = size > MAX_32_BIT_ELEMENTS or (isinstance(ir, k.Module) and overflows(ir, {}))
+    return Specialization(is_wide=is_wide)
+
+
+def _largest(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> int:
+    if isinstance(ir, g.Graph):
+        shapes = {tensor.shape for tensor in ir.tensors}
+    else:
+        made = (stmt.buffer for stmt in ir.body if isinstance(stmt, k.Alloc))
+        shapes = {buffer.shape for buffer in (*made, *(param.buffer for param in ir.arrays))}
+    known = (shape for shape in shapes if all(is_known(extent, scalars) for extent in shape))
+    return max((math.prod(extents(shape, scalars)) for shape in known), default=0)
+
+
+def _conditions(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> Iterator[Expr]:
+    folds = list(_planes(ir)) if isinstance(ir, g.Graph) else []
+    within_planes = {var for plane in folds for extent in plane for var in extent.variables}
+    for symbol in ir.symbols:
+        value = scalars[symbol.name]
+        if folds and (value == 1 or (value <= MAX_EXACT_EXTENT and symbol in within_planes)):
+            yield apply("equal", symbol, value)
+            continue
+        if (divisor := math.gcd(value, MAX_DIVISOR)) > 1:
+            yield apply("equal", symbol % divisor, 0)
+        if folds:
+            ceiling = power_of_two(value)
+            yield from (symbol > ceiling // 2, symbol <= ceiling)
+
+
+def _planes(graph: g.Graph) -> Iterator[tuple[Expr, ...]]:
+    """For each scan or reduction, the extents from its axis on."""
+    for fold in graph.tensors:
+        if isinstance(fold, g.Accumulate | g.Reduction):
+            first = fold.axis if isinstance(fold, g.Accumulate) else fold.axes[-1]
+            yield graph[fold.args[0]].shape[first:]
+
+
+def under(ir: g.Graph | k.Module, facts: Specialization) -> g.Graph | k.Module:
+    """The program with these facts written into it, where the passes can see them."""
+    if isinstance(ir, g.Graph):
+        tensors = tuple(
+            replace(t, aligned=False)
+            if isinstance(t, g.Argument) and t.name in facts.unaligned
+            else t
+            for t in ir.tensors
+        )
+        index = "int64" if facts.is_wide else ir.index
+        return replace(ir, tensors=tensors, facts=(*ir.facts, *facts.conditions), index=index)
+    params = tuple(
+        replace(p, aligned=False) if isinstance(p, k.Param) and p.name in facts.unaligned else p
+        for p in ir.params
+    )
+    ir = replace(ir, params=params, body=(*map(k.Assert, facts.conditions), *ir.body))
+    return replace(ir, index="int64") if facts.is_wide else ir

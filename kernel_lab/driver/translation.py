@@ -1,0 +1,195 @@
+"""What the user gave, as IR: a NumPy function is traced, and a tile kernel is parsed."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kernel_lab.driver.arguments import Call, Signature, describe, shape_of
+from kernel_lab.errors import Error
+from kernel_lab.frontend.source import Listing, listing_of
+from kernel_lab.frontend.specs import Scalar, Spec
+from kernel_lab.frontend.tiles.kernel import Kernel
+from kernel_lab.frontend.tracing.trace import map_leaves, trace
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import graph as g
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.expr import Buffer
+from kernel_lab.ir.names import identifier
+from kernel_lab.runtime import array_module
+
+
+@dataclass(frozen=True)
+class Callee:
+    """A function, and the names under which a program's arguments are passed to it."""
+
+    function: Any
+    positional: tuple[str, ...]
+    keywords: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(function: Any, count: int, keywords: Sequence[str] = ()) -> Callee:
+        if isinstance(function, k.Module):
+            return Callee(function, tuple(param.name for param in function.params))
+        if not callable(function):
+            hint = " Give text to kl.parse first." if isinstance(function, str) else ""
+            kind = type(function).__name__
+            raise Error(f"kl.compile takes a function or kernel IR, not a {kind}.{hint}")
+        names: list[str] = []
+        for param in parameters_of(function):
+            if param.kind in (param.POSITIONAL_ONLY, param.POSITIONAL_OR_KEYWORD):
+                names.append(param.name)
+            elif param.kind is param.VAR_POSITIONAL:
+                names += [f"{param.name}_{n}" for n in range(count)]
+        names += [f"argument_{n}" for n in range(len(names), count)]
+        return Callee(function, tuple(names[:count]), tuple(keywords))
+
+    @property
+    def name(self) -> str:
+        named = getattr(self.function, "func", self.function)
+        return identifier(getattr(named, "__name__", getattr(named, "name", "")), "fn")
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        named = {key: values[key] for key in self.keywords}
+        return self.function(*(values[key] for key in self.positional), **named)
+
+    def in_order(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        """The arguments of a call, in the order that the program was compiled with."""
+        if not named:
+            return args
+        keys = (*self.positional, *self.keywords)[len(args) :]
+        if set(named) != set(keys):
+            wanted = f"the keywords {', '.join(keys)}" if keys else "no more arguments"
+            raise Error(f"{self.name} takes {wanted} here, and got {', '.join(named)}.")
+        return (*args, *(named[key] for key in keys))
+
+
+def parameters_of(function: Any) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (ValueError, TypeError):
+        return []
+
+
+@dataclass(frozen=True)
+class Translation:
+    callee: Callee
+    given: Mapping[str, Any]
+    """A description of each argument."""
+    ir: g.Graph | k.Module
+    signature: Signature
+    structure: Any = None
+    """What a NumPy function returns, with the position of a result in each array's place."""
+
+    def means_the_same(self, other: Translation) -> bool:
+        def contents(translation: Translation) -> object:
+            captured = [array.tobytes() for array in translation.signature.captured.values()]
+            return translation.ir, captured, repr(translation.structure)
+
+        return contents(self) == contents(other)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the function would now give other IR."""
+        return not self.means_the_same(translate(self.callee, list(self.given.values())))
+
+    @functools.cached_property
+    def python(self) -> Listing | None:
+        kernel = getattr(self.callee.function, "func", self.callee.function)
+        return kernel.source.listing if isinstance(kernel, Kernel) else listing_of(kernel)
+
+    def reference(self, call: Call, arrays: Mapping[str, Any]) -> tuple[Any, ...]:
+        """The results of the user's own function, for these arrays."""
+        values = {**call.scalars, **arrays}
+        slots = self.signature.slots
+        is_given = {key: isinstance(what, Spec | Scalar) for key, what in self.given.items()}
+        results: list[Any] = []
+        returned = self.callee(
+            {key: values[s.name] if is_given[key] else s for key, s in slots.items()}
+        )
+        map_leaves(returned, results.append)
+        return tuple(map(np.asarray, results))
+
+    def deliver(self, call: Call, results: Mapping[str, Any]) -> Any:
+        """Fill the arrays that the caller gave for results, and return those that were made."""
+        made = []
+        for name, array in results.items():
+            if name not in call.written:
+                made.append(array if array.ndim or type(array) is not np.ndarray else array[()])
+            elif array is not (own := call.written[name]):
+                own[...] = array_module(own).asarray(array)
+        if isinstance(self.ir, g.Graph):
+            return map_leaves(self.structure, made.__getitem__)
+        return made[0] if len(made) == 1 else tuple(made) or None
+
+
+def translate(callee: Callee, values: Sequence[Any]) -> Translation:
+    """`values` are examples of the arguments, or descriptions of them."""
+    function = callee.function
+    if isinstance(function, k.Module):
+        return _of_module(callee, function, values)
+    is_kernel = isinstance(getattr(function, "func", function), Kernel)
+    keys = (*callee.positional, *callee.keywords)
+    given = {
+        key: value if isinstance(value, Scalar) else describe(value, key, keeps_scalars=is_kernel)
+        for key, value in zip(keys, values, strict=True)
+    }
+    if is_kernel:
+        return _of_kernel(callee, given)
+    graph, structure = trace(callee.name, callee, given)
+    params = iter(_param(graph[p]) if isinstance(p, str) else p for p in graph.params)
+    slots = {key: next(params) if isinstance(x, Spec | Scalar) else x for key, x in given.items()}
+    captured = {t.name: t.values for t in graph.tensors if isinstance(t, g.Captured)}
+    return Translation(callee, given, graph, Signature(graph.name, slots, captured), structure)
+
+
+def _param(argument: g.Tensor) -> k.Param:
+    return k.Param(Buffer(argument.name, argument.dtype, argument.shape), "In")
+
+
+def _of_kernel(callee: Callee, given: Mapping[str, Any]) -> Translation:
+    kernel, fixed, fixed_by_name = callee.function, tuple[Any, ...](), dict[str, Any]()
+    if isinstance(kernel, functools.partial):
+        fixed, fixed_by_name, kernel = kernel.args, kernel.keywords, kernel.func
+    signature = inspect.signature(kernel.function)
+    named = fixed_by_name | {key: given[key] for key in callee.keywords}
+    try:
+        bound = signature.bind_partial(*fixed, *(given[key] for key in callee.positional), **named)
+    except TypeError as error:
+        raise Error(f"{callee.name} cannot take these arguments: {error}.") from None
+    bound.apply_defaults()
+    module, params = kernel.parse(bound.arguments)
+    if missing := [name for name in params if name not in given]:
+        # Annotations describe these, so they needed no example.
+        callee = replace(callee, positional=(*callee.positional, *missing))
+    keys = (*callee.positional, *callee.keywords)
+    slots = {key: params[key] if key in params else given[key] for key in keys}
+    return Translation(callee, given, module, Signature(module.name, slots, {}))
+
+
+def _of_module(callee: Callee, module: k.Module, values: Sequence[Any]) -> Translation:
+    signature = Signature(module.name, {param.name: param for param in module.params}, {})
+    if values and not any(isinstance(value, Spec) for value in values):
+        # These are only examples, so one array may stand for an input and for a result.
+        signature.bind([_stand_in(value) for value in values])
+    return Translation(callee, {}, module, signature)
+
+
+def _stand_in(value: Any) -> Any:
+    return np.empty(value.shape, value.dtype) if getattr(value, "ndim", 0) else value
+
+
+def results_of(module: k.Module, call: Call, xp: Any) -> dict[str, Any]:
+    """The arrays that a run writes. Those that the caller did not give are made."""
+    return {
+        param.name: call.arrays[param.name]
+        if param.name in call.written
+        else xp.empty(shape_of(param, call.scalars), dtypes.NUMPY[param.buffer.dtype])
+        for param in module.arrays
+        if param.role != "In"
+    }

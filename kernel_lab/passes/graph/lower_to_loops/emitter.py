@@ -1,0 +1,118 @@
+"""The statements that compute a kernel's tensors at one point of its loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from kernel_lab.analysis.indexing import Indexer, Position
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.errors import Origin
+from kernel_lab.frontend.tiles.builder import Builder
+from kernel_lab.ir import graph as g
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.domain import Domain, axes_of
+from kernel_lab.ir.expr import TRUE, Buffer, Const, Expr, Load, Var, apply, cast, select
+from kernel_lab.passes.graph.lower_to_loops.halves import needing_rounding
+
+
+class Emitter:
+    def __init__(self, b: Builder, graph: g.Graph, buffers: Mapping[str, Buffer]) -> None:
+        self.b, self.graph, self.buffers = b, graph, buffers
+        self.scope = Scope.of(graph)
+        self._host_values: dict[Expr, Expr] = {}
+        self._rounded = needing_rounding(graph)
+
+    def bind_host_values(self, segment: Sequence[g.Tensor]) -> None:
+        """Work on scalar arguments is done once, on the host, and in Python's precision."""
+        for tensor in segment:
+            value = tensor.value if isinstance(tensor, g.Full) else getattr(tensor, "fill", None)
+            if value and value.operands and value not in self._host_values:
+                self._host_values[value] = self.b.let("scalar", value, at=tensor.origin)
+
+    @contextmanager
+    def within(self, variables: Sequence[Var], extents: Sequence[Expr]) -> Iterator[list[k.Stmt]]:
+        outer, self.scope = self.scope, self.scope.copy()
+        for var, extent in zip(variables, extents, strict=True):
+            self.scope.count(var, extent)
+        with self.b.block(*variables) as body:
+            yield body
+        self.scope = outer
+
+    @contextmanager
+    def guarded(self, condition: Expr) -> Iterator[None]:
+        if condition is TRUE:
+            yield
+            return
+        with self.within((), ()) as body:
+            self.scope.assume(condition)
+            yield
+        self.b.emit(k.If(condition, tuple(body)))
+
+    def _indexer(self, loops: tuple[Expr, ...], inside: Expr = TRUE) -> Indexer:
+        def name(expr: Expr) -> Var:
+            return self.b.let("inside" if expr.dtype == "bool" else "index", expr)
+
+        return Indexer(loops, self.scope, inside, name)
+
+    def position(self, tensor: g.Tensor, loops: tuple[Expr, ...]) -> Position:
+        assert tensor.domain
+        return self._indexer(loops)(tensor.domain)
+
+    def compute(
+        self,
+        tensors: Sequence[g.Tensor],
+        loops: tuple[Expr, ...],
+        inside: Expr = TRUE,
+        given: Mapping[str, Expr] = {},
+    ) -> dict[str, Expr]:
+        """Bind each tensor's element to a name. Loads give 0 where they mean no element."""
+        at, values = self._indexer(loops, inside), dict[str, Expr]()
+        for tensor in tensors:
+            value = given.get(tensor.name) or self._element(tensor, at, values)
+            if tensor.name in self._rounded:
+                value = cast(value, tensor.dtype)
+            if value.operands or not value.is_pure:
+                value = self.b.let(tensor.name, value, at=self._origin(tensor))
+            values[tensor.name] = value
+        return values
+
+    def store(
+        self, tensors: Sequence[g.Tensor], loops: tuple[Expr, ...], values: Mapping[str, Expr]
+    ) -> None:
+        for write in (tensor for tensor in tensors if isinstance(tensor, g.Write)):
+            indices, guard = self.position(write, loops)
+            with self.guarded(guard):
+                store = k.Store(self.buffers[write.name], indices, values[write.name])
+                self.b.emit(store, write.origin)
+
+    def _origin(self, tensor: g.Tensor) -> Origin | None:
+        """A read of an argument belongs to the line that first uses it."""
+        if isinstance(tensor, g.Read) and tensor.kernel is not None:
+            users = (t for t in self.graph.segments[tensor.kernel] if tensor.name in t.args)
+            return next(users, tensor).origin
+        return tensor.origin
+
+    def _element(self, tensor: g.Tensor, at: Indexer, values: Mapping[str, Expr]) -> Expr:
+        assert tensor.domain
+        if isinstance(tensor, g.Read):
+            indices, guard = at(tensor.domain)
+            load = Load(self.buffers[tensor.args[0]], indices)
+            return select(guard, load, Const(0, load.dtype))
+        args = [values[name] for name in tensor.args]
+        match tensor:
+            case g.Full(value):
+                return self._host_values.get(value, value)
+            case g.Pointwise("astype"):
+                return cast(args[0], tensor.dtype)
+            case g.Pointwise("where"):
+                return select(*args)
+            case g.Pointwise(op):
+                return apply(op, *args)
+            case g.Join(axis, boundary):
+                is_first = at(tensor.domain).indices[axis] < boundary
+                return select(self.scope.simplify(is_first), *args)
+            case g.View(root, transforms, fill) if fill is not None:
+                own = self._indexer(at(tensor.domain).indices)(Domain.of(axes_of(root), transforms))
+                return select(own.guard, args[0], self._host_values.get(fill, fill))
+        return args[0]

@@ -1,1 +1,0 @@
-"""The choices that `schedule` makes, for each kind of kernel."""

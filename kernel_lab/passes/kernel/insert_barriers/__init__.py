@@ -1,0 +1,210 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from kernel_lab.analysis.footprints import Context, Footprint, counter
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.analysis.uniformity import Uniformity
+from kernel_lab.errors import Error
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.accesses import accesses, all_accesses
+from kernel_lab.ir.expr import THREAD, TRUE, ZERO, Buffer, Expr, apply
+from kernel_lab.ir.names import Names
+from kernel_lab.ir.traversal import blocks, bound_by, is_one_step, map_blocks, operands, statements
+from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.kernel.editing import map_grids
+from kernel_lab.passes.kernel.insert_barriers.branch_splitting import split_before
+
+Pending = frozenset[Footprint]
+"""What has been touched since the last barrier."""
+
+
+def insert_barriers(module: k.Module, ctx: PassContext) -> k.Module:
+    """Put a barrier between two steps wherever one thread touches bytes that another one writes.
+
+    Before:                          After:
+        s[t] = x[t]                      s[t] = x[t]
+        out[t] = s[63 - t]               T.barrier()
+                                         out[t] = s[63 - t]
+
+    It runs after the merge and reasons on the arena's bytes, as reuse makes new hazards. A grid
+    that is already marked `sync="explicit"` is left alone, so a deleted barrier stays deleted.
+    A barrier cannot stand in a branch that some threads skip, so such a branch is cut in two.
+    """
+    names = Names.of(module)
+
+    def synchronize(grid: k.Grid, host: Scope) -> k.Grid:
+        while grid.sync != "explicit":
+            notes: list[str] = []
+            try:
+                body = place_barriers(grid, host.enter(grid), notes.append)
+            except _NoRoom as obstacle:
+                if (body := split_before(grid.body, obstacle.stmt, names)) is grid.body:
+                    raise Error(obstacle.cause, obstacle.origin) from None
+                ctx.note(f"a branch that some threads skip is cut in two, for a {obstacle.reason}")
+                grid = replace(grid, body=body)
+            else:
+                ctx.notes += notes
+                grid = replace(grid, body=body, sync="explicit")
+        return grid
+
+    return map_grids(module, synchronize)
+
+
+class _NoRoom(Error):
+    def __init__(self, stmt: k.Stmt, reason: str) -> None:
+        super().__init__(
+            f"A barrier is needed here ({reason}), but this is in a loop that some threads may "
+            "skip or leave early. Let all threads make the same trips, with an `if` inside. If no "
+            "two threads can meet here, say so with T.forall or `with T.independent():`.",
+            stmt.origin,
+        )
+        self.stmt, self.reason = stmt, reason
+
+
+def place_barriers(grid: k.Grid, scope: Scope, note: Callable[[str], None]) -> k.Body:
+    placer = _Placer(grid, note)
+    if not placer.written:
+        return grid.body
+    used = {var for stmt in statements(grid.body) for x in operands(stmt) for var in x.variables}
+    inside = {THREAD, *(var for stmt in statements(grid.body) for var in bound_by(stmt))}
+    used |= {var for meaning in scope.definitions.values() for var in meaning.variables}
+    placer.survey(grid.body, Context(scope, grid.threads, frozenset(used - inside)), is_top=True)
+    placer.flow(grid.body, frozenset())
+    return placer.rebuild(grid.body)
+
+
+class _Placer:
+    def __init__(self, grid: k.Grid, note: Callable[[str], None]) -> None:
+        self.note, self.uniformity = note, Uniformity(grid)
+        aliases = [stmt for stmt in statements(grid.body) if isinstance(stmt, k.Alias)]
+        self.places = {a.buffer: (a.arena, a.offset * a.arena.itemsize) for a in aliases}
+        spaces = ("shared", "global") if grid.sync == "steps" else ("shared",)
+        writes = (access.buffer for access in all_accesses(grid.body) if access.writes)
+        self.written = {self.place(buffer)[0] for buffer in writes if buffer.space in spaces}
+        # Statements go by identity, since equal ones may stand in several places.
+        self.own: dict[int, list[Footprint]] = {}
+        self.before: set[int] = set()
+        self.at_end: set[int] = set()
+        self.fresh_loops: dict[int, bool] = {}
+        self.loops: dict[tuple[int, Pending, int], Pending] = {}
+
+    def place(self, buffer: Buffer) -> tuple[Buffer, Expr]:
+        return self.places.get(buffer, (buffer, ZERO))
+
+    def survey(self, body: k.Body, at: Context, is_top: bool = False) -> None:
+        """Find each statement's footprints."""
+        for position, stmt in enumerate(body):
+            touched = ((access, self.place(access.buffer)) for access in accesses(stmt))
+            found = [Footprint(a, at, *place) for a, place in touched if place[0] in self.written]
+            self.own.setdefault(id(stmt), []).extend(found)
+            for branch, block in enumerate(blocks(stmt)):
+                if any(self.place(a.buffer)[0] in self.written for a in all_accesses(block)):
+                    self.survey(block, _within(stmt, branch, at))
+            if isinstance(stmt, k.Let) and stmt.var.mutable:
+                meaning = counter(stmt, body[position + 1 :], at.scope) or stmt.var
+                at = at._replace(counters={**at.counters, stmt.var: meaning})
+            at.scope.learn(stmt)
+            is_steady = is_top and isinstance(stmt, k.Let) and not self.uniformity.is_varying(stmt)
+            if is_steady:
+                at = at._replace(steady=at.steady | set(bound_by(stmt)))
+
+    def footprints(self, stmt: k.Stmt) -> Iterator[Footprint]:
+        for inner in statements([stmt]):
+            yield from self.own.get(id(inner), ())
+
+    def flow(self, body: k.Body, pending: Pending) -> Pending:
+        for stmt in body:
+            if isinstance(stmt, k.Barrier) or id(stmt) in self.before:
+                pending = frozenset()
+            # No barrier can go inside these, so what they touch must be settled before them.
+            is_divergent = self.uniformity.is_varying(stmt) or self.uniformity.is_divergent(stmt)
+            is_closed = is_one_step(stmt) or is_divergent
+            own = self.own.get(id(stmt), [])
+            ahead = list(self.footprints(stmt)) if is_closed or self.is_fresh_loop(stmt) else own
+            if reason := _hazard(pending, ahead):
+                self.require(stmt, reason, self.before)
+                pending = frozenset()
+            pending = pending.union(ahead if is_one_step(stmt) else own)
+            if isinstance(stmt, k.If):
+                pending = self.branches(stmt, pending)
+            elif isinstance(stmt, k.For | k.While) and not is_one_step(stmt):
+                # Each loop is followed twice, so without a memo the work doubles at each level.
+                key = id(stmt), pending, len(self.before) + len(self.at_end)
+                if key not in self.loops:
+                    self.loops[key] = self.loop(stmt, pending)
+                pending = self.loops[key]
+        return pending
+
+    def is_fresh_loop(self, stmt: k.Stmt) -> bool:
+        """Whether a loop needs no barriers within, so that any belongs before it."""
+        if not isinstance(stmt, k.For | k.While):
+            return False
+        if id(stmt) not in self.fresh_loops:
+            inside = list(self.footprints(stmt))
+            has_barrier = any(isinstance(inner, k.Barrier) for inner in statements(stmt.body))
+            self.fresh_loops[id(stmt)] = not has_barrier and not _hazard(frozenset(inside), inside)
+        return self.fresh_loops[id(stmt)]
+
+    def branches(self, branch: k.If, pending: Pending) -> Pending:
+        """Where threads may take different sides, the first comes before the other."""
+        then = self.flow(branch.body, pending)
+        before_else = then if self.uniformity.is_varying(branch) else pending
+        return then | self.flow(branch.otherwise, before_else)
+
+    def loop(self, loop: k.For | k.While, entering: Pending) -> Pending:
+        """A second trip meets what the first left pending. So does a while loop's condition."""
+        own, leaving = self.own.get(id(loop), []), entering
+        for _ in range(2):
+            leaving = self.flow(loop.body, leaving)
+            if id(loop) in self.at_end:
+                leaving = frozenset()
+            elif reason := _hazard(leaving, own):
+                self.require(loop.body[-1], reason, set())
+                self.at_end.add(id(loop))
+                leaving = frozenset()
+            leaving = leaving.union(own)
+        surely_runs = isinstance(loop, k.For) and _has_a_trip(loop)
+        return leaving if surely_runs else leaving | entering
+
+    def require(self, stmt: k.Stmt, reason: str, marks: set[int]) -> None:
+        if self.uniformity.is_divergent(stmt):
+            raise _NoRoom(stmt, reason)
+        marks.add(id(stmt))
+        self.note(f"a barrier{f' at line {stmt.origin.line}' if stmt.origin else ''}: {reason}")
+
+    def rebuild(self, body: k.Body) -> k.Body:
+        made: list[k.Stmt] = []
+        for stmt in body:
+            barrier, new = k.Barrier(origin=stmt.origin), map_blocks(stmt, self.rebuild)
+            if isinstance(new, k.For | k.While) and id(stmt) in self.at_end:
+                new = replace(new, body=(*new.body, barrier))
+            made += [barrier, new] if id(stmt) in self.before else [new]
+        return tuple(made)
+
+
+def _within(stmt: k.Stmt, branch: int, at: Context) -> Context:
+    at = at._replace(scope=at.scope.enter(stmt, branch))
+    if isinstance(stmt, k.For):
+        return at._replace(loops=(*at.loops, stmt))
+    if isinstance(stmt, k.If):
+        condition = apply("logical_not", stmt.condition) if branch else stmt.condition
+        return at._replace(conditions=(*at.conditions, condition))
+    return at
+
+
+def _has_a_trip(loop: k.For) -> bool:
+    return (loop.start < loop.stop) is TRUE and (loop.step > 0) is TRUE
+
+
+def _hazard(pending: Pending, ahead: list[Footprint]) -> str:
+    for later in ahead:
+        if clashing := [earlier.access for earlier in pending if earlier.clashes(later)]:
+            first = min(clashing, key=lambda access: (not access.writes, access.buffer.name))
+            kinds = ["write" if access.writes else "read" for access in (later.access, first)]
+            reason = f"{kinds[0]} after {kinds[1]} on {later.access.buffer.name}"
+            if first.buffer is not later.access.buffer:
+                reason += f", which reuses the bytes of {first.buffer.name}"
+            return reason
+    return ""

@@ -1,0 +1,161 @@
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from kernel_lab.analysis.banks import conflicts_of_first_warp
+from kernel_lab.analysis.contiguity import Run, alignment, run_of
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.accesses import all_accesses
+from kernel_lab.ir.expr import ZERO, Buffer, Const, product, static
+from kernel_lab.ir.names import Names
+from kernel_lab.ir.traversal import located, statements
+from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.kernel.editing import map_grids, map_scoped
+from kernel_lab.passes.kernel.vectorize.nests import Nest, Site, Sites, Vector, transfer
+
+
+def vectorize(module: k.Module, ctx: PassContext) -> k.Module:
+    """Widen accesses up to 16 bytes, where contiguity, alignment and guards allow.
+
+    Before:                              After:
+        for v in T.vectorized(4):            a[0:4] = x[t * 4:t * 4 + 4]
+            y[t * 4 + v] = x[t * 4 + v]      for v in T.unroll(4):
+                                                 b[v] = a[v]
+                                             y[t * 4:t * 4 + 4] = b[0:4]
+
+    A forall's items are widened too. In a nest of such loops all loads come first, so that they
+    are in flight together. A vector that a guard may cut is moved whole only where it is whole.
+    """
+    names = Names.of(module)
+    unaligned = {param.buffer for param in module.arrays if not param.aligned}
+    unaligned |= {stmt.buffer for stmt in statements(module.body) if isinstance(stmt, k.Alias)}
+
+    def widen(grid: k.Grid, scope: Scope) -> k.Grid:
+        vectorizer = _Vectorizer(grid.threads, names, unaligned, ctx)
+        return replace(grid, body=map_scoped(grid.body, scope.enter(grid), vectorizer.statement))
+
+    module = map_grids(module, widen)
+    ctx.notes[:] = dict.fromkeys(ctx.notes)
+    return module
+
+
+class _Vectorizer:
+    def __init__(
+        self, threads: int, names: Names, unaligned: set[Buffer], ctx: PassContext
+    ) -> None:
+        self.threads, self.names, self.unaligned, self.ctx = threads, names, unaligned, ctx
+
+    def statement(self, stmt: k.Stmt, scope: Scope, in_step: bool = False) -> k.Body | None:
+        match stmt:
+            case k.For(kind="vector", start=Const(0), step=Const(1)):
+                nest = self.strip_mined(stmt)
+                finder = Sites(nest.body, nest.inside(scope))
+                vectors = self.choose(nest, finder)
+                body = self.widened(nest, finder, vectors) if vectors else None
+                return body and (body if in_step else (k.Independent(body),))
+            case k.Forall() | k.Independent():
+                if isinstance(stmt, k.Forall) and (wide := self.forall(stmt, scope)):
+                    return (wide,)
+                rule = partial(self.statement, in_step=True)
+                return (replace(stmt, body=map_scoped(stmt.body, scope.enter(stmt), rule)),)
+        return None
+
+    def widest(self, body: k.Body) -> list[int]:
+        """The lanes that fill a vector, for each access to memory."""
+        buffers = (a.buffer for a in all_accesses(body) if a.buffer.space != "local")
+        return [self.ctx.target.vector_lanes(buffer.itemsize) for buffer in buffers]
+
+    def strip_mined(self, loop: k.For) -> Nest:
+        outer: list[k.For] = []
+        while len(loop.body) == 1 and isinstance(inner := loop.body[0], k.For):
+            if (inner.kind, inner.start, static(inner.step)) != ("vector", ZERO, 1):
+                break
+            outer, loop = [*outer, loop], inner
+        trips = static(loop.stop) or 0
+        width = math.gcd(trips, max(self.widest(loop.body), default=1))
+        if width in (trips, 1):
+            return Nest(outer, loop.var, trips, loop.body)
+        strip, lane = self.names.var("strip"), self.names.var("v")
+        body = (k.Let(loop.var, strip * width + lane, origin=loop.origin), *loop.body)
+        return Nest([*outer, k.For(strip, Const(trips // width), ())], lane, width, body)
+
+    def forall(self, forall: k.Forall, scope: Scope) -> k.Forall | None:
+        """Give each item a vector's worth of the last axis, if no thread goes idle for that."""
+        if any(isinstance(s, k.For) and s.kind == "vector" for s in statements(forall.body)):
+            return None
+        widest = min(self.widest(forall.body), default=1)
+        width = math.gcd(scope.multiple(forall.extents[-1]), widest)
+        while width > 1 and scope.interval(product(forall.extents))[1] < self.threads * width:
+            width //= 2
+        return self.forall_by(width, forall, scope) if width > 1 else None
+
+    def forall_by(self, width: int, forall: k.Forall, scope: Scope) -> k.Forall | None:
+        item, lane = self.names.var(f"{forall.vars[-1].name}v"), self.names.var("v")
+        extents = (*forall.extents[:-1], scope.simplify(forall.extents[-1] // width))
+        wide = replace(forall, vars=(*forall.vars[:-1], item), extents=extents)
+        nest = Nest([], lane, width, (k.Let(forall.vars[-1], item * width + lane), *forall.body))
+        finder = Sites(nest.body, nest.inside(scope.enter(wide)))
+        vectors = self.choose(nest, finder)
+        # An item that took two accesses would leave gaps in each.
+        in_global = (v.lanes for site, v in vectors.items() if site.buffer.space == "global")
+        if (narrowest := min(in_global, default=width)) < width:
+            return self.forall_by(narrowest, forall, scope)
+        if not vectors or not self.is_worth_it(wide, nest, finder, vectors):
+            return None
+        return replace(wide, body=located(self.widened(nest, finder, vectors), forall.origin))
+
+    def widened(self, nest: Nest, finder: Sites, vectors: dict[Site, Vector]) -> k.Body:
+        for site, vector in vectors.items():
+            size = vector.lanes * self.ctx.target.stored_size(site.buffer.itemsize)
+            moved = "stored" if site.writes else "loaded"
+            self.ctx.note(f"{site.buffer.name} is {moved} {size} bytes at a time")
+
+        def transfers(writes: bool) -> k.Body:
+            made: k.Body = ()
+            for site, vector in vectors.items():
+                if site.writes == writes:
+                    made += located(
+                        transfer(nest, site, vector, finder.scope), finder.origins[site]
+                    )
+            return nest.around(made)
+
+        compute = nest.around(nest.each_lane(finder.staged(nest, vectors)))
+        stagings = (k.Alloc(vector.staging) for vector in vectors.values())
+        return (*stagings, *transfers(writes=False), *compute, *transfers(writes=True))
+
+    def choose(self, nest: Nest, finder: Sites) -> dict[Site, Vector]:
+        scope = finder.scope
+        runs: dict[Site, tuple[Run, int]] = {}
+        for site in dict.fromkeys(site for _, site in finder.in_order if site):
+            run = run_of(scope, site.offset, nest.lane, nest.width)
+            if run and run.step and site.buffer not in self.unaligned:
+                widest = self.ctx.target.vector_lanes(site.buffer.itemsize)
+                if (lanes := math.gcd(nest.width, widest, alignment(scope, run.start))) > 1:
+                    runs[site] = run, lanes
+        for buffer in {site.buffer for site in runs}:
+            if not finder.may_reorder(buffer, runs):
+                runs = {site: run for site, run in runs.items() if site.buffer is not buffer}
+        shape = (*(loop.stop for loop in nest.outer), Const(nest.width))
+
+        def staging(buffer: Buffer) -> Buffer:
+            return Buffer(self.names.fresh(f"{buffer.name}_v"), buffer.dtype, shape, "local")
+
+        return {site: Vector(*run, staging(site.buffer)) for site, run in runs.items()}
+
+    def is_worth_it(
+        self, forall: k.Forall, nest: Nest, finder: Sites, vectors: dict[Site, Vector]
+    ) -> bool:
+        """An access that stays narrow is strided afterward, which can cost more than is gained."""
+        for buffer, site in finder.in_order:
+            if site in vectors or (site and nest.lane not in site.offset.variables):
+                continue
+            size = self.ctx.target.stored_size(buffer.itemsize)
+            if site is None or buffer.space == "global":
+                return False
+            if conflicts_of_first_warp(site.offset, size, site.writes, forall.vars, forall.extents):
+                self.ctx.note(f"a forall stays narrow: {buffer.name} would have bank conflicts")
+                return False
+        return True

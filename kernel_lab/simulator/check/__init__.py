@@ -1,0 +1,1 @@
+"""The checker: races, tolerances, and the first stage that goes wrong."""

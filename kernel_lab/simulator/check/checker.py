@@ -1,0 +1,286 @@
+"""Runs the stages in order, and stops at the first that is wrong or unsafe."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.accesses import accesses
+from kernel_lab.ir.dtypes import FLOATS, Array
+from kernel_lab.ir.graph import Graph
+from kernel_lab.ir.traversal import statements
+from kernel_lab.simulator import notes
+from kernel_lab.simulator.check import oracles
+from kernel_lab.simulator.check.oracles import Arrays, Oracle, Reference
+from kernel_lab.simulator.check.races import RaceDetector
+from kernel_lab.simulator.findings import Fault, Finding, Listing, Node, Report, Verdict
+from kernel_lab.simulator.graphs import GraphRun
+from kernel_lab.simulator.launches import Simulation
+from kernel_lab.simulator.memory import UNWRITTEN
+from kernel_lab.simulator.progress import Progress
+from kernel_lab.simulator.rounding import Nudge
+from kernel_lab.target import Target
+
+IR = Graph | k.Module
+MAX_FINDINGS = 6
+_FEW_NUDGES, _MANY_NUDGES = 4, 24
+
+
+@dataclass
+class _Outcome:
+    """One run of one stage."""
+
+    listing: Listing
+    names: list[str]
+    makers: list[Node | None]
+    """For each result, the tensor that it is, or the last statement that writes it."""
+    results: Sequence[Array] | None = None
+    written: list[Array | None] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass
+class _Trial:
+    """A set of inputs, and what the input stage says that they give."""
+
+    arrays: Arrays
+    label: str = ""
+    oracles: list[Oracle] = field(default_factory=list)
+    second_opinion: Callable[[], list[Oracle]] | None = None
+    """A better estimate of the tolerance, which is worth its cost only before raising an alarm."""
+
+    @property
+    def has_tolerance(self) -> bool:
+        return any(oracle.allowed.is_open.any() for oracle in self.oracles)
+
+    def mismatches(self, outcome: _Outcome) -> list[Finding]:
+        findings = _mismatches(outcome, self.oracles, self.label)
+        if findings and self.second_opinion:
+            self.oracles, self.second_opinion = self.second_opinion(), None
+            return self.mismatches(outcome)
+        return findings
+
+
+def check(
+    stages: Sequence[tuple[str, IR]],
+    arrays: Arrays,
+    scalars: Mapping[str, Any],
+    target: Target,
+    *,
+    reference: Reference | None = None,
+    expected: Any = None,
+    fixed: Sequence[str] = (),
+) -> Report:
+    """`stages` starts with the input. `fixed` names the arrays that are constants."""
+    irs = [ir for _, ir in stages]
+    changed = [
+        n for n, ir in enumerate(irs) if not n or (ir is not irs[n - 1] and ir != irs[n - 1])
+    ]
+    verdicts: list[Verdict] = ["not run"] * len(stages)
+    findings: list[Finding] = []
+    last = len(stages) - 1
+    with Progress(f"Checking {irs[0].name}", len(changed)) as progress, np.errstate(all="ignore"):
+        checker = _Checker(scalars, target, progress)
+        for position, (name, ir) in enumerate(stages):
+            # The last stage is what a device gets, and a device knows nothing of steps.
+            on_hardware = position == last and _relies_on_steps(ir)
+            if not position:
+                findings = checker.first(name, ir, arrays, reference, expected, fixed)
+            if not findings and (on_hardware or (position and position in changed)):
+                findings = checker.later(name, ir, on_hardware)
+            verdicts[position] = "bad" if findings else "ok" if position in changed else "unchanged"
+            if findings:
+                break
+            if position in changed:
+                progress.next_part()
+    names = tuple(name for name, _ in stages)
+    caveat = notes.on_overflow(irs[0], checker.spoiled) if checker.spoiled else ""
+    return Report(names, tuple(verdicts), findings[:MAX_FINDINGS], tuple(checker.notes), caveat)
+
+
+def _relies_on_steps(ir: IR) -> bool:
+    body = ir.body if isinstance(ir, k.Module) else ()
+    return any(isinstance(stmt, k.Grid) and stmt.sync != "explicit" for stmt in statements(body))
+
+
+class _Checker:
+    def __init__(self, scalars: Mapping[str, Any], target: Target, progress: Progress) -> None:
+        self.scalars, self.target, self.progress = scalars, target, progress
+        self.trials: list[_Trial] = []
+        self.written: list[Array | None] = []
+        self.notes: list[str] = []
+        self.spoiled = 0
+        """The elements that are finite in the input stage, and not in the latest one."""
+
+    def first(
+        self,
+        name: str,
+        ir: IR,
+        arrays: Arrays,
+        reference: Reference | None,
+        expected: Any,
+        fixed: Sequence[str],
+    ) -> list[Finding]:
+        """Check the input stage, and learn from it what to demand of the others."""
+        outcome = self._run(name, ir, arrays, watches=True)
+        if outcome.findings or outcome.results is None:
+            return outcome.findings
+        self.written = outcome.written
+        if expected is not None:
+            expected = oracles.as_given(expected, outcome.names, outcome.results)
+        findings = self._add_trial(_Trial(arrays), ir, outcome, reference, expected)
+        judge = "expected=" if expected is not None else "NumPy" if reference else "the input stage"
+        note = f"Results were compared with {judge}"
+        if not findings and self.trials[0].has_tolerance:
+            # A tolerance could hide one misplaced element in a long sum.
+            trial = _Trial(oracles.whole_numbers(ir, arrays, fixed), ", on small whole numbers")
+            outcome = self._run(name, ir, trial.arrays, watches=False)
+            # A kernel may take its floats for indices, and then made-up ones prove nothing.
+            if not outcome.findings:
+                findings = self._add_trial(trial, ir, outcome, reference, None)
+                note += " within rounding, and again on small whole numbers"
+        self.notes.insert(0, f"{note}.")
+        for result, oracle in zip(outcome.names, self.trials[0].oracles, strict=True):
+            self.notes += notes.on_comparison(result, oracle)
+        self.notes += dict.fromkeys(notes.on_updates_made_once(ir))
+        return findings
+
+    def _add_trial(
+        self,
+        trial: _Trial,
+        ir: IR,
+        outcome: _Outcome,
+        reference: Reference | None,
+        expected: Sequence[Array] | None,
+    ) -> list[Finding]:
+        arrays, results = trial.arrays, outcome.results
+        assert results is not None
+        self.trials.append(trial)
+
+        def rerun(nudge: Nudge) -> Sequence[Array]:
+            assert isinstance(ir, k.Module)
+            simulation = Simulation(ir, arrays, self.scalars, self.target, nudge=nudge)
+            try:
+                return simulation.run(self.progress)
+            except Fault:
+                return results
+
+        if isinstance(ir, k.Module):
+            estimate = functools.partial(oracles.for_module, ir, results, rerun, expected)
+            trial.oracles = estimate(_FEW_NUDGES)
+            if trial.has_tolerance:
+                trial.second_opinion = functools.partial(estimate, _MANY_NUDGES)
+            return trial.mismatches(outcome)
+        trial.oracles = oracles.for_graph(
+            ir, arrays, self.scalars, results, self.target.kind == "cuda"
+        )
+        loose = oracles.unlike_numpy(ir) if expected is None else FLOATS
+        if expected is not None:
+            source, answers = "expected=", [lambda: expected]
+        elif reference:
+            source, answers = "NumPy", oracles.numpy_answers(reference, arrays, loose)
+        else:
+            return []
+        own = trial.oracles
+        judges = oracles.from_outside(ir, arrays, self.scalars, own, source, answers, loose)
+        return _mismatches(outcome, judges, trial.label)
+
+    def later(self, name: str, ir: IR, on_hardware: bool) -> list[Finding]:
+        for trial in self.trials:
+            watches = trial is self.trials[0]
+            outcome = self._run(name, ir, trial.arrays, watches, on_hardware)
+            if findings := outcome.findings + trial.mismatches(outcome):
+                return findings
+            if watches:
+                self.spoiled = sum(map(Oracle.spoiled, trial.oracles, outcome.results or ()))
+        return []
+
+    def _run(
+        self, name: str, ir: IR, arrays: Arrays, watches: bool, on_hardware: bool = False
+    ) -> _Outcome:
+        if isinstance(ir, Graph):
+            run = GraphRun(ir, arrays, self.scalars, name)
+            outcome = _Outcome(run.listing, list(ir.results), [ir[result] for result in ir.results])
+            try:
+                outcome.results = run.run(self.progress)
+            except Fault as fault:
+                outcome.findings.append(fault.finding)
+            return outcome
+
+        simulation = Simulation(
+            ir,
+            arrays,
+            self.scalars,
+            self.target,
+            stage=name,
+            tracks=watches,
+            on_hardware=on_hardware,
+        )
+        writers = {
+            a.buffer: s for s in statements(simulation.module.body) for a in accesses(s) if a.writes
+        }
+        buffers = [view.buffer for view in simulation.outputs]
+        outcome = _Outcome(
+            simulation.listing, [b.name for b in buffers], list(map(writers.get, buffers))
+        )
+        races = RaceDetector(simulation.listing, on_hardware)
+        try:
+            outcome.results = simulation.run(self.progress, races if watches else None)
+        except Fault as fault:
+            outcome.findings.append(fault.finding)
+        if simulation.taints:
+            unwritten = [] if outcome.results is None else self._undefined(simulation, outcome)
+            hazards = races.findings + simulation.taints.findings + unwritten
+            outcome.findings = hazards[: MAX_FINDINGS - 1] + outcome.findings
+        return outcome
+
+    def _undefined(self, simulation: Simulation, outcome: _Outcome) -> list[Finding]:
+        """Finds results that were not written, and reports those that are tainted."""
+        assert simulation.taints
+        findings = []
+        outputs = zip(simulation.outputs, outcome.makers, strict=True)
+        for position, (view, maker) in enumerate(outputs):
+            taint, written = view.storage.taints(), view.storage.written
+            assert written is not None
+            outcome.written.append(written)
+            if (tainted := taint > 0).any():
+                at = int(np.argmax(tainted))
+                event = f"it reaches the result {view.element(at)}"
+                simulation.taints.report(taint[at], event, maker)
+            missed, duty = taint == UNWRITTEN, "All of an Out must be written"
+            before = self.written[position] if position < len(self.written) else None
+            if not missed.any() and before is not None and before.shape == written.shape:
+                missed, duty = before & ~written, "The input stage writes it"
+            if missed.any():
+                event = f"nothing writes {view.element(int(np.argmax(missed)))}"
+                advice = f"{duty}. {missed.sum():,} of {missed.size:,} elements are left out."
+                about = f"in the result {view.buffer.name}"
+                findings.append(
+                    outcome.listing.finding("uninitialized", about, [(event, maker)], advice)
+                )
+        return findings
+
+
+def _mismatches(outcome: _Outcome, judges: Sequence[Oracle], label: str) -> list[Finding]:
+    if outcome.results is None:
+        return []
+    listing = outcome.listing
+    if len(outcome.results) != len(judges):
+        advice = f"It has {len(outcome.results)}, and the input stage has {len(judges)}."
+        return [listing.finding("mismatch", "in the number of results", [], advice)]
+    findings = []
+    for name, maker, got, judge in zip(
+        outcome.names, outcome.makers, outcome.results, judges, strict=True
+    ):
+        if complaint := judge.complaint(name, got):
+            event, count = complaint
+            rows = [(event, None), *([(f"{name} is written by", maker)] if maker else [])]
+            findings.append(
+                listing.finding("mismatch", f"in the result {name}{label}", rows, count)
+            )
+    return findings

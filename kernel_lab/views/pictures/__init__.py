@@ -1,0 +1,1 @@
+"""Pictures of threads, warps and shared memory."""

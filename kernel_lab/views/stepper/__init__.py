@@ -1,0 +1,1 @@
+"""The stepper, as a widget and as a page."""
