@@ -1,5 +1,18 @@
 """What a pass needs: the node classes of both IRs, and `walk`, `rewrite` and `substitute`."""
 
+from kernel_lab.ir.domain import (
+    Axis,
+    Broadcast,
+    Domain,
+    Merge,
+    Parallelize,
+    Reorder,
+    Resize,
+    Split,
+    Squeeze,
+    Stride,
+    Transform,
+)
 from kernel_lab.ir.expr import Bitcast, Buffer, Cast, Const, Expr, Load, Op, Select, Var
 from kernel_lab.ir.graph import (
     Accumulate,
@@ -43,9 +56,11 @@ from kernel_lab.ir.kernel import (
 from kernel_lab.ir.traversal import rewrite, substitute, walk
 
 __all__ = [
-    "Accumulate", "Alias", "Alloc", "Argument", "Assert", "Assign", "Atomic", "Barrier", "Bitcast",
-    "Buffer", "Captured", "Cast", "Const", "Copy", "Expr", "For", "Forall", "Full", "Graph", "Grid",
-    "If", "Independent", "Join", "Let", "Load", "Module", "Move", "Op", "Pointwise", "Read",
-    "Reduce", "Reduction", "Region", "Scan", "Select", "Shuffle", "Span", "Stmt", "Store", "Tensor",
-    "Var", "View", "While", "Write", "rewrite", "substitute", "walk",
+    "Accumulate", "Alias", "Alloc", "Argument", "Assert", "Assign", "Atomic", "Axis", "Barrier",
+    "Bitcast", "Broadcast", "Buffer", "Captured", "Cast", "Const", "Copy", "Domain", "Expr", "For",
+    "Forall", "Full", "Graph", "Grid", "If", "Independent", "Join", "Let", "Load", "Merge",
+    "Module", "Move", "Op", "Parallelize", "Pointwise", "Read", "Reduce", "Reduction", "Region",
+    "Reorder", "Resize", "Scan", "Select", "Shuffle", "Span", "Split", "Squeeze", "Stmt", "Store",
+    "Stride", "Tensor", "Transform", "Var", "View", "While", "Write", "rewrite", "substitute",
+    "walk",
 ]  # fmt: skip

@@ -5,15 +5,15 @@ from __future__ import annotations
 import keyword
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.expr import Var
 from kernel_lab.ir.graph import Graph
-from kernel_lab.ir.kernel import Alias, Alloc, Module
+from kernel_lab.ir.kernel import Alias, Alloc, Module, Stmt
 from kernel_lab.ir.traversal import bound_by, statements
 
-# What printed IR needs these words for, they cannot name.
+# Printed IR uses these words itself, so no variable may have one as its name.
 RESERVED = frozenset(["T", "range", *keyword.kwlist])
 
 
@@ -29,11 +29,7 @@ class Names:
         taken = [x if isinstance(x, str) else x.name for x in (*program.params, *program.symbols)]
         if isinstance(program, Graph):
             return Names([*taken, *(tensor.name for tensor in program.tensors)])
-        for stmt in statements(program.body):
-            taken.extend(var.name for var in bound_by(stmt))
-            if isinstance(stmt, Alloc | Alias):
-                taken.append(stmt.buffer.name)
-        return Names(taken)
+        return Names([*taken, *bound_names(program.body)])
 
     def fresh(self, wanted: str) -> str:
         name = wanted
@@ -51,6 +47,14 @@ class Names:
         """Let names be used again, because their scope has ended."""
         self._taken.difference_update(names)
         self._last.clear()
+
+
+def bound_names(body: Iterable[Stmt]) -> Iterator[str]:
+    """The names of the variables and buffers that these statements bind, at any depth."""
+    for stmt in statements(body):
+        yield from (var.name for var in bound_by(stmt))
+        if isinstance(stmt, Alloc | Alias):
+            yield stmt.buffer.name
 
 
 def identifier(text: str, fallback: str) -> str:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass, replace
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from kernel_lab.errors import Origin
+from kernel_lab.ir.domain import Domain
 from kernel_lab.ir.expr import Buffer, Expr, Load, Var
-from kernel_lab.ir.graph import Graph, Tensor
+from kernel_lab.ir.graph import Tensor
 from kernel_lab.ir.kernel import (
     Body,
     For,
@@ -18,7 +20,6 @@ from kernel_lab.ir.kernel import (
     If,
     Independent,
     Module,
-    Param,
     Region,
     Span,
     Stmt,
@@ -26,21 +27,28 @@ from kernel_lab.ir.kernel import (
 
 N = TypeVar("N")
 S = TypeVar("S", bound=Stmt)
-_NODES = (Expr, Stmt, Buffer, Region, Span, Param, Tensor, Module, Graph)
+_NO_NODE: Sequence[str] = []
 _BLOCKS = ("body", "otherwise")
 _NOT_OPERANDS = ("var", "vars", *_BLOCKS)
 
 
 def walk(node: Any) -> Iterator[Any]:
-    """Every node in either IR, parents before their children."""
-    pending = [node]
+    """Every node in either IR, parents before their children.
+
+    Domains share their tails, so each link of one is yielded only the first time that it is met.
+    """
+    pending, links = [node], set[Domain]()
     while pending:
         node = pending.pop()
         if type(node) is tuple:
             pending.extend(reversed(node))
-        elif isinstance(node, _NODES):
+        elif (names := _fields(node)) is not _NO_NODE:
+            if type(node) is Domain:
+                if node in links:
+                    continue
+                links.add(node)
             yield node
-            pending.extend(getattr(node, name) for name in reversed(_fields(node)))
+            pending.extend(getattr(node, name) for name in reversed(names))
 
 
 def rewrite(node: N, rule: Callable[[Any], Any]) -> N:
@@ -51,16 +59,24 @@ def rewrite(node: N, rule: Callable[[Any], Any]) -> N:
     """
     seen: dict[Any, Any] = {}
 
+    def visit_interned(old: Any) -> None:
+        rebuilt = _rebuilt(old, _fields(old), visit)
+        seen[old] = rule(rebuilt) or rebuilt
+
     def visit(old: Any) -> Any:
         if type(old) is tuple:
             new = tuple(x for item in map(visit, old) for x in _listed(item))
             return old if _same(old, new) else new
         if isinstance(old, Expr | Buffer):
             if old not in seen:
-                shared = _rebuilt(old, _fields(old), visit)
-                seen[old] = rule(shared) or shared
+                visit_interned(old)
             return seen[old]
-        if not isinstance(old, _NODES):
+        if isinstance(old, Domain):
+            # A domain may have thousands of links. From the last one back, no visit recurses.
+            for link in reversed(list(takewhile(lambda link: link not in seen, old.links()))):
+                visit_interned(link)
+            return seen[old]
+        if _fields(old) is _NO_NODE:
             return old
         rebuilt = _rebuilt(old, _fields(old), visit)
         made = rule(rebuilt)
@@ -218,9 +234,16 @@ def bound_by(stmt: Stmt) -> tuple[Var, ...]:
     return (var,) if var else getattr(stmt, "vars", ())
 
 
-def _fields(node: Any) -> tuple[str, ...]:
-    names: tuple[str, ...] = node.__match_args__
-    return names
+def _fields(node: Any) -> Sequence[str]:
+    return _fields_of_class(node.__class__)
+
+
+@functools.cache
+def _fields_of_class(kind: Any) -> Sequence[str]:
+    """A node is a dataclass or a named tuple. Derived fields and origins are not its children."""
+    if is_dataclass(kind):
+        return [field.name for field in fields(kind) if field.init and field.compare]
+    return getattr(kind, "_fields", _NO_NODE)
 
 
 def _listed(item: Any) -> list[Any]:
@@ -239,6 +262,6 @@ def _rebuilt(node: N, names: Iterable[str], change: Callable[[Any], Any]) -> N:
             changed[name] = new
     if not changed:
         return node
-    if isinstance(node, Expr):
+    if isinstance(node, Expr | tuple):
         return type(node)(*(changed.get(name, getattr(node, name)) for name in _fields(node)))
     return replace(node, **changed)  # type: ignore[type-var]

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from kernel_lab.errors import Error, unknown
+from kernel_lab.ir.dtypes import INDEX
+from kernel_lab.ir.expr import Buffer, Expr, Var
+from kernel_lab.ir.graph import Graph
+from kernel_lab.ir.kernel import Body, Module, Stmt
+from kernel_lab.ir.names import Names, bound_names, identifier
+from kernel_lab.ir.traversal import rewrite
 from kernel_lab.target import Target
 
 STRATEGIES = ("serial", "rows", "columns", "lookback", "two_pass")
@@ -60,10 +67,33 @@ class PassContext:
     target: Target
     options: Options = field(default_factory=Options)
     notes: list[str] = field(default_factory=list)
+    given: Graph | Module | None = field(default=None, repr=False)
+    """The pass's input, whose names `fresh` and `clone` avoid."""
 
     def note(self, text: str) -> None:
         """Tell the user what the pass decided, and why."""
         self.notes.append(str(text))
+
+    def fresh(self, name: str, dtype: str = INDEX, mutable: bool = False) -> Var:
+        """A variable that is not yet used, with this name or one like it."""
+        return self._names.var(identifier(name, "v"), dtype, mutable)
+
+    def clone(self, statements: Iterable[Stmt], mapping: Mapping[Any, Any] | None = None) -> Body:
+        """A copy with `mapping` substituted, and a fresh name for everything that it binds."""
+        body, replacements = tuple(statements), mapping or {}
+        renamed = {name: self._names.fresh(name) for name in dict.fromkeys(bound_names(body))}
+
+        def rule(node: Any) -> Any:
+            if isinstance(node, Expr | Buffer) and node in replacements:
+                return replacements[node]
+            if isinstance(node, Var | Buffer) and node.name in renamed:
+                return replace(node, name=renamed[node.name])
+
+        return rewrite(body, rule)
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names.of(self.given) if self.given else Names()
 
 
 def needs(done: bool, this: str, earlier: str, reason: str) -> None:

@@ -157,7 +157,7 @@ def run(pipeline: Pipeline, ir: IR, target: Target, options: Options) -> Iterato
         if takes is Module and isinstance(ir, Graph):
             raise Error(f"{name} cannot run without lower_to_loops, which makes its kernel IR.")
         blame = _blame(fn, last_own)
-        ctx, start = PassContext(target, options), time.perf_counter()
+        ctx, start = PassContext(target, options, given=ir), time.perf_counter()
         try:
             result = fn(ir, ctx)
             if not isinstance(result, IR):

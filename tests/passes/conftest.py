@@ -23,8 +23,8 @@ def apply():
     """Runs passes on a body of IR over `x` and `y`, and asserts that no value changes."""
 
     def run(passes, before, after=None, n=256, on="cuda", **options):
-        ctx, old = PassContext(target.named(on), Options(**options)), module(before)
-        new = old
+        new = old = module(before)
+        ctx = PassContext(target.named(on), Options(**options), given=old)
         for step in passes if isinstance(passes, list) else [passes]:
             new = step(new, ctx)
         verify_module(new)
