@@ -2,7 +2,8 @@
 
 from kernel_lab import ir
 from kernel_lab.bench import Results, compare
-from kernel_lab.driver.compile import compile, jit
+from kernel_lab.driver.compile import compile
+from kernel_lab.driver.jit import jit
 from kernel_lab.driver.program import Program
 from kernel_lab.driver.stage import PassError
 from kernel_lab.errors import Error

@@ -5,8 +5,11 @@ from pathlib import Path
 import matplotlib
 import pytest
 
+from kernel_lab import ir
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NODES = [name for name in ir.__all__ if name[0].isupper() and name not in ("Expr", "Stmt")]
 EXAMPLES = {
     page: blocks
     for page in PAGES
@@ -31,3 +34,9 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", NODES)
+def test_the_ir_reference_lists_each_nodes_fields(name):
+    text, fields = (ROOT / "docs/ir.md").read_text("utf-8"), getattr(ir, name).__match_args__
+    assert re.search(rf"`{name}\({', '.join(fields)}[*)]", text)

@@ -15,6 +15,7 @@ from host.places import in_every_place
 
 import kernel_lab as kl
 from kernel_lab.bench import workloads
+from kernel_lab.driver.program import compilation_of
 from kernel_lab.runtime import cuda, toolkit
 
 
@@ -72,7 +73,7 @@ def test_cupy_compiles_it_with_nothing_but_its_extra(job, arch, monkeypatch):
     cupy._core.core.compile_with_cache(prog.source, cuda.OPTIONS, prepend_cupy_headers=False)
     (cubin,) = loaded
     assert cubin.startswith(b"\x7fELF")
-    assert all(kernel.name.encode() in cubin for kernel in prog._emitted.kernels)
+    assert all(kernel.name.encode() in cubin for kernel in compilation_of(prog).emitted.kernels)
 
     options = cupy._core.core.assemble_cupy_compiler_options(())
     headers = [Path(option[2:]) for option in options if option.startswith("-I")]

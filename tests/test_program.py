@@ -96,7 +96,7 @@ def test_a_kernel_writes_into_views_and_into_its_own_input(target, on):
         prog.run(x, np.broadcast_to(x, 100), 1.0, on=on)
 
 
-def test_siblings_are_compiled_under_the_facts_of_a_call():
+def test_specializations_are_compiled_under_the_facts_of_a_call():
     seen = []
 
     def spy(ir, ctx):
@@ -111,6 +111,43 @@ def test_siblings_are_compiled_under_the_facts_of_a_call():
         assert_same(prog.run(x, on="sim"), x.cumsum(), exact=True)
     assert prog.source == source and len(seen) == 3
     assert ["assert n % 16 == 0" in text for text in seen] == [False, True, False]
+
+
+def test_specialize_gives_the_program_that_a_call_runs():
+    general, x = kl.compile(np.cumsum, kl.spec("n", "float32"), target="cuda"), counts(40_000)
+    special = general.specialize(x)
+    assert special.source != general.source and "specialized for n % 16 == 0" in str(special)
+    assert general.specialize(kl.spec(40_016, "float32")) is special is special.specialize(x)
+    assert general.specialize(x[:9]) is general is special.specialize(x[:9])
+    assert general.specialize(kl.spec(1 << 36, "float32")).stages[-1].ir.index == "int64"
+    assert "specialized for n == 0" in str(general.specialize(kl.spec(0, "float32")))
+    assert special.profile().floor_bytes == 2 * x.nbytes and special.check().ok
+    for wrong, words in (("n", "float32"), "Give a number"), ((9, "int8"), "must be float32"):
+        with pytest.raises(kl.Error, match=words):
+            general.specialize(kl.spec(*wrong))
+
+
+def test_findings_and_profiles_say_when_their_lines_are_a_specializations():
+    @T.kernel
+    def shifted(x, out):
+        for b in T.grid(x.shape[0] // 64, threads=64):
+            for i in T.forall(64):
+                out[b * 64 + i] = x[b * 64 + i + 1]
+
+    x, line = counts(1 << 15), kl.spec("n", "float32")
+    general = kl.compile(shifted, line, line, target="cuda")
+    special = general.specialize(line_of_x := kl.spec(x.shape, x.dtype), line_of_x)
+    finding = general.check(x, x.copy()).findings[0]
+    assert "x[" in special.stages[finding.stage].lines[finding.lines[0] - 1].text
+    assert "specialization for n % 16 == 0" in finding.message
+    assert "specializ" not in special.check(x, x.copy()).findings[0].message
+    with pytest.raises(kl.Error, match=r"prog\.specialize"):
+        general.run(x, x.copy(), on="sim")
+
+    scan = kl.compile(np.cumsum, line, target="cuda")
+    profile, lines = scan.profile(x), scan.specialize(x).stages[-1].lines
+    assert all(site.text == lines[site.line - 1].text.strip() for site in profile.sites)
+    assert "prog.specialize" in repr(profile) and "specializ" not in repr(scan.profile(x[:9]))
 
 
 def test_indices_widen_only_when_they_must():

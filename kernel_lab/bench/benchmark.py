@@ -13,9 +13,10 @@ import numpy as np
 from kernel_lab import runtime
 from kernel_lab.bench import contenders
 from kernel_lab.bench.answers import Answer, Reference, as_answer
-from kernel_lab.bench.contenders import Contender, is_array
+from kernel_lab.bench.contenders import Contender, is_array, numpy_function
 from kernel_lab.bench.records import Device, Role, Row
-from kernel_lab.driver.compile import Jit, compile
+from kernel_lab.driver.compile import compile, unwrapped
+from kernel_lab.driver.jit import Jit
 from kernel_lab.driver.program import Program
 from kernel_lab.errors import Error, first_line
 from kernel_lab.frontend.tiles.kernel import Kernel
@@ -57,7 +58,7 @@ class Benchmark:
     def compiled(self, fn: Any, *args: Any, **options: Any) -> Program:
         """Unlike `compile` this settles for a software adapter, since it does give timings."""
         options = {**options, **self.options}
-        options = {**fn._options, **options} if isinstance(fn, Jit) else options
+        options = unwrapped(fn, options)[1]
         if options.get("target") is None and (found := best_device()):
             options["target"] = found.kind
         return compile(fn, *args, **options)
@@ -71,7 +72,7 @@ class Benchmark:
         plain = functools.partial(compile, getattr(fn, "_function", fn), target=ours.target)
         if contenders.has_scan(ours):
             made += [Contender(s, "baseline", functools.partial(plain, scan=s)) for s in BASELINES]
-        elif ours._reference:
+        elif numpy_function(ours):
             made.append(Contender("unfused", "baseline", functools.partial(plain, fuse=False)))
         return made
 
@@ -182,8 +183,8 @@ def _reference(case: Case, programs: Sequence[Program], first_answer: Answer) ->
     if case.expected is not None:
         return Reference(lambda *_: case.expected, case.args, case.exact)
     for prog in programs:
-        if prog._reference:
-            return Reference(prog._reference, case.args, case.exact)
+        if function := numpy_function(prog):
+            return Reference(function, case.args, case.exact)
     # A tile kernel means what its input stage does in the simulator.
     wanted = as_answer(_as_written(programs[0], case.args)) if programs else first_answer
     return Reference(lambda *_: wanted, case.args, case.exact)

@@ -14,7 +14,7 @@ from kernel_lab import runtime
 from kernel_lab.bench import answers
 from kernel_lab.bench.answers import Answer
 from kernel_lab.bench.records import Role, Row
-from kernel_lab.driver.program import Program, refuse_simulation
+from kernel_lab.driver.program import Program, compilation_of, refuse_simulation
 from kernel_lab.errors import Error, first_line
 from kernel_lab.ir import Accumulate, Graph, Module
 from kernel_lab.runtime import timing
@@ -33,7 +33,11 @@ class Contender:
 
 def device_of(prog: Program) -> runtime.Device | None:
     """The device that `prog.time` would use."""
-    return runtime.default_device(prog._target)
+    return runtime.default_device(compilation_of(prog).target)
+
+
+def numpy_function(prog: Program) -> Callable[..., Any] | None:
+    return compilation_of(prog).translation.numpy_function
 
 
 def has_scan(prog: Program) -> bool:
@@ -69,7 +73,7 @@ def answer_of(contender: Program | Callable[..., Any], args: Sequence[Any]) -> A
     """What it returns, or else what it writes into copies of its arguments."""
     if not isinstance(contender, Program):
         return _call(contender, args)[0]
-    on = contender._target.kind if device_of(contender) else "sim"
+    on = device.kind if (device := device_of(contender)) else "sim"
     if isinstance(contender.stages[0].ir, Graph):
         return answers.as_answer(contender.run(*args, on=on))
     given = copies(args)
@@ -87,7 +91,7 @@ def measure(
         row = replace(row, note=strategy_of(contender))
     device = device_of(contender)
     if device:
-        timed = contender.time(*(args if contender._reference else copies(args)))
+        timed = contender.time(*(args if numpy_function(contender) else copies(args)))
         row = with_timing(row, timed)
     if count or not device:
         profile = contender.profile(*args)

@@ -16,7 +16,8 @@ import numpy as np
 from kernel_lab import runtime
 from kernel_lab.bench import workloads
 from kernel_lab.bench.records import Cost
-from kernel_lab.driver.compile import compile, jit
+from kernel_lab.driver.compile import compile
+from kernel_lab.driver.jit import jit
 from kernel_lab.frontend.specs import spec
 from kernel_lab.support.installation import PACKAGE
 

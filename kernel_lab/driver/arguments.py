@@ -84,22 +84,26 @@ class Signature:
     name: str
     slots: Mapping[str, Any]
     """For each argument: the parameter that it fills, or the constant it must be."""
-    captured: Mapping[str, Any]
 
-    def bind(self, values: Sequence[Any]) -> Call:
+    def bind(self, values: Sequence[Any], takes_specs: bool = False) -> Call:
+        """With `takes_specs`, a spec may stand for an array, and the call cannot be run."""
         slots = self.slots
         if len(values) != len(slots):
             slots = {n: s for n, s in slots.items() if getattr(s, "role", "") != "Out"}
         if len(values) != len(slots):
             listed = ", ".join(self.slots)
             raise Error(f"{self.name} takes the arguments ({listed}), but got {len(values)}.")
-        call = Call(dict(self.captured), {}, {})
+        call = Call({}, {}, {})
         derived = []
         for (name, slot), value in zip(slots.items(), values, strict=True):
             if isinstance(slot, k.Param):
-                array = call.arrays[slot.name] = _array(name, slot, value, call.scalars)
-                if slot.role != "In":
-                    call.written[slot.name] = _writable(name, value)
+                if takes_specs and isinstance(value, Spec):
+                    array = _checked(name, slot, _without_data(name, value), call.scalars)
+                else:
+                    array = _contiguous(_checked(name, slot, value, call.scalars), slot)
+                    if slot.role != "In":
+                        call.written[slot.name] = _writable(name, value)
+                call.arrays[slot.name] = array
                 if any(extent.operands for extent in slot.buffer.shape):
                     derived.append((name, slot, array))
             elif isinstance(slot, Var):
@@ -124,7 +128,14 @@ def shape_of(param: k.Param, scalars: Mapping[str, Any]) -> tuple[int, ...]:
         raise Error(f"No argument's shape gives {error}, which {param.name} needs.") from None
 
 
-def _array(name: str, param: k.Param, value: Any, named: dict[str, Any]) -> Any:
+def _without_data(name: str, spec: Spec) -> Any:
+    """An array of this shape that takes no memory."""
+    if any(isinstance(extent, str) for extent in spec.shape):
+        raise Error(f"{name} has the shape {spec.shape}. Give a number for each extent.")
+    return np.broadcast_to(np.zeros((), dtypes.NUMPY[spec.dtype]), extents(spec.extents, {}))
+
+
+def _checked(name: str, param: k.Param, value: Any, named: dict[str, Any]) -> Any:
     array, buffer = as_array(value, name), param.buffer
     dtype = dtypes.NUMPY[buffer.dtype]
     if array.dtype != dtype and array.dtype.newbyteorder("=") != dtype and not _suits(value, dtype):
@@ -145,6 +156,11 @@ def _array(name: str, param: k.Param, value: Any, named: dict[str, Any]) -> Any:
             f"{name} must have the shape {Spec(buffer.shape, buffer.dtype).shape}, but has "
             f"{array.shape}. To let an extent vary, name it in kl.spec, or use kl.jit."
         )
+    return array
+
+
+def _contiguous(array: Any, param: k.Param) -> Any:
+    dtype = dtypes.NUMPY[param.buffer.dtype]
     return array if array.dtype == dtype and array.flags.c_contiguous else array.astype(dtype, "C")
 
 

@@ -1,31 +1,34 @@
-"""`compile` and `jit`: from what the user gives to a program."""
+"""`compile`: from what the user gives to a program."""
 
 from __future__ import annotations
 
-import copy
-import functools
-import inspect
-import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from types import MethodType
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from kernel_lab import runtime
-from kernel_lab.driver.arguments import describe, is_constant
+from kernel_lab.driver import specialization
+from kernel_lab.driver.compilation import Compilation
 from kernel_lab.driver.program import Program
 from kernel_lab.driver.translation import Callee, Translation, parameters_of, translate
 from kernel_lab.errors import Error
-from kernel_lab.frontend.closures import Surroundings
 from kernel_lab.frontend.source import at_the_users_line
-from kernel_lab.frontend.tracing.tracer import Tracer
 from kernel_lab.ir.graph import Graph
 from kernel_lab.passes.context import OPTIONS, Options
 from kernel_lab.passes.pipeline import Pipeline
 
-MAX_KEPT = 512
-"""Of the programs of one `jit` function, and of the objects that have it as a method."""
+
+class Wrapper:
+    """A function with options of its own, as `jit` makes."""
+
+    _function: Any
+    _options: Mapping[str, Any]
+
+
+def unwrapped(fn: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The function itself, and all options for it. Those that are given win over a wrapper's."""
+    if isinstance(fn, Wrapper):
+        return fn._function, {**fn._options, **options}
+    return fn, dict(options)
 
 
 @at_the_users_line
@@ -43,126 +46,31 @@ def compile(fn: Any, /, *args: Any, **options: Any) -> Program:
     schedule       a function that transforms the reference tensor's loops.
     fuse           False gives each operation a kernel of its own.
     """
-    if isinstance(fn, Jit):
-        fn, options = fn._function, {**fn._options, **options}
+    fn, options = unwrapped(fn, options)
     own = {parameter.name for parameter in parameters_of(fn)} - set(OPTIONS)
     named = {key: options.pop(key) for key in list(options) if key in own}
-    _settings(options)
-    return _compile(_translate(fn, args, named), options)
+    read_options(options)
+    return compile_translation(translate_call(fn, args, named), options)
 
 
-def _translate(fn: Any, args: Sequence[Any], named: Mapping[str, Any]) -> Translation:
+def translate_call(fn: Any, args: Sequence[Any], named: Mapping[str, Any]) -> Translation:
     return translate(Callee.of(fn, len(args), list(named)), (*args, *named.values()))
 
 
-def _compile(translation: Translation, options: Mapping[str, Any]) -> Program:
-    target, pipeline, chosen = _settings(options)
+def compile_translation(translation: Translation, options: Mapping[str, Any]) -> Program:
+    target, pipeline, chosen = read_options(options)
     ir = translation.ir
     if isinstance(ir, Graph):
         kinds = {tensor.dtype for tensor in ir.tensors}
     else:
         kinds, target = {p.buffer.dtype for p in ir.arrays}, target or ir.target or None
-    return Program(translation, runtime.choose_target(target, kinds), pipeline, chosen)
+    described, assumed = runtime.choose_target(target, kinds), specialization.general(ir)
+    return Program(Compilation(translation, described, pipeline, chosen, assumed))
 
 
-def _settings(options: Mapping[str, Any]) -> tuple[str | None, Pipeline, Options]:
+def read_options(options: Mapping[str, Any]) -> tuple[str | None, Pipeline, Options]:
     rest = dict(options)
     target, pipeline = rest.pop("target", None), rest.pop("pipeline", None)
     if not isinstance(pipeline, Pipeline | None):
         raise Error("pipeline= takes a kl.Pipeline, such as kl.Pipeline.default().without(name).")
     return target, pipeline or Pipeline.default(), Options.of(rest)
-
-
-@at_the_users_line
-def jit(fn: Any = None, /, **options: Any) -> Any:
-    """Compile on the first call with each set of shapes and dtypes, then run.
-
-    Python floats are run-time values. Ints and bools are compile-time constants. Unless all that
-    the function uses is proven unchanged, it is traced again, and compiled again if that differs.
-    """
-    _settings(options)
-    return functools.partial(jit, **options) if fn is None else Jit(fn, options)
-
-
-class Jit:
-    """A function that is compiled once for each set of shapes, dtypes and constants."""
-
-    def __init__(self, function: Any, options: Mapping[str, Any]) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self._function = self._traced = function
-        self._options = options
-        self._programs: dict[object, tuple[Program, Surroundings]] = {}
-        self._methods: dict[int, Jit] = {}
-
-    def __call__(self, /, *args: Any, **named: Any) -> Any:
-        if any(isinstance(value, Tracer) for value in (*args, *named.values())):
-            return self._function(*args, **named)
-        return self.program(*args, **named).run(*args, *named.values())
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Jit:
-        """As a method, it is compiled for each object, whose attributes are its constants."""
-        if instance is None:
-            return self
-        key, method = id(instance), MethodType(self._function, instance)
-        if key not in self._methods:
-            _keep(self._methods, key, Jit(_WeakMethod(method), self._options))
-        # Like any bound method, the copy keeps its object alive. The programs do not.
-        bound = copy.copy(self._methods[key])
-        vars(bound).update(_function=method, __wrapped__=method)
-        try:
-            bound._traced.owner = weakref.ref(instance, lambda _: self._methods.pop(key, None))
-        except TypeError:  # An object with slots is known only for as long as it is bound.
-            binding = weakref.ref(method)
-            bound._traced.owner = lambda: getattr(binding(), "__self__", None)
-        return bound
-
-    @at_the_users_line
-    def program(self, /, *args: Any, **named: Any) -> Program:
-        """The program that a call with these arguments runs."""
-        key = *map(_kind, args), *((name, _kind(value)) for name, value in named.items())
-        program, surroundings = self._programs.get(key, (None, None))
-        if program and surroundings and surroundings.are_unchanged:
-            return program
-        constants = filter(is_constant, (*args, *named.values()))
-        surroundings = Surroundings(self._traced, *constants)
-        translation = _translate(self._traced, args, named)
-        if not (program and program._translation.means_the_same(translation)):
-            program = _compile(translation, self._options)
-        _keep(self._programs, key, (program, surroundings))
-        return program
-
-
-class _WeakMethod:
-    """Stands for a bound method, and lets its object be freed."""
-
-    owner: Callable[[], Any]
-
-    def __init__(self, method: MethodType) -> None:
-        functools.update_wrapper(self, method.__func__, updated=())
-        self._function, self.__signature__ = method.__func__, inspect.signature(method)
-
-    def __call__(self, /, *args: Any, **named: Any) -> Any:
-        if (owner := self.owner()) is None:
-            raise Error(
-                "The object that this method was compiled for is gone. Keep a reference to it, "
-                "or use kl.compile(obj.method, ...)."
-            )
-        return self._function(owner, *args, **named)
-
-
-def _keep(cache: dict[Any, Any], key: object, value: object) -> None:
-    cache[key] = value
-    if len(cache) > MAX_KEPT:
-        del cache[next(iter(cache))]
-
-
-def _kind(value: Any) -> object:
-    if type(value) is np.ndarray:
-        return value.shape, value.dtype
-    if not is_constant(value):
-        return type(value), describe(value, "an argument")
-    if type(value) is tuple:
-        return tuple(map(_kind, value))
-    if callable(value):
-        return value if isinstance(value, Hashable) else id(value)
-    return repr(value)  # 1 and True are equal, but they trace differently.

@@ -1,34 +1,33 @@
-"""A compiled program: its stages and its siblings, and the ways to run and check it."""
+"""A compiled program: its stages and its specializations, and the ways to run and check it."""
 
 from __future__ import annotations
 
 import copy
 import functools
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from os import PathLike
 from typing import Any
-from weakref import WeakSet
 
 import numpy as np
 
-from kernel_lab import codegen, runtime, simulator, views
+from kernel_lab import runtime, simulator, views
 from kernel_lab.analysis import work
 from kernel_lab.driver import specialization
 from kernel_lab.driver.arguments import Call, describe
-from kernel_lab.driver.sample_inputs import example_arguments, example_scalars
-from kernel_lab.driver.stage import Stages, simulate
-from kernel_lab.driver.translation import Translation, results_of, translate
+from kernel_lab.driver.compilation import Compilation
+from kernel_lab.driver.sample_inputs import example_arguments
+from kernel_lab.driver.specialization import Specialization
+from kernel_lab.driver.stage import simulate
+from kernel_lab.driver.translation import results_of, translate
 from kernel_lab.errors import Error
-from kernel_lab.frontend.source import Listing, at_the_users_line
+from kernel_lab.frontend.source import at_the_users_line
 from kernel_lab.frontend.specs import Spec
 from kernel_lab.ir.graph import Graph
-from kernel_lab.ir.kernel import Module
-from kernel_lab.passes import pipeline as passes
-from kernel_lab.passes.context import Options
-from kernel_lab.target import Target
+from kernel_lab.simulator.findings import Fault
 
 refuse_simulation = ContextVar("refuse_simulation", default=False)
 """Set while a callable is timed, so that the simulator's time cannot pass for a kernel's."""
@@ -41,26 +40,14 @@ class Program:
     """One run of the pipeline, under stated facts. In a notebook it shows as the stepper."""
 
     def __init__(
-        self,
-        translation: Translation,
-        target: Target,
-        pipeline: passes.Pipeline,
-        options: Options,
-        assumed: specialization.Specialization | None = None,
+        self, compilation: Compilation, family: dict[Specialization, Program] | None = None
     ) -> None:
-        self._translation, self._target = translation, target
-        self._pipeline, self._options = pipeline, options
-        self._facts = assumed or specialization.general_facts(translation.ir)
-        ir = specialization.under(translation.ir, self._facts)
-        ir = replace(ir, target=target.name) if isinstance(ir, Module) else ir
-        self.stages = Stages(passes.run(pipeline, ir, target, options), translation, target)
-        if not isinstance(module := self.stages[-1].ir, Module):
-            raise Error("The pipeline ends in graph IR. It needs lower_to_loops.")
-        self._module = module
-        self._emitted = codegen.emit(module, target)
-        self._report: simulator.Report | None = None
-        self._steppers: WeakSet[Any] = WeakSet()
-        self._siblings: dict[object, Program] = {}
+        self._compilation, self.stages = compilation, compilation.stages
+        self._translation, self._target = compilation.translation, compilation.target
+        self._module = compilation.module
+        self._family = family or {}
+        """The general program and its specializations, which all share this dict."""
+        self._family[compilation.assumed] = self
         self._by_call: dict[object, Program] = {}
         self._loaded: dict[runtime.Device, runtime.Executable] = {}
 
@@ -75,7 +62,7 @@ class Program:
     @property
     def source(self) -> str:
         """The emitted CUDA C++ or WGSL."""
-        return self._emitted.text
+        return self._compilation.emitted.text
 
     def __repr__(self) -> str:
         return f"<program {self.name} for {self.target}, in {len(self.stages)} stages>"
@@ -85,6 +72,11 @@ class Program:
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return views.show(self)._repr_mimebundle_(**options)
+
+    @at_the_users_line
+    def specialize(self, /, *args: Any, **named: Any) -> Program:
+        """The program that a call with these arrays or specs runs. It may be this one."""
+        return self._serving(self._given_or_made_up(args, named), takes_specs=True)[0]
 
     # Running
 
@@ -103,7 +95,8 @@ class Program:
         if device is None:
             if refuse_simulation.get():
                 raise Error("This runs in the simulator, whose time says nothing of a kernel's.")
-            return simulate(program._module, call, program._translation, self._target)
+            with self._citing(program):
+                return simulate(program._module, call, program._translation, self._target)
         arrays, results = program._buffers(call, device)
         program._load(device).run(arrays, call.scalars)
         return program._translation.deliver(call, results)
@@ -112,13 +105,16 @@ class Program:
     def time(self, /, *args: Any, **named: Any) -> runtime.Timing:
         """Warm time on the device, without transfers."""
         device = self._device(self._target.kind, _COUNT)
-        program, call = self._serving(self._in_order(args, named) or self._example_arguments())
+        program, call = self._serving(self._given_or_made_up(args, named))
         copies = {name: call.arrays[name].copy() for name in call.written}
         arrays, _ = program._buffers(call._replace(arrays=call.arrays | copies), device)
         return program._load(device).time(arrays, call.scalars)
 
     def _in_order(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         return self._translation.callee.in_order(args, named)
+
+    def _given_or_made_up(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        return self._in_order(args, named) or example_arguments(self._translation)
 
     def _device(self, kind: str, way_out: str) -> runtime.Device:
         if kind in ("cuda", "webgpu") and kind != self._target.kind:
@@ -138,29 +134,30 @@ class Program:
         results = results_of(self._module, call, runtime.array_module(next(on_device, None)))
         return call.arrays | results, results
 
-    def _serving(self, args: Sequence[Any]) -> tuple[Program, Call]:
-        """This program, or the sibling that is compiled under the facts of this call."""
-        call, ir = self._translation.signature.bind(args), self._translation.ir
+    # Specializing
+
+    def _serving(self, args: Sequence[Any], takes_specs: bool = False) -> tuple[Program, Call]:
+        """This program, or the specialization that is compiled under the facts of this call."""
+        call = self._translation.signature.bind(args, takes_specs)
         key = *(array.shape for array in call.arrays.values()), call.unaligned
         if key not in self._by_call:
-            is_empty = any(call.scalars[symbol.name] == 0 for symbol in ir.symbols)
-            if isinstance(ir, Graph) and (is_empty or not specialization.hold(ir, call.scalars)):
-                self._by_call[key] = self._with_static_shapes(call)
-            else:
-                self._by_call[key] = self._under(
-                    specialization.facts_of(ir, call.scalars, call.unaligned)
-                )
+            self._by_call[key] = self._specialized(call)
         program = self._by_call[key]
-        is_retraced = program._translation is not self._translation
-        return program._serving(args) if is_retraced else (program, call)
+        if program._family is not self._family:  # It was traced again.
+            return program._serving(args, takes_specs)
+        call.arrays.update(program._compilation.captured)
+        return program, call
 
-    def _under(self, assumed: specialization.Specialization) -> Program:
-        if assumed == self._facts:
-            return self
-        if assumed not in self._siblings:
-            how = self._target, self._pipeline, self._options, assumed
-            self._siblings[assumed] = Program(self._translation, *how)
-        return self._siblings[assumed]
+    def _specialized(self, call: Call) -> Program:
+        ir = self._translation.ir
+        is_empty = any(call.scalars[symbol.name] == 0 for symbol in ir.symbols)
+        if isinstance(ir, Graph) and (is_empty or not specialization.hold(ir, call.scalars)):
+            return self._with_static_shapes(call)
+        assumed = specialization.for_call(ir, call.scalars, call.unaligned)
+        if assumed in self._family:
+            return self._family[assumed]
+        translation = replace(self._translation, sample_scalars=call.scalars)
+        return Program(self._compilation.again(translation, assumed, str(assumed)), self._family)
 
     def _with_static_shapes(self, call: Call) -> Program:
         """Where slices clamp or axes are empty, NumPy's own rules must be traced again."""
@@ -169,14 +166,32 @@ class Program:
             describe(call.arrays[slots[key].name], key) if isinstance(what, Spec) else what
             for key, what in old.given.items()
         ]
-        return Program(translate(old.callee, given), self._target, self._pipeline, self._options)
+        new = translate(old.callee, given)
+        sizes = ", ".join(f"{symbol} == {call.scalars[symbol.name]}" for symbol in old.ir.symbols)
+        return Program(self._compilation.again(new, specialization.general(new.ir), sizes))
+
+    def _remark_on(self, program: Program) -> str:
+        """Tells the user where to find the lines that a finding or a profile cites."""
+        if program is self:
+            return ""
+        words = program._compilation.specialized_for
+        which = f"the specialization for {words}" if words else "the general program"
+        return f"IR lines are those of {which}. prog.specialize(*args) shows it."
+
+    @contextmanager
+    def _citing(self, program: Program) -> Iterator[None]:
+        try:
+            yield
+        except Fault as fault:
+            fault.cause = f"{fault.cause}\n{self._remark_on(program)}".rstrip()
+            raise
 
     # Looking
 
     @at_the_users_line
     def check(self, /, *args: Any, expected: Any = None, **named: Any) -> simulator.Report:
         """Run every stage on copies of the arguments, and name the first that goes wrong."""
-        given = self._in_order(args, named) or self._example_arguments()
+        given = self._given_or_made_up(args, named)
         program, call = self._serving(given)
         translation = program._translation
         is_traced = isinstance(translation.ir, Graph)
@@ -187,24 +202,27 @@ class Program:
             self._target,
             reference=functools.partial(translation.reference, call) if is_traced else None,
             expected=expected(*copy.deepcopy(given)) if callable(expected) else expected,
-            fixed=tuple(translation.signature.captured),
+            fixed=tuple(program._compilation.captured),
         )
         if is_traced and report.first_bad == "input" and translation.is_stale:
             raise Error(
                 f"Something that {self.name} uses has changed since it was compiled, so the "
                 "function is no longer this program's reference. Compile it again."
             )
-        self._report = report
-        for stepper in list(self._steppers):
-            stepper.show_report(self)
+        program._compilation.record(report)
+        if program is not self:
+            report = report.with_remark(self._remark_on(program))
+            self._compilation.record(report)
         return report
 
     @at_the_users_line
     def profile(self, /, *args: Any, **named: Any) -> simulator.Profile:
         """What the final kernels move, as counted by the simulator."""
-        program, call = self._serving(self._in_order(args, named) or self._example_arguments())
+        program, call = self._serving(self._given_or_made_up(args, named))
         work.check_simulated(program._translation.ir, call.scalars)
-        return simulator.profile(program._module, call.on_host(), call.scalars, self._target)
+        with self._citing(program):
+            counts = simulator.profile(program._module, call.on_host(), call.scalars, self._target)
+        return replace(counts, remark=self._remark_on(program))
 
     @at_the_users_line
     def resources(self) -> list[runtime.Resources]:
@@ -227,28 +245,9 @@ class Program:
         """Write the stepper as one file that works offline."""
         views.save_html(self, path)
 
-    # For the views and the benchmarks
 
-    @property
-    def _python(self) -> Listing | None:
-        return self._translation.python
-
-    @property
-    def _reference(self) -> Callable[..., Any] | None:
-        callee, keys = self._translation.callee, self._translation.given
-        if not isinstance(self._translation.ir, Graph):
-            return None
-        return lambda *args: callee(dict(zip(keys, args, strict=True)))
-
-    def _bind(self, args: Sequence[Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-        call = self._translation.signature.bind(args)
-        return call.on_host(), call.scalars
-
-    def _example_arguments(self) -> list[Any]:
-        return example_arguments(self._translation)
-
-    def _example_scalars(self) -> dict[str, Any]:
-        return example_scalars(self._translation)
+def compilation_of(program: Program) -> Compilation:
+    return program._compilation
 
 
 @functools.cache

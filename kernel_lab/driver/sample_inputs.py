@@ -1,4 +1,4 @@
-"""Arguments for a check that was given none."""
+"""Arguments for a check, a profile or a picture that was given none."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from kernel_lab.ir.evaluate import evaluate
 from kernel_lab.ir.expr import Var
 from kernel_lab.simulator.memory import MAX_ELEMENTS
 
-# Small, and ragged for every tile. The last extent takes the first, as it is the contiguous one.
+# Sizes for named extents, from the contiguous axis outward. No tile divides any of them.
 _RAGGED = (133, 37, 5, 3)
 _SCALES = (1, 2, 4, 8, 3, 16, 32, 64)
 _TRIES = 512
@@ -27,6 +27,8 @@ _SMALL = 1 << 17
 
 
 def example_scalars(translation: Translation) -> dict[str, Any]:
+    if translation.sample_scalars is not None:
+        return dict(translation.sample_scalars)
     ir, slots = translation.ir, translation.signature.slots.values()
     numbers = {s.name: 1.5 if s.dtype in dtypes.FLOATS else 1 for s in slots if isinstance(s, Var)}
     sizes = _ragged_sizes(
@@ -46,7 +48,7 @@ def example_scalars(translation: Translation) -> dict[str, Any]:
 def _ragged_sizes(
     symbols: Sequence[Var], arrays: list[k.Param], numbers: dict[str, Any]
 ) -> dict[Var, int]:
-    """The first that keep the arrays small, since their static extents may be large already."""
+    """The largest ragged sizes that keep the arrays small. Static extents may be large already."""
     for skipped in range(len(_RAGGED) + 1):
         choices = itertools.chain(_RAGGED[skipped:], itertools.repeat(2))
         sizes = dict(zip(reversed(symbols), choices, strict=False))

@@ -1,4 +1,4 @@
-"""The facts that a program is compiled under. A call with other facts uses a sibling."""
+"""The facts that a program is compiled under. A call with other facts gets a specialization."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ MAX_32_BIT_ELEMENTS = 2**31 - 2**24
 SMALL_CALL = 1 << 14
 """A call with fewer elements takes as long as its launch, so the general program serves it."""
 MAX_DIVISOR = 16
-"""So many 16-bit values fill a sector, and so many bytes a vector."""
+"""No larger divisor matters: 16 halves fill a sector, and 16 bytes fill a vector."""
 MAX_EXACT_EXTENT = 128
 """A scan's tiling depends on the exact length of a short row, and not only on its size class."""
 
@@ -29,6 +29,12 @@ class Specialization(NamedTuple):
     """Divisibility and size classes."""
     unaligned: frozenset[str] = frozenset()
     is_wide: bool = False
+    """Whether indices need 64 bits."""
+
+    def __str__(self) -> str:
+        unaligned = (f"an unaligned {name}" for name in sorted(self.unaligned))
+        wide = ["64-bit indices"] if self.is_wide else []
+        return ", ".join([*map(str, self.conditions), *unaligned, *wide])
 
 
 def stated(ir: g.Graph | k.Module) -> tuple[Expr, ...]:
@@ -44,7 +50,7 @@ def hold(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> bool:
     return all(evaluate(fact, scalars) for fact in stated(ir))
 
 
-def facts_of(
+def for_call(
     ir: g.Graph | k.Module, scalars: Mapping[str, Any], unaligned: frozenset[str]
 ) -> Specialization:
     size = _largest(ir, scalars)
@@ -53,7 +59,7 @@ def facts_of(
     return Specialization(conditions, unaligned, is_wide)
 
 
-def general_facts(ir: g.Graph | k.Module) -> Specialization:
+def general(ir: g.Graph | k.Module) -> Specialization:
     """What is known without a call: only whether static sizes already need wide indices."""
     size = _largest(ir, dict.fromkeys((symbol.name for symbol in ir.symbols), 1))
     is_wide = size > MAX_32_BIT_ELEMENTS or (isinstance(ir, k.Module) and overflows(ir, {}))
@@ -71,42 +77,42 @@ def _largest(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> int:
 
 
 def _conditions(ir: g.Graph | k.Module, scalars: Mapping[str, Any]) -> Iterator[Expr]:
-    folds = list(_planes(ir)) if isinstance(ir, g.Graph) else []
-    within_planes = {var for plane in folds for extent in plane for var in extent.variables}
+    scanned = list(_scanned_shapes(ir)) if isinstance(ir, g.Graph) else []
+    decide_tiling = {var for shape in scanned for extent in shape for var in extent.variables}
     for symbol in ir.symbols:
         value = scalars[symbol.name]
-        if folds and (value == 1 or (value <= MAX_EXACT_EXTENT and symbol in within_planes)):
+        if scanned and (value == 1 or (value <= MAX_EXACT_EXTENT and symbol in decide_tiling)):
             yield apply("equal", symbol, value)
             continue
         if (divisor := math.gcd(value, MAX_DIVISOR)) > 1:
             yield apply("equal", symbol % divisor, 0)
-        if folds:
+        if scanned:
             ceiling = power_of_two(value)
             yield from (symbol > ceiling // 2, symbol <= ceiling)
 
 
-def _planes(graph: g.Graph) -> Iterator[tuple[Expr, ...]]:
+def _scanned_shapes(graph: g.Graph) -> Iterator[tuple[Expr, ...]]:
     """For each scan or reduction, the extents from its axis on."""
-    for fold in graph.tensors:
-        if isinstance(fold, g.Accumulate | g.Reduction):
-            first = fold.axis if isinstance(fold, g.Accumulate) else fold.axes[-1]
-            yield graph[fold.args[0]].shape[first:]
+    for tensor in graph.tensors:
+        if isinstance(tensor, g.Accumulate | g.Reduction):
+            first = tensor.axis if isinstance(tensor, g.Accumulate) else tensor.axes[-1]
+            yield graph[tensor.args[0]].shape[first:]
 
 
-def under(ir: g.Graph | k.Module, facts: Specialization) -> g.Graph | k.Module:
+def under(ir: g.Graph | k.Module, assumed: Specialization) -> g.Graph | k.Module:
     """The program with these facts written into it, where the passes can see them."""
     if isinstance(ir, g.Graph):
         tensors = tuple(
             replace(t, aligned=False)
-            if isinstance(t, g.Argument) and t.name in facts.unaligned
+            if isinstance(t, g.Argument) and t.name in assumed.unaligned
             else t
             for t in ir.tensors
         )
-        index = "int64" if facts.is_wide else ir.index
-        return replace(ir, tensors=tensors, facts=(*ir.facts, *facts.conditions), index=index)
+        index = "int64" if assumed.is_wide else ir.index
+        return replace(ir, tensors=tensors, facts=(*ir.facts, *assumed.conditions), index=index)
     params = tuple(
-        replace(p, aligned=False) if isinstance(p, k.Param) and p.name in facts.unaligned else p
+        replace(p, aligned=False) if isinstance(p, k.Param) and p.name in assumed.unaligned else p
         for p in ir.params
     )
-    ir = replace(ir, params=params, body=(*map(k.Assert, facts.conditions), *ir.body))
-    return replace(ir, index="int64") if facts.is_wide else ir
+    ir = replace(ir, params=params, body=(*map(k.Assert, assumed.conditions), *ir.body))
+    return replace(ir, index="int64") if assumed.is_wide else ir

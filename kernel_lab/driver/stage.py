@@ -14,13 +14,13 @@ from kernel_lab.driver.arguments import Call
 from kernel_lab.driver.sample_inputs import example_arguments
 from kernel_lab.driver.translation import Translation
 from kernel_lab.errors import Error, unknown
-from kernel_lab.frontend.source import at_the_users_line
+from kernel_lab.frontend.source import Listing, at_the_users_line
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.graph_printer import graph_lines
 from kernel_lab.ir.kernel import Module
 from kernel_lab.ir.kernel_printer import module_lines
 from kernel_lab.ir.listing import Line
-from kernel_lab.passes.pipeline import PassFailure, Record
+from kernel_lab.passes.pipeline import PassFailure, Record, captured_arrays, have_equal_values
 from kernel_lab.target import Target
 
 
@@ -54,8 +54,10 @@ class Stage:
     @cached_property
     def changed(self) -> bool:
         before = self._previous
+        if before is None or before.ir is self.ir:
+            return False
         try:
-            return before is not None and before.ir is not self.ir and before.text != self.text
+            return before.text != self.text or not have_equal_values(before.ir, self.ir)
         except (TypeError, AttributeError, LookupError):
             return True  # A pass can leave IR so ill-formed that it does not print.
 
@@ -83,8 +85,21 @@ class Stage:
         call = self._translation.signature.bind(args)
         if isinstance(self.ir, Graph) and not specialization.hold(self.ir, call.scalars):
             assumed = ", ".join(map(str, self.ir.facts))
-            raise Error(f"This stage assumes {assumed}. Run the program, which has siblings.")
+            raise Error(f"This stage assumes {assumed}. Take it from prog.specialize(*args).")
+        call.arrays.update(captured_at(self))
         return call
+
+
+def captured_at(stage: Stage) -> dict[str, Any]:
+    """The captured arrays, as the last graph up to this stage has them. A pass may change them."""
+    while isinstance(stage.ir, Module) and stage._previous:
+        stage = stage._previous
+    return captured_arrays(stage.ir)
+
+
+def python_of(stages: Stages) -> Listing | None:
+    """The user's function, if its source can be found."""
+    return stages[0]._translation.python
 
 
 def simulate(ir: Graph | Module, call: Call, translation: Translation, target: Target) -> Any:
@@ -106,7 +121,7 @@ class Stages(Sequence[Stage]):
                 previous = self._stages[-1] if self._stages else None
                 self._stages.append(Stage(record, previous, translation, target))
         except PassFailure as failure:
-            raise PassError(failure, self, translation) from failure.__cause__
+            raise PassError(failure, self) from failure.__cause__
 
     def __len__(self) -> int:
         return len(self._stages)
@@ -138,9 +153,9 @@ class PassError(Error):
 
     is_public = True
 
-    def __init__(self, failure: PassFailure, stages: Stages, translation: Translation) -> None:
+    def __init__(self, failure: PassFailure, stages: Stages) -> None:
         super().__init__(failure.cause, failure.origin)
-        self.pass_name, self.stages, self._python = failure.name, stages, translation.python
+        self.pass_name, self.stages = failure.name, stages
         self._was_shown = False
 
     def __repr__(self) -> str:

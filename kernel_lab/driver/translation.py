@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import Buffer
 from kernel_lab.ir.names import identifier
+from kernel_lab.passes.pipeline import are_equal
 from kernel_lab.runtime import array_module
 
 
@@ -85,13 +86,11 @@ class Translation:
     signature: Signature
     structure: Any = None
     """What a NumPy function returns, with the position of a result in each array's place."""
+    sample_scalars: Mapping[str, Any] | None = None
+    """For a specialization: the extents and scalars of the call that it was first compiled for."""
 
     def means_the_same(self, other: Translation) -> bool:
-        def contents(translation: Translation) -> object:
-            captured = [array.tobytes() for array in translation.signature.captured.values()]
-            return translation.ir, captured, repr(translation.structure)
-
-        return contents(self) == contents(other)
+        return are_equal(self.ir, other.ir) and repr(self.structure) == repr(other.structure)
 
     @property
     def is_stale(self) -> bool:
@@ -102,6 +101,13 @@ class Translation:
     def python(self) -> Listing | None:
         kernel = getattr(self.callee.function, "func", self.callee.function)
         return kernel.source.listing if isinstance(kernel, Kernel) else listing_of(kernel)
+
+    @property
+    def numpy_function(self) -> Callable[..., Any] | None:
+        """The user's function with all arguments by position. A tile kernel has none."""
+        if not isinstance(self.ir, g.Graph):
+            return None
+        return lambda *args: self.callee(dict(zip(self.given, args, strict=True)))
 
     def reference(self, call: Call, arrays: Mapping[str, Any]) -> tuple[Any, ...]:
         """The results of the user's own function, for these arrays."""
@@ -144,8 +150,7 @@ def translate(callee: Callee, values: Sequence[Any]) -> Translation:
     graph, structure = trace(callee.name, callee, given)
     params = iter(_param(graph[p]) if isinstance(p, str) else p for p in graph.params)
     slots = {key: next(params) if isinstance(x, Spec | Scalar) else x for key, x in given.items()}
-    captured = {t.name: t.values for t in graph.tensors if isinstance(t, g.Captured)}
-    return Translation(callee, given, graph, Signature(graph.name, slots, captured), structure)
+    return Translation(callee, given, graph, Signature(graph.name, slots), structure)
 
 
 def _param(argument: g.Tensor) -> k.Param:
@@ -169,19 +174,18 @@ def _of_kernel(callee: Callee, given: Mapping[str, Any]) -> Translation:
         callee = replace(callee, positional=(*callee.positional, *missing))
     keys = (*callee.positional, *callee.keywords)
     slots = {key: params[key] if key in params else given[key] for key in keys}
-    return Translation(callee, given, module, Signature(module.name, slots, {}))
+    return Translation(callee, given, module, Signature(module.name, slots))
 
 
 def _of_module(callee: Callee, module: k.Module, values: Sequence[Any]) -> Translation:
-    signature = Signature(module.name, {param.name: param for param in module.params}, {})
+    signature = Signature(module.name, {param.name: param for param in module.params})
     if values and not any(isinstance(value, Spec) for value in values):
         # These are only examples, so one array may stand for an input and for a result.
-        signature.bind([_stand_in(value) for value in values])
+        specs = [
+            describe(value, "an array") if getattr(value, "ndim", 0) else value for value in values
+        ]
+        signature.bind(specs, takes_specs=True)
     return Translation(callee, {}, module, signature)
-
-
-def _stand_in(value: Any) -> Any:
-    return np.empty(value.shape, value.dtype) if getattr(value, "ndim", 0) else value
 
 
 def results_of(module: k.Module, call: Call, xp: Any) -> dict[str, Any]:

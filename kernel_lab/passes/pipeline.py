@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import FrozenInstanceError, dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kernel_lab.analysis.uniformity import verify_collectives
 from kernel_lab.errors import OUR_BUG, Error, first_line, unknown
 from kernel_lab.frontend import text
 from kernel_lab.frontend.source import raising_line
-from kernel_lab.ir.graph import Graph
+from kernel_lab.ir.dtypes import NUMPY, Array
+from kernel_lab.ir.graph import Captured, Graph
 from kernel_lab.ir.graph_verifier import verify_graph
 from kernel_lab.ir.kernel import Module, Param
 from kernel_lab.ir.kernel_printer import module_lines
@@ -169,7 +172,7 @@ def run(pipeline: Pipeline, ir: IR, target: Target, options: Options) -> Iterato
                 blame = "It came from the function that you gave as schedule=."
             raise PassFailure(name, "raised an error", error, blame) from error
         seconds = time.perf_counter() - start
-        result = ir if result == ir else result
+        result = ir if are_equal(result, ir) else result
         yield Record(name, result, inspect.getdoc(fn) or "", tuple(ctx.notes), seconds)
         if result is not ir:
             try:
@@ -178,6 +181,23 @@ def run(pipeline: Pipeline, ir: IR, target: Target, options: Options) -> Iterato
                 raise PassFailure(name, "left ill-formed IR", error, blame) from error
             last_own = last_own if fn in _BUILT_IN else name
         ir = result
+
+
+def are_equal(first: IR, second: IR) -> bool:
+    """Like `==`, which does not look at the values of captured arrays."""
+    return first == second and have_equal_values(first, second)
+
+
+def have_equal_values(first: IR, second: IR) -> bool:
+    pairs = zip(captured_arrays(first).values(), captured_arrays(second).values(), strict=False)
+    return all(a is b or a.tobytes() == b.tobytes() for a, b in pairs)
+
+
+def captured_arrays(ir: IR) -> dict[str, Array]:
+    """The arrays that a graph holds itself. Its kernels take them as arguments."""
+    tensors = ir.tensors if isinstance(ir, Graph) else ()
+    captured = (tensor for tensor in tensors if isinstance(tensor, Captured))
+    return {t.name: np.asarray(t.values, NUMPY[t.dtype], order="C") for t in captured}
 
 
 def _blame(fn: Pass, last_own: str) -> str:

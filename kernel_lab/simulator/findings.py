@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from kernel_lab.errors import Error, Origin
@@ -36,7 +36,7 @@ class Finding:
     message: str
     stage: str
     lines: tuple[int, ...] = ()
-    """The lines of the stage's text that it is about, counted from 1."""
+    """The IR lines of the stage's text that it is about, counted from 1."""
     origins: tuple[Origin, ...] = ()
 
     def __repr__(self) -> str:
@@ -118,6 +118,12 @@ class Report:
     """What the values were compared with, and anything that could not be compared."""
     caveat: str = ""
     """Why the results may be of no use, though no stage is at fault."""
+    remark: str = ""
+    """Which program was checked, if that is not the one whose `check` was called."""
+
+    def with_remark(self, remark: str) -> Report:
+        findings = [replace(it, message=f"{it.message}\n{remark}") for it in self.findings]
+        return replace(self, findings=findings, remark=remark)
 
     @property
     def ok(self) -> bool:

@@ -29,6 +29,7 @@ class Site:
     """One load or store in the stage's text, summed over all the times that it ran."""
 
     line: int
+    """Of the IR. `origin` has the line of Python."""
     text: str
     origin: Origin | None
     buffer: str
@@ -64,6 +65,8 @@ class Profile:
     threads: int
     sites: tuple[Site, ...]
     memsets: int
+    remark: str = ""
+    """Which program was counted, if that is not the one whose `profile` was called."""
 
     def __repr__(self) -> str:
         ratio = (
@@ -88,9 +91,9 @@ class Profile:
         return "\n".join(lines + self._site_table())
 
     def _site_table(self) -> list[str]:
-        dearest = sorted(self.sites, key=lambda site: -site.requested_bytes)[:_SITES_SHOWN]
-        rows = [("IR line", "access", "bytes", "cost", "from")]
-        for site in sorted(dearest, key=lambda site: site.line):
+        largest = sorted(self.sites, key=lambda site: -site.requested_bytes)[:_SITES_SHOWN]
+        rows = [("IR line", "access", "bytes", "cost", "Python line")]
+        for site in sorted(largest, key=lambda site: site.line):
             access = f"{'store' if site.writes else 'load'} {site.buffer}, {site.width} B a lane"
             cost = f"{site.coalescing:.0%} coalesced"
             if site.space == "shared":
@@ -101,8 +104,10 @@ class Profile:
         lines = [
             f"  {r[0]:>{a}}  {r[1]:<{b}}  {r[2]:>{c}}  {r[3]:<{d}}  {r[4]}".rstrip() for r in rows
         ]
-        if hidden := len(self.sites) - len(dearest):
+        if hidden := len(self.sites) - len(largest):
             lines.append(f"  and {hidden} smaller ones, in .sites")
+        if self.remark:
+            lines.append(self.remark)
         return ["", *lines] if self.sites else []
 
 

@@ -1,99 +1,44 @@
-"""What the views need to know of a program, or of a compilation that failed."""
+"""What all views ask of their subject: a program, or a compilation that failed."""
 
 from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping, MutableSet, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeGuard
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from kernel_lab.analysis.launches import Launch, plan
+from kernel_lab.driver.program import Program, compilation_of
+from kernel_lab.driver.sample_inputs import example_scalars
+from kernel_lab.driver.stage import PassError, Stage
 from kernel_lab.errors import Error
-from kernel_lab.ir.dtypes import Array
-from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.kernel import Module
 from kernel_lab.ir.listing import Line
-from kernel_lab.target import Target
 
-if TYPE_CHECKING:
-    from kernel_lab.codegen import Source
-    from kernel_lab.frontend.source import Listing
-    from kernel_lab.runtime import Resources
-    from kernel_lab.simulator import Profile, Report
+Subject = Program | PassError
 
-# Numbers shift when any axis before them is added, which is no change to their line.
+# A new axis renumbers all later ones. That does not count as a change to their lines.
 _AXIS_NUMBER = re.compile(r"(?<=\bi[A-Z])\d+(?=\{)")
 
 
-class Stage(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def ir(self) -> Graph | Module: ...
-    @property
-    def lines(self) -> Sequence[Line]: ...
-    @property
-    def changed(self) -> bool: ...
-    @property
-    def notes(self) -> Sequence[str]: ...
-    @property
-    def doc(self) -> str: ...
-    @property
-    def seconds(self) -> float: ...
-    def profile(self, *args: Any) -> Profile: ...
-
-
-class Failure(Protocol):
-    @property
-    def pass_name(self) -> str: ...
-    @property
-    def stages(self) -> Iterable[Stage]: ...
-    @property
-    def _python(self) -> Listing | None: ...
-
-
-class Program(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def stages(self) -> Iterable[Stage]: ...
-    @property
-    def _target(self) -> Target: ...
-    @property
-    def _emitted(self) -> Source: ...
-    @property
-    def _report(self) -> Report | None: ...
-    @property
-    def _steppers(self) -> MutableSet[Any]: ...
-    @property
-    def _python(self) -> Listing | None: ...
-    def _bind(self, args: Sequence[Any]) -> tuple[Mapping[str, Array], Mapping[str, Any]]: ...
-    def _example_arguments(self) -> Sequence[Any]: ...
-    def _example_scalars(self) -> Mapping[str, Any]: ...
-    def check(self, *args: Any) -> Report: ...
-    def resources(self) -> Sequence[Resources]: ...
-
-
-Subject = Program | Failure
-
-
-def is_program(subject: object) -> TypeGuard[Program]:
-    return hasattr(type(subject), "resources") and hasattr(subject, "stages")
-
-
-def is_failure(subject: object) -> TypeGuard[Failure]:
-    return hasattr(subject, "pass_name")
-
-
 def require_program(subject: object) -> Program:
-    if not is_program(subject):
+    if not isinstance(subject, Program):
         raise Error(f"Expected what kl.compile returns, and got a {type(subject).__name__}.")
     return subject
 
 
+def for_call(subject: object, args: Sequence[Any]) -> Program:
+    """The program that runs for these arguments, or without any the program itself."""
+    program = require_program(subject)
+    return program.specialize(*args) if args else program
+
+
 def sizes(program: Program, args: Sequence[Any]) -> Mapping[str, Any]:
-    """The extents and scalars of a call, or of a small example."""
-    return program._bind(args)[1] if args else program._example_scalars()
+    """The extents and scalars of a call, or of an example."""
+    translation = compilation_of(program).translation
+    if not args:
+        return example_scalars(translation)
+    return translation.signature.bind(args, takes_specs=True).scalars
 
 
 def kernel_stage(program: Program, name: str) -> Stage:
@@ -106,7 +51,7 @@ def first_launches(program: Program, stage: Stage, scalars: Mapping[str, Any]) -
     """The first launch of each grid, by the grid's number."""
     assert isinstance(stage.ir, Module)
     launches: dict[int, Launch] = {}
-    for launch in plan(stage.ir, scalars, program._target).launches:
+    for launch in plan(stage.ir, scalars, compilation_of(program).target).launches:
         launches.setdefault(launch.number, launch)
     return launches
 
@@ -126,7 +71,7 @@ def milliseconds(seconds: float) -> str:
 def summary(subject: Subject) -> str:
     """The pass list as plain text, for terminals and for viewers without widgets."""
     stages = list(subject.stages)
-    rows = [f"{subject.name}, for {subject._target}" if is_program(subject) else str(subject)]
+    rows = [_title(subject) if isinstance(subject, Program) else str(subject)]
     width = max((len(stage.name) for stage in stages), default=0)
     before: list[str] = []
     for position, stage in enumerate(stages):
@@ -142,3 +87,9 @@ def summary(subject: Subject) -> str:
         if len(stage.notes) > 3:
             rows.append(f"      and {len(stage.notes) - 3} more in its notes")
     return "\n".join(rows)
+
+
+def _title(program: Program) -> str:
+    compiled = compilation_of(program)
+    specialized = compiled.specialized_for and f", specialized for {compiled.specialized_for}"
+    return f"{program.name}, for {compiled.target}{specialized}"

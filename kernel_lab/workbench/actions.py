@@ -10,14 +10,14 @@ import numpy as np
 
 from kernel_lab import runtime
 from kernel_lab.bench import Results, compare
-from kernel_lab.bench.contenders import written_by
-from kernel_lab.driver.program import Program
+from kernel_lab.bench.contenders import device_of, written_by
+from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.support.formatting import duration
 from kernel_lab.workbench.settings import Settings
 
 
 def run(program: Program, args: Sequence[Any]) -> str:
-    device = runtime.default_device(program._target)
+    device = device_of(program)
     returned = program.run(*args, on=device.kind if device else "sim")
     results = written_by(program, args) if returned is None else returned
     lines = [f"Ran on {device.name}." if device else "Ran in the simulator."]
@@ -29,7 +29,7 @@ def run(program: Program, args: Sequence[Any]) -> str:
 
 def time(program: Program, args: Sequence[Any]) -> str:
     timing = program.time(*args)
-    device = runtime.require_device(program._target.kind)
+    device = runtime.require_device(compilation_of(program).target.kind)
     caveat = ", a software adapter and not a GPU" if device.software else ""
     caveat += f", {timing.caveat}" if isinstance(timing, runtime.HostTiming) else ""
     return f"{duration(timing.median)} ± {duration(timing.spread)} on {device.name}{caveat}."

@@ -12,7 +12,8 @@ import ipywidgets as w
 from kernel_lab.bench import Results
 from kernel_lab.bench.contenders import has_scan
 from kernel_lab.driver.compile import compile
-from kernel_lab.driver.program import Program
+from kernel_lab.driver.program import Program, compilation_of
+from kernel_lab.driver.sample_inputs import example_arguments, example_scalars
 from kernel_lab.driver.stage import PassError
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.graph import Graph
@@ -33,7 +34,7 @@ class Workbench(w.VBox):  # type: ignore[misc]
     def __init__(self, fn: Any, args: Sequence[Any], options: Mapping[str, Any]) -> None:
         # A mistake in the call itself is raised. From then on, errors appear in place.
         first = compile(fn, *args, **options)
-        args = args or first._example_arguments()
+        args = args or example_arguments(compilation_of(first).translation)
         self._fn, self._args, self._given = fn, args, options
         self.program: Program | None = first
         self.pinned: Results | None = None
@@ -93,6 +94,7 @@ class Workbench(w.VBox):  # type: ignore[misc]
             self.line.value = _preformatted(settings.python)
             try:
                 program = settings.compile()
+                shown = program.specialize(*settings.argument_specs())
             except PassError as failure:
                 self.stepper.load(failure)
                 self.stepper.remove_class("kl-stale")
@@ -101,7 +103,7 @@ class Workbench(w.VBox):  # type: ignore[misc]
             except Exception:
                 self.stepper.add_class("kl-stale")
                 raise
-            self.stepper.load(program, settings.arguments)
+            self.stepper.load(shown, settings.arguments)
             self.stepper.remove_class("kl-stale")
             self.program = program
             self._say("")
@@ -174,7 +176,7 @@ def _size_fields(program: Program, args: Sequence[Any]) -> dict[Size, w.IntText]
     params = program.stages[0].ir.params
     names = [param if isinstance(param, str) else param.name for param in params]
     arrays = [n for n, p in zip(names, params, strict=True) if isinstance(p, str | k.Param)]
-    named = program._example_scalars()
+    named = example_scalars(compilation_of(program).translation)
     fields: dict[Size, w.IntText] = {}
     for name, arg in zip(arrays, (arg for arg in args if is_array(arg)), strict=False):
         for axis, size in enumerate(sizes_of(arg)):

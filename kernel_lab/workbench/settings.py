@@ -17,6 +17,7 @@ from kernel_lab.driver.program import Program
 from kernel_lab.errors import Error
 from kernel_lab.frontend.specs import Spec, spec
 from kernel_lab.ir import dtypes
+from kernel_lab.passes.context import OPTIONS
 from kernel_lab.passes.pipeline import Pipeline
 
 Size = str | tuple[int, int]
@@ -57,7 +58,7 @@ class Settings:
         return tuple(self.sizes[size] for size in sizes_of(arg))
 
     def _specs(self) -> list[Any]:
-        """Named extents stay names, so their sizes matter only to a run."""
+        """Named extents stay names, so this is the general program's call."""
 
         def resized(arg: Any) -> Spec:
             return spec(
@@ -65,6 +66,15 @@ class Settings:
             )
 
         return [resized(arg) if is_array(arg) else arg for arg in self.args]
+
+    def _keywords(self) -> list[Any]:
+        """The function's own arguments that were given by name. A call takes them last."""
+        return [value for key, value in self.options.items() if key not in OPTIONS]
+
+    def argument_specs(self) -> list[Any]:
+        """Like `arguments`, without making any array."""
+        sized = (spec(self._shape(arg), arg.dtype) if is_array(arg) else arg for arg in self.args)
+        return [*sized, *self._keywords()]
 
     def arguments(self) -> list[Any]:
         """The user's values, repeated or cut to size, and never the user's own arrays."""
@@ -79,7 +89,7 @@ class Settings:
                 return random_array(shape, dtype)
             return np.resize(arg, shape)
 
-        return [filled(arg) for arg in self.args]
+        return [*map(filled, self.args), *self._keywords()]
 
     @property
     def python(self) -> str:

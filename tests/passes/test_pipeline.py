@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import assert_clean, assert_runs, counts
+from helpers import assert_clean, assert_runs, assert_same, counts, everywhere
 
 import kernel_lab as kl
 from kernel_lab import ir
@@ -54,6 +54,24 @@ def test_a_user_pass_on_each_ir():
     assert prog.stages["commute"].notes == ["swapped t3"] and prog.stages["commute"].changed
     assert prog.stages["double_by_adding"].doc == "Replace a doubling with an addition."
     assert "* 2.0" not in prog.stages["double_by_adding"].text
+
+
+@everywhere
+def test_a_pass_may_change_the_values_of_a_captured_array(target, on):
+    def double_weights(graph, ctx):
+        def rule(node):
+            if isinstance(node, ir.Captured):
+                return replace(node, values=node.values * 2)
+
+        return ir.rewrite(graph, rule)
+
+    x, weights = counts(50) + 1, np.arange(50, dtype="float32")
+    pipeline = DEFAULT.insert_after("canonicalize", double_weights)
+    prog = kl.compile(lambda x: x * weights, x, target=target, pipeline=pipeline)
+    assert prog.stages["double_weights"].changed and prog.check(x).first_bad == "double_weights"
+    assert_same(prog.stages["canonicalize"].run(x), x * weights)
+    assert_same(prog.stages["simplify"].run(x), x * weights * 2)
+    assert_same(prog.run(x, on=on), x * weights * 2)
 
 
 def unbind(module, ctx):

@@ -19,7 +19,7 @@ def test_cupy_arrays_stay_on_the_current_stream():
         assert_same(y.get(), (x * 2).cumsum(1), exact=True)
 
 
-def test_a_misaligned_view_runs_a_sibling():
+def test_a_misaligned_view_runs_a_specialization():
     import cupy
 
     x = counts(4097)

@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from helpers import needs_nvrtc
+from helpers import counts, needs_nvrtc
 from views.samples import after_last, compiled, give_up, relay, rope, running_total
 
 import kernel_lab as kl
@@ -109,3 +109,15 @@ def test_a_check_in_another_cell_reaches_the_stepper():
     assert stepper.report is None
     prog.check()
     assert stepper.report["ok"] and stepper.report["verdicts"][0] == "ok"
+
+
+def test_a_stepper_that_is_given_arguments_shows_the_program_for_them():
+    prog, x = compiled(running_total, (1, "n")), counts(1, 40_000)
+    general, special = views.show(prog), views.show(prog, x)
+    record = special.record
+    source = [record["texts"][row[0]] for row in record["source"]["lines"]]
+    assert source == prog.specialize(x).source.splitlines() != prog.source.splitlines()
+    assert "n % 16 == 0" in record["specializedFor"] and not general.record["specializedFor"]
+    assert "n = 40000" in Parts(prog.specialize(x))["threads/0/0"]["caption"]
+    prog.check(x)
+    assert general.report["ok"] and special.report["ok"]

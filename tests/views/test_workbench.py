@@ -86,3 +86,11 @@ def test_a_timing_names_its_device(bench):
 def test_a_mistake_in_the_call_is_raised():
     with pytest.raises(kl.Error, match="Unknown option"):
         kl.explore(running_total, floats(2, 3), stratgy="rows")
+
+
+def test_the_stepper_shows_the_program_for_the_chosen_sizes():
+    bench = kl.explore(lambda x, axis: x.cumsum(axis), f32("n"), axis=0, target="cuda")
+    assert not bench.stepper.record["specializedFor"]
+    bench.sizes["n"].value = 40_000
+    bench.buttons["Check"].click()
+    assert "n % 16 == 0" in bench.stepper.record["specializedFor"] and bench.stepper.report["ok"]

@@ -78,9 +78,7 @@ def check(
 ) -> Report:
     """`stages` starts with the input. `fixed` names the arrays that are constants."""
     irs = [ir for _, ir in stages]
-    changed = [
-        n for n, ir in enumerate(irs) if not n or (ir is not irs[n - 1] and ir != irs[n - 1])
-    ]
+    changed = [n for n, ir in enumerate(irs) if not n or ir is not irs[n - 1]]
     verdicts: list[Verdict] = ["not run"] * len(stages)
     findings: list[Finding] = []
     last = len(stages) - 1

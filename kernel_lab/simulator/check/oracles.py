@@ -143,8 +143,8 @@ def from_outside(
 
 def unlike_numpy(graph: g.Graph) -> Collection[str]:
     """The dtypes in which it may round otherwise than NumPy: the 16-bit ones only if it sums."""
-    folds = (t for t in graph.tensors if isinstance(t, g.Accumulate | g.Reduction))
-    sums = any(t.dtype in dtypes.FLOATS and t.op in ("add", "multiply") for t in folds)
+    combining = (t for t in graph.tensors if isinstance(t, g.Accumulate | g.Reduction))
+    sums = any(t.dtype in dtypes.FLOATS and t.op in ("add", "multiply") for t in combining)
     return dtypes.FLOATS if sums else ("float32", "float64")
 
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from kernel_lab.analysis.launches import Launch, known_at_launch
 from kernel_lab.analysis.liveness import lifetimes
+from kernel_lab.driver.program import Program, compilation_of
+from kernel_lab.driver.stage import Stage
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.evaluate import evaluate
@@ -18,11 +20,9 @@ from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import Target
 from kernel_lab.views.drawing import GREY, SERIES, Canvas, Drawing
 from kernel_lab.views.subject import (
-    Program,
-    Stage,
     first_launches,
+    for_call,
     kernel_stage,
-    require_program,
     sizes,
 )
 
@@ -35,7 +35,7 @@ class _Block(NamedTuple):
     offset: int
     size: int
     lines: tuple[int, int] | None
-    """The first and last line that needs it, if any does."""
+    """The first and last IR line that needs it, if any does."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ class _Layout:
 
 def shared_memory(program: Program, *args: Any) -> Drawing:
     """Draw where each shared buffer lies and when it is needed. `args` matter for their sizes."""
-    return draw_shared(require_program(program), sizes(program, args))
+    program = for_call(program, args)
+    return draw_shared(program, sizes(program, args))
 
 
 def draw_shared(program: Program, scalars: Mapping[str, Any]) -> Drawing:
@@ -58,7 +59,7 @@ def draw_shared(program: Program, scalars: Mapping[str, Any]) -> Drawing:
         shown = {"Before merge_shared": stages[at - 1], "After": merged}
     layouts = [
         {
-            number: _layout(stage, launch, program._target)
+            number: _layout(stage, launch, compilation_of(program).target)
             for number, launch in first_launches(program, stage, scalars).items()
             if launch.shared
         }
@@ -131,13 +132,13 @@ def _draw_panel(
             canvas.line(x - 3, y + offset * scale, x + WIDTH, y + offset * scale, 0.12)
     for line in range(first, last + 1, ceil_div(last - first + 1, 8)):
         canvas.text(x + (line - first + 0.5) * step, y + HEIGHT + 10, line, 10, "middle")
-    canvas.text(x + WIDTH / 2, y + HEIGHT + 24, "line of the stage", 10, "middle", colour=GREY)
+    canvas.text(x + WIDTH / 2, y + HEIGHT + 24, "IR line", 10, "middle", colour=GREY)
     for name, offset, size, lines in layout.blocks:
         if lines is None:
             continue
         left, width = x + (lines[0] - first) * step, (lines[1] - lines[0] + 1) * step
         top, height = y + offset * scale, max(size * scale, 2)
-        tip = f"{name}: {size:,} bytes at offset {offset:,}, lines {lines[0]} to {lines[1]}"
+        tip = f"{name}: {size:,} bytes at offset {offset:,}, IR lines {lines[0]} to {lines[1]}"
         canvas.box(left, top, width, height, colours.get(name, GREY), outline="solid", tip=tip)
         middle = top + height / 2 if height >= 11 else top + (8 if top < y + 14 else -6)
         if width > len(name) * 6.2:

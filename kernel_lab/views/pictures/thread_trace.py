@@ -57,12 +57,16 @@ class _Tracer:
         place = np.unravel_index(block, launch.extents)
         self._values.update(zip((var.name for var in grid.vars), place, strict=True))
         self._block = block
-        self._posted: dict[Expr, Expr] = {}
+        self._shared_scalars: dict[Expr, Expr] = {}
         self._run(grid.body, np.ones(grid.threads, bool))
 
     def _value(self, expr: Expr) -> Any:
         """A value for each thread, or None if it depends on data."""
-        expr = substitute(expr, self._posted) if self._posted and not expr.is_pure else expr
+        expr = (
+            substitute(expr, self._shared_scalars)
+            if self._shared_scalars and not expr.is_pure
+            else expr
+        )
         if not is_known(expr, self._values):
             return None
         return np.broadcast_to(evaluate(expr, self._values), self._threads)
@@ -107,7 +111,7 @@ class _Tracer:
                     self.made.ticketed = True
                     self._bind(name, np.asarray(self._block))
                 case k.Store(buffer) if buffer.space == "shared":
-                    self._post(stmt, active)
+                    self._remember(stmt, active)
                 case k.Forall() | k.Copy() | k.Scan():
                     raise Error(
                         "This work has not been given to threads. Keep lower_tile_ops and "
@@ -118,14 +122,14 @@ class _Tracer:
                     for var in bound_by(stmt):
                         self._bind(var.name, None)
 
-    def _post(self, store: k.Store, active: Array) -> None:
-        """Remember a number that one thread leaves for the whole block, as it does a ticket."""
+    def _remember(self, store: k.Store, active: Array) -> None:
+        """Remember a number that one thread stores for the whole block, such as a ticket."""
         if store.buffer.length is not ONE:
             return
         cell, value = Load(store.buffer, store.indices), self._value(store.value)
-        self._posted.pop(cell, None)
+        self._shared_scalars.pop(cell, None)
         if value is not None and active.sum() == 1:
-            self._posted[cell] = Const(value[active].item(), cell.dtype)
+            self._shared_scalars[cell] = Const(value[active].item(), cell.dtype)
 
     def _trips(self, loop: k.For | k.While, active: Array) -> Iterator[Array]:
         """The threads that make each trip. A loop whose end depends on data makes one."""

@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 from kernel_lab.analysis.launches import Launch
+from kernel_lab.driver.program import Program
 from kernel_lab.errors import Error, unknown
 from kernel_lab.ir.evaluate import extents, is_known
 from kernel_lab.ir.expr import Buffer
@@ -18,7 +19,7 @@ from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import WARP_SIZE
 from kernel_lab.views.drawing import GREY, RED, SERIES, Canvas, Drawing
 from kernel_lab.views.pictures.thread_trace import Round, Trace, trace
-from kernel_lab.views.subject import Program, first_launches, kernel_stage, require_program, sizes
+from kernel_lab.views.subject import first_launches, for_call, kernel_stage, sizes
 
 T = TypeVar("T")
 LEFT, WIDTH, ROW = 104, 704, 15
@@ -38,7 +39,8 @@ def thread_map(
     By default that is the last block, where tiles are ragged, and a write of a result.
     `args` matter only for their sizes.
     """
-    maps = ThreadMaps(require_program(program), sizes(program, args))
+    program = for_call(program, args)
+    maps = ThreadMaps(program, sizes(program, args))
     names = list(dict.fromkeys(site.buffer.name for site in maps.sites))
     if buffer is not None and buffer not in names:
         raise unknown("buffer", buffer, names)

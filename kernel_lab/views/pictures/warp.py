@@ -1,23 +1,22 @@
-"""What one warp touches on one line: sectors of global memory, or banks of shared memory."""
+"""What one warp touches in one access: sectors of global memory, or banks of shared memory."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from kernel_lab.analysis.banks import IDLE, lanes_per_phase
+from kernel_lab.driver.program import Program
 from kernel_lab.errors import Error, unknown
+from kernel_lab.simulator import Site
 from kernel_lab.support.formatting import counted
 from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import BANK_BYTES, BANKS, SECTOR_BYTES, WARP_SIZE
 from kernel_lab.views.drawing import BLUE, GREY, RED, Canvas, Drawing
-from kernel_lab.views.subject import Program, require_program
-
-if TYPE_CHECKING:
-    from kernel_lab.simulator import Site
+from kernel_lab.views.subject import for_call
 
 WIDTH = 800
 
@@ -32,10 +31,9 @@ def warp_access(
 ) -> Drawing:
     """Draw one warp's part in a load or a store of a stage, as the simulator saw it.
 
-    Of the accesses that fit `buffer`, `writes` and `line`, this draws the most wasteful.
+    Of the accesses that fit `buffer`, `writes` and the IR's `line`, this draws the most wasteful.
     """
-    stages: Any = require_program(program).stages
-    sites = drawable(stages[stage].profile(*(args or program._example_arguments())).sites)
+    sites = drawable(for_call(program, args).stages[stage].profile(*args).sites)
     names = list(dict.fromkeys(site.buffer for site in sites))
     if buffer is not None and buffer not in names:
         raise unknown("buffer", buffer, names)
@@ -47,10 +45,10 @@ def warp_access(
     ]
     if not fitting:
         lines = ", ".join(map(str, dict.fromkeys(site.line for site in sites))) or "none"
-        raise Error(f"No load or store fits. The lines that touch memory are: {lines}.")
+        raise Error(f"No load or store fits. The IR lines that touch memory are: {lines}.")
     site = max(fitting, key=waste)
     drawing = draw_site(site)
-    drawing.caption = f"Line {site.line}, {site.text.strip()}: {drawing.caption}"
+    drawing.caption = f"IR line {site.line}, {site.text.strip()}: {drawing.caption}"
     return drawing
 
 

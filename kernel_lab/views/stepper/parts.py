@@ -10,13 +10,14 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kernel_lab.analysis.axis_graphs import MODES
+from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.errors import Error
 from kernel_lab.ir.evaluate import extents
 from kernel_lab.ir.graph import Graph
-from kernel_lab.ir.kernel import Module
+from kernel_lab.simulator import Profile, Site
 from kernel_lab.support.formatting import show_bytes
 from kernel_lab.views.graphs.axes import domain_graph, tensor_domains
 from kernel_lab.views.graphs.tensors import require_graph, tensor_graph
@@ -24,10 +25,7 @@ from kernel_lab.views.pictures.shared import draw_shared
 from kernel_lab.views.pictures.threads import ThreadMaps
 from kernel_lab.views.pictures.warp import draw_site, drawable, waste
 from kernel_lab.views.stepper.records import Record, names_in
-from kernel_lab.views.subject import Program, Subject, is_program, require_program, sizes
-
-if TYPE_CHECKING:
-    from kernel_lab.simulator import Profile, Site
+from kernel_lab.views.subject import Subject, require_program, sizes
 
 # What an exported page holds is made in advance, so it is bounded.
 EXPORTED_TENSORS, EXPORTED_SITES, EXPORTED_ELEMENTS = 48, 6, 1 << 20
@@ -67,9 +65,13 @@ class Parts:
         axes = [[f"graph/{at}/axes/{name}" for name in names_in(ir)] for at, ir in graphs.items()]
         yield from (key for keys in axes for key in keys[-1:])
         yield from [key for keys in axes for key in keys[:-1]][-EXPORTED_TENSORS:]
-        if not is_program(self._subject):
+        if not isinstance(self._subject, Program):
             return
-        yield from ("threads", "shared", *["ptx", "sass"] * (self._program._target.kind == "cuda"))
+        yield from (
+            "threads",
+            "shared",
+            *["ptx", "sass"] * (compilation_of(self._program).target.kind == "cuda"),
+        )
         sites = range(len(self["threads"].get("labels", ())))[:EXPORTED_SITES]
         yield from (f"threads/{site}/{block}" for site in sites for block in (0, -1))
         if attempt(lambda: {"count": self._elements()}).get("count", 0) <= EXPORTED_ELEMENTS:
@@ -88,8 +90,7 @@ class Parts:
         return ThreadMaps(self._program, self._scalars)
 
     def _at_sizes(self) -> str:
-        module = self._stages[-1].ir
-        assert isinstance(module, Module)
+        module = compilation_of(self._program).module
         named = ", ".join(f"{var.name} = {self._scalars[var.name]}" for var in module.symbols)
         return f" With {named}." if named else ""
 
@@ -114,8 +115,7 @@ class Parts:
         return drawing.record() | {"caption": drawing.caption + self._at_sizes()}
 
     def _elements(self) -> int:
-        module = self._stages[-1].ir
-        assert isinstance(module, Module)
+        module = compilation_of(self._program).module
         shapes = (extents(param.buffer.shape, self._scalars) for param in module.arrays)
         return max(map(math.prod, shapes), default=0)
 
@@ -125,8 +125,7 @@ class Parts:
                 f"Counting runs the simulator, which is slow on {count:,} elements. Compile for "
                 "smaller arrays, or call prog.profile(...) and wait."
             )
-        args = self._args() or self._program._example_arguments()
-        profile = self._stages[int(position)].profile(*args)
+        profile = self._stages[int(position)].profile(*self._args())
         sites = drawable(profile.sites)
         kept = {id(site) for site in sorted(sites, key=waste, reverse=True)[:MAX_SITES]}
         caption = f"Counted by the simulator, not timed.{self._at_sizes()}"
@@ -143,7 +142,8 @@ class Parts:
     def _assembly(self, kind: str) -> Record:
         kernels = self._program.resources()
         usage = (f"{it.registers} registers, {it.spill_bytes} bytes spilled" for it in kernels)
-        title = f"{kind.upper()} from NVRTC for {self._program._target.arch}: {'; '.join(usage)}"
+        arch = compilation_of(self._program).target.arch
+        title = f"{kind.upper()} from NVRTC for {arch}: {'; '.join(usage)}"
         texts = dict.fromkeys(getattr(kernel, kind) for kernel in kernels)
         return {"title": title, "text": "\n".join(texts).expandtabs(4)}
 
@@ -157,7 +157,7 @@ def attempt(make: Callable[[], Record]) -> Record:
 
 
 def complaint(error: BaseException) -> str:
-    """An error's text, less the line that called: under a widget, that is not the user's."""
+    """An error's text, without the Python line of the call: under a widget, that line is ours."""
     if not isinstance(error, Error):
         return f"{type(error).__name__}: {error}"
     callers = {

@@ -5,28 +5,24 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kernel_lab import runtime
+from kernel_lab.driver.program import Program, compilation_of
+from kernel_lab.driver.stage import PassError, Stage, python_of
 from kernel_lab.errors import Error, Origin, unknown
+from kernel_lab.frontend.source import Listing
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.graph import Argument, Graph, Tensor
 from kernel_lab.ir.listing import Line
 from kernel_lab.ir.traversal import bound_by
 from kernel_lab.target import Target
 from kernel_lab.views.subject import (
-    Stage,
     Subject,
-    is_failure,
-    is_program,
     lines_of,
     milliseconds,
     require_program,
 )
-
-if TYPE_CHECKING:
-    from kernel_lab.frontend.source import Listing
-    from kernel_lab.simulator import Finding
 
 Record = dict[str, Any]
 LANGUAGES = {"cuda": ("cuda", "CUDA"), "webgpu": ("wgsl", "WGSL")}
@@ -34,50 +30,53 @@ LANGUAGES = {"cuda": ("cuda", "CUDA"), "webgpu": ("wgsl", "WGSL")}
 
 def describe(subject: Subject, stage: int | str | None = None, tab: str = "diff") -> Record:
     """Everything that a step needs. `stage` and `tab` say where the stepper opens."""
-    listing = (subject if is_failure(subject) else require_program(subject))._python
+    failed = isinstance(subject, PassError)
+    listing = python_of((subject if failed else require_program(subject)).stages)
     stages, tables = list(subject.stages), _Tables()
     tabs = ["diff", *["graph"] * isinstance(stages[0].ir, Graph)]
     record: Record = {
         "name": stages[0].ir.name,
         "stages": [_stage(it, position, tables) for position, it in enumerate(stages)],
     }
-    if is_program(subject):
-        target = subject._target
+    if isinstance(subject, Program):
+        compiled = compilation_of(subject)
+        target = compiled.target
         language, title = LANGUAGES[target.kind]
         tabs += ["threads", "shared", "traffic", "source", *["ptx", "sass"] * (language == "cuda")]
         record |= {"name": subject.name, "target": str(target), "runsOn": _runs_on(target)}
-        record |= {"sourceName": title, "checkable": True}
-        record["source"] = {"language": language, "lines": tables.rows(subject._emitted.lines)}
+        record |= {
+            "sourceName": title,
+            "checkable": True,
+            "specializedFor": compiled.specialized_for,
+        }
+        record["source"] = {"language": language, "lines": tables.rows(compiled.emitted.lines)}
     else:
         record["failure"] = str(subject)
     if tab not in tabs:
         raise unknown("tab", tab, tabs)
-    start = {"stage": _position(stages, stage, is_failure(subject)), "tab": tab}
+    start = {"stage": _position(stages, stage, failed), "tab": tab}
     record |= {"tabs": tabs, "start": start, "python": tables.python(listing, stages[0].ir)}
     return record | {"texts": list(tables.texts), "origins": tables.origins()}
 
 
 def describe_report(subject: Subject) -> Record | None:
     """The outcome of a program's latest check, if it has had one."""
-    if not is_program(subject) or (report := subject._report) is None:
+    if not isinstance(subject, Program) or (report := compilation_of(subject).report) is None:
         return None
     # A pass that runs twice has one name, so a finding's stage is told by the verdicts.
     bad = report.verdicts.index("bad") if "bad" in report.verdicts else 0
-    lines = list(subject.stages)[bad].lines
+    # With a remark, the lines are those of a specialization, and cannot be lit in this program.
     findings = [
-        {"message": finding.message, "stage": bad, "lines": _lines_about(finding, lines)}
+        {
+            "message": finding.message,
+            "stage": bad,
+            "lines": [] if report.remark else list(finding.lines),
+        }
         for finding in report.findings
     ]
     ran = sum(verdict == "ok" for verdict in report.verdicts)
     said = f"{ran} stages ran with no finding" if report.ok else repr(report).partition("\n")[0]
     return {"ok": report.ok, "summary": said, "verdicts": report.verdicts, "findings": findings}
-
-
-def _lines_about(finding: Finding, lines: Sequence[Line]) -> list[int]:
-    """A check may run a sibling of the program that is shown, whose lines have other numbers."""
-    related = [n for n, line in enumerate(lines, 1) if line.origin in finding.origins]
-    is_this_text = not finding.origins or set(finding.lines) <= set(related)
-    return list(finding.lines) if is_this_text else related
 
 
 def _runs_on(target: Target) -> str:

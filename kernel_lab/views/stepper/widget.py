@@ -7,10 +7,12 @@ from typing import Any
 import anywidget
 import traitlets
 
+from kernel_lab.driver.program import Program, compilation_of
+from kernel_lab.driver.stage import PassError
 from kernel_lab.views.stepper.page import script, style
 from kernel_lab.views.stepper.parts import Arguments, Parts, attempt
 from kernel_lab.views.stepper.records import Record, describe, describe_report
-from kernel_lab.views.subject import Subject, is_program, require_program, summary
+from kernel_lab.views.subject import Subject, for_call, require_program, summary
 
 
 def show(
@@ -18,9 +20,11 @@ def show(
 ) -> Stepper:
     """The stepper for a program or a PassError, opened at a stage and a tab.
 
-    It checks, counts and draws with `args`, or without them with small ones of its own.
+    With `args` it shows the program that runs for them, and checks, counts and draws with them.
+    Without, it makes up small ones.
     """
-    return Stepper(subject, lambda: args, stage, tab)
+    shown = subject if isinstance(subject, PassError) else for_call(subject, args)
+    return Stepper(shown, lambda: args, stage, tab)
 
 
 class _View(anywidget.AnyWidget):
@@ -54,16 +58,15 @@ class Stepper(_View):
 
     def _load(self, subject: Subject, args: Arguments, record: Record) -> None:
         self._subject, self._args, self._parts = subject, args, Parts(subject, args)
-        if is_program(subject):
-            subject._steppers.add(self)
+        if isinstance(subject, Program):
+            compilation_of(subject).steppers.add(self)
         with self.hold_sync():
             self.record = record
-            self.show_report(subject)
+            self.show_report()
 
-    def show_report(self, subject: Subject) -> None:
+    def show_report(self) -> None:
         """A program calls this after each check, in whichever cell that is made."""
-        if subject is self._subject:
-            self.report = describe_report(subject)
+        self.report = describe_report(self._subject)
 
     def _answer(self, _: object, question: Record, __: object) -> None:
         if "ticket" in question:

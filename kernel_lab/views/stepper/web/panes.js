@@ -126,7 +126,7 @@ function trafficPane(ui) {
         ui.state.access = site;
         ui.pick([lineOf(site)]);
       };
-      const cells = [site.line, site.access, site.verdict].map((text) => h("span", {}, text));
+      const cells = [`IR line ${site.line}`, site.access, site.verdict].map((text) => h("span", {}, text));
       const properties = { onclick, title: site.text, "aria-pressed": site === chosen };
       const selector = site.wasteful ? "button.site.wasteful" : "button.site";
       return h(selector, properties, cells, h("code", {}, site.text));
@@ -135,7 +135,7 @@ function trafficPane(ui) {
       h(".totals", {}, totals.map(total)),
       h(".caption", {}, caption),
       h(".sites", {}, sites.map(row)),
-      chosen && figure(chosen.drawing, { tools: h("b", {}, `Line ${chosen.line}: ${chosen.access}`) }),
+      chosen && figure(chosen.drawing, { tools: h("b", {}, `IR line ${chosen.line}: ${chosen.access}`) }),
     ];
   });
 }

@@ -1,4 +1,4 @@
-// The stepper. It holds every stage's text, so a step never waits for Python. What is dear to
+// The stepper. It holds every stage's text, so a step never waits for Python. What is slow to
 // make, such as a graph's layout, is a "part", which it asks its host for when first needed.
 
 import { listingView } from "./code.js";
@@ -184,13 +184,14 @@ export class Stepper {
       this.header,
       h("b", {}, program.name),
       program.target && h("span.badge", {}, program.target),
+      program.specializedFor && h("span.badge", {}, `specialized for ${program.specializedFor}`),
       h("span.quiet.where", { title: program.runsOn }, program.runsOn),
       report?.ok && h("span.good", {}, `✓ ${report.summary}`),
       this.host.live && program.checkable && h("button", check, checking ? "Checking…" : "Check"),
     );
     const finding = (it) => {
       const onclick = () => this.jumpTo(it);
-      return h("button.alert", { onclick, title: "Show its lines" }, it.message);
+      return h("button.alert", { onclick, title: "Show its IR lines" }, it.message);
     };
     fill(
       this.alerts,
@@ -275,10 +276,10 @@ export class Stepper {
   paint() {
     lightUp(this.root, this.picked);
     const origin = this.picked[0]?.origin;
-    const quote = ({ place, text }) => [h("span.quiet", {}, place), h("code", {}, text)];
+    const quote = ({ place, text }) => [h("span.quiet", {}, `Python: ${place}`), h("code", {}, text)];
     if (origin) {
       const count = closest(this.picked, this.stage.listing).size;
-      const relatives = h("span.quiet", {}, `${plural(count, "line")} in this stage`);
+      const relatives = h("span.quiet", {}, `${plural(count, "IR line")} in this stage`);
       fill(this.status, quote(origin.template ?? origin), h("span.spacer"), relatives);
     } else {
       const hint = "← → step  ·  click a line to light up its relatives  ·  shift-click a pass to compare";
