@@ -1,12 +1,17 @@
-"""Hypothesis profiles, and a second opinion on every shader.
+"""Hypothesis profiles, seeds, golden files, and a second opinion on every shader.
 
 The profile is `quick` by default. For more: `pytest tests/fuzz --hypothesis-profile=long`.
 """
 
+import copy
 import importlib.util
+import re
 from unittest import mock
 
 import pytest
+from helpers import assert_same, reference, reseed
+
+import kernel_lab as kl
 
 # The GPU test command runs without hypothesis.
 if importlib.util.find_spec("hypothesis"):
@@ -16,6 +21,61 @@ if importlib.util.find_spec("hypothesis"):
     settings.register_profile("quick", max_examples=12, derandomize=True, **_common)
     settings.register_profile("long", max_examples=300, derandomize=False, **_common)
     settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
+
+
+def pytest_collectstart(collector):
+    reseed(collector.nodeid)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef):
+    reseed(fixturedef.argname)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item):
+    reseed(item.nodeid)
+
+
+@pytest.fixture
+def golden(request):
+    """`golden(name, fn, *args, **options)` compiles `fn`, and tests the pass of that name.
+
+    The IR before and after it, and its notes, must be those in golden/TEST.txt beside the test.
+    Both stages must give the same values, and for a NumPy function they must be NumPy's.
+    """
+
+    def compare(name, fn, *args, **options):
+        stages = kl.compile(fn, *args, **{"target": "cuda", **options}).stages
+        after = stages[name]
+        before = stages[stages.index(after) - 1]
+        assert after.changed
+        results = []
+        for stage in before, after:
+            given = copy.deepcopy(args)
+            returned = stage.run(*given)
+            results.append(
+                [a for a in given if hasattr(a, "shape")] if returned is None else returned
+            )
+        assert_same(*results)
+        if isinstance(stages[0].ir, kl.ir.Graph):
+            assert_same(results[1], reference(fn, args))
+
+        notes = "".join(f"{note}\n" for note in after.notes)
+        text = f"--- before\n{before}\n--- {name}\n{notes}\n--- after\n{after}"
+        stem = re.sub(r"\W+", "_", request.node.name.removeprefix("test_")).strip("_")
+        path = request.path.parent / "golden" / f"{stem}.txt"
+        if request.config.getoption("update_golden"):
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        assert path.exists() and text == path.read_text(encoding="utf-8"), "see --update-golden"
+        return after
+
+    return compare
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,6 +1,7 @@
 """Inputs, references and skips that all tests share."""
 
 import importlib.util
+import linecache
 import os
 
 import ml_dtypes
@@ -12,7 +13,14 @@ from kernel_lab import runtime
 
 bfloat16 = np.dtype(ml_dtypes.bfloat16)
 _TOLERANCE = {"float64": 1e-9, "float32": 2e-4, "float16": 4e-3, "bfloat16": 2e-2}
+NAMES = {"np": np, "kl": kl, "bfloat16": ml_dtypes.bfloat16}
 _rng = np.random.default_rng(0)
+
+
+def reseed(name):
+    """Start a generator for one test, fixture or file, so that no other can change its data."""
+    global _rng
+    _rng = np.random.default_rng(list(name.encode()))
 
 
 def floats(*shape, dtype="float32"):
@@ -22,6 +30,15 @@ def floats(*shape, dtype="float32"):
 def counts(*shape, dtype="float32"):
     """Small whole numbers, whose sums are exact in any order."""
     return _rng.integers(0, 4, shape).astype(dtype)
+
+
+def define(source, name):
+    """The function that the text defines. Its lines can be looked up, like a notebook cell's."""
+    file = f"<generated {abs(hash(source)):x}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    names = dict(NAMES)
+    exec(compile(source, file, "exec"), names)
+    return names[name]
 
 
 def needs(condition, reason):

@@ -7,9 +7,12 @@ def pytest_ignore_collect(collection_path):
     """Other files are not even imported, because they may need more than pytest."""
     if collection_path.match("test_*.py"):
         text = collection_path.read_text(encoding="utf-8")
-        if not re.search(
-            r"\b(needs_cuda|everywhere|on_cuda|on_every_back_end|in_every_place)\b", text
-        ) or re.search(r"hypothesis|from fuzz", text):
+        if (
+            not re.search(
+                r"\b(needs_cuda|everywhere|on_cuda|on_every_back_end|in_every_place)\b", text
+            )
+            or "hypothesis" in text
+        ):
             return True
     return collection_path.name in ("browser", "fuzz") or None
 

@@ -140,7 +140,7 @@ def test_a_half_aligned_transpose_takes_narrower_items():
 def test_kernels_that_are_not_shared_say_why():
     prog = kl.compile(lambda x: (x.sum(1), x.max(1), -x), floats(4, 6), target="cuda")
     reasons = [note.partition(": ")[2] for note in prog.stages["segment"].notes]
-    assert reasons == ["each has a scan or a reduction of its own", "their shapes differ"]
+    assert reasons == ["each has a scan or a reduction of its own.", "their shapes differ."]
 
 
 def test_a_symbolic_refusal_names_the_extent():

@@ -72,7 +72,7 @@ class Reference:
     @functools.cached_property
     def _jittered(self) -> list[Answer]:
         """Answers for noisy inputs. They show the size of the terms in a sum that cancels."""
-        # A draw may move an element hardly at all, so there are several, and they are generous.
+        # One random draw may hardly move an element, so make several, with large noise.
         noise, rng = 2 * self._pointwise + 32 * self._summing, np.random.default_rng(0)
         return [self._evaluated(lambda shape: rng.normal(1, noise, shape)) for _ in range(3)]
 
@@ -95,7 +95,7 @@ class Reference:
         return None
 
     def _wrong_places(self, got: Array, n: int) -> Array:
-        """Each excuse costs more than the one before, and is tried only on what is left."""
+        """The positions that no tolerance explains. The cheapest tolerance is tried first."""
         wanted = self._wanted[n]
         places = np.flatnonzero(got != (wanted.astype(got.dtype) if _is_float(got) else wanted))
         if self._exact or not places.size:

@@ -26,7 +26,7 @@ from kernel_lab.target import VECTOR_BYTES
 
 T = TypeVar("T")
 OURS = "kernel_lab"
-# Up to so many elements, the simulator counts every contender within a few seconds.
+# Up to this many elements, the simulator counts every contender within a few seconds.
 QUICK_TO_COUNT = 1 << 18
 
 
@@ -148,7 +148,7 @@ def _judged(
     count: bool = False,
     answer: Answer | None = None,
 ) -> Row:
-    """Only a right answer earns a measurement."""
+    """Check the answer, and measure only if it is right."""
     try:
         if isinstance(contender, Error):
             raise contender

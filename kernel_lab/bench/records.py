@@ -40,12 +40,12 @@ class Row:
 
     @property
     def bandwidth(self) -> float | None:
-        """Useful bytes a second: moving more than the floor earns nothing."""
+        """Floor bytes a second. Bytes that are moved beyond the floor do not count."""
         return self.floor_bytes / self.median if self.median else None
 
     @property
     def traffic(self) -> float | None:
-        """The bytes moved, in floors."""
+        """The bytes moved, as a multiple of the floor."""
         if self.dram_bytes is None or not self.floor_bytes:
             return None
         return self.dram_bytes / self.floor_bytes

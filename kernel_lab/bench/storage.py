@@ -1,4 +1,4 @@
-"""Results files: versioned JSON, written whole or not at all, and read with suspicion."""
+"""Results files: versioned JSON, written atomically, and validated when read."""
 
 from __future__ import annotations
 

@@ -25,10 +25,10 @@ PARTS = ("scans", "rope", "counts", "costs")
 # Forced on fewer lines than this, `serial` takes seconds a call and teaches nothing new.
 FEWEST_SERIAL_LINES = 32
 # Scales for the scans and for RoPE. A GPU must get more than its cache holds: 256 MiB of input on
-# CUDA, and on WebGPU what fits one binding. A CPU that plays GPU would take too long over those.
+# CUDA, and on WebGPU what fits one binding. A software adapter would take too long over those.
 SCALES = {"cuda": (16, 1), "webgpu": (4, 1 / 4), "software": (1, 1 / 16)}
 COUNTED_SCALES = (1, 1 / 32)
-# A run that is cut short should have these: one of each kind of kernel, and the doubtful ones.
+# These go first, in case a run is cut short: each kind of kernel, and the riskiest cases.
 MOST_TELLING = (
     *("middle axis", "one line", "Llama-3-8B forward", "rows", "columns"),
     *("many odd columns", "float16 rows", "tiny inner", "odd columns"),

@@ -36,7 +36,7 @@ def try_device(kind: str) -> None:
 
 
 def every_strategy(kind: str) -> Iterator[str]:
-    """Runs each once, and RoPE. A run's name comes before it, so that a crash can be placed."""
+    """Run each strategy once, and RoPE. Each name is printed first, so a crash shows its cause."""
     for strategy, shape, axis, dtype in STRATEGIES:
         if kind == "cuda" or strategy != "lookback":
             yield (name := f"{strategy} on {dtype}{list(shape)}")

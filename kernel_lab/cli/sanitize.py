@@ -38,7 +38,7 @@ def sanitize(folder: Path, deadline: float) -> bool:
 
 
 def run_until(deadline: float, command: list[str], **streams: Any) -> int | None:
-    """The exit code, or `None` if it had to be stopped. It finds the package that this is."""
+    """The exit code, or `None` after a timeout. The child imports this same copy of the package."""
     seconds = None if deadline == math.inf else max(deadline - time.monotonic(), 0)
     try:
         return subprocess.call(command, cwd=installation.PACKAGE.parent, timeout=seconds, **streams)

@@ -51,7 +51,7 @@ class Draft:
     def finish(self) -> tuple[list[Line], set[str]]:
         """The lines that are needed, and the names that they use but do not declare.
 
-        Nothing shadows, so one sweep from the last line up meets every use before its declaration.
+        No name is shadowed, so one backward pass sees every use before its declaration.
         """
         lines: list[Line] = []
         used: set[str] = set()

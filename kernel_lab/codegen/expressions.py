@@ -45,7 +45,7 @@ class ExpressionPrinter(ABC):
         self.facts = Facts(lambda: Scope.of(module))
         self.draft = Draft()
         self.host_variables: dict[str, Var] = {}
-        """Those that the current kernel mentions, by their spellings."""
+        """The variables that the current kernel mentions, by their emitted names."""
 
     @abstractmethod
     def reserves(self, name: str) -> bool: ...
@@ -120,7 +120,7 @@ class ExpressionPrinter(ABC):
             return Code(f"{value + 1}{suffix} - 1{suffix}", SUM)
         digits = number(constant) if constant.dtype in FLOATS else str(value)
         if held == "f32" and abs(float(digits)) > _LARGEST_FLOAT32:
-            digits = repr(value)  # Its shortest form is larger, and WGSL does not round that down.
+            digits = repr(value)  # WGSL rejects the shorter decimal, which is out of range.
         if held[0] == "u" and value > 0xFFFF:
             digits = hex(value)
         return Code(digits + suffix, UNARY if digits.startswith("-") else ATOM)

@@ -1,4 +1,4 @@
-"""What is known of the variables where the printer stands, worked out only if it asks."""
+"""The ranges of the variables at the statement being printed, computed only on demand."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from kernel_lab.ir.kernel import Stmt
 
 
 class Facts:
-    """A lazy `Scope`. Only divisions ask, and most blocks have none."""
+    """A lazy `Scope`. Only divisions need ranges, and most blocks have no division."""
 
     def __init__(self, start: Callable[[], Scope]) -> None:
         self._start = start

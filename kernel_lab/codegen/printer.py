@@ -25,7 +25,7 @@ class Printer(ExpressionPrinter):
     grid: k.Grid
     """The grid that is being printed."""
     written: frozenset[Buffer]
-    """What it stores to, or touches with atomics."""
+    """The buffers that the current grid stores to, or accesses with atomics."""
 
     def __init__(self, module: k.Module, target: Target) -> None:
         super().__init__(module)
@@ -103,7 +103,7 @@ class Printer(ExpressionPrinter):
 
     @property
     def numbering(self) -> str:
-        """What tells the current kernel's global names from those of the others."""
+        """The suffix that keeps this kernel's module-level names apart from other kernels'."""
         return "" if self.has_one_grid else f"_{len(self.kernels)}"
 
     def bind_grid_variables(self, number: Code) -> Code:

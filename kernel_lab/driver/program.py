@@ -156,7 +156,7 @@ class Program:
         assumed = specialization.for_call(ir, call.scalars, call.unaligned)
         if assumed in self._family:
             return self._family[assumed]
-        translation = replace(self._translation, sample_scalars=call.scalars)
+        translation = replace(self._translation, sample_scalars=dict(call.scalars))
         return Program(self._compilation.again(translation, assumed, str(assumed)), self._family)
 
     def _with_static_shapes(self, call: Call) -> Program:

@@ -70,7 +70,7 @@ def _cupy() -> Any:
 
 
 def _unusable(cause: str) -> str:
-    """The cause with a way out. Whoever has a driver expects to use it, and so is warned."""
+    """Why CUDA is unusable, and what to do. A user who has a driver also gets a warning."""
     if not (driver := _driver_version()):
         return (
             "no NVIDIA driver was found. Install one, and then CuPy: "

@@ -1,4 +1,4 @@
-"""A call's CUDA launches as plain numbers, for whatever then makes them."""
+"""A call's CUDA launches as plain numbers, independent of the library that launches them."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from kernel_lab.runtime.timing import Timing, measure
 from kernel_lab.support.integers import ceil_div
 
 MAX_BUFFER_SETS = 64
-"""Work so small that this many sets stay in the cache takes as long as its launch."""
+"""If this many copies of the buffers fit the cache, launch overhead dominates the time anyway."""
 
 
 def time_on_gpu(
@@ -35,7 +35,7 @@ def time_on_gpu(
     def repeat(count: int) -> list[float]:
         events = [cuda.Event() for _ in range(count + 1)]
         if count > 1:
-            enqueue()  # The GPU is busy with this one while Python queues the first that counts.
+            enqueue()  # This keeps the GPU busy while Python queues the first timed call.
         events[0].record(stream)
         for event in events[1:]:
             enqueue()

@@ -39,7 +39,7 @@ class Device(ABC):
 
     @property
     def software(self) -> bool:
-        """Whether it is a CPU that plays GPU, whose timings say nothing about a real one."""
+        """Whether it is a CPU that emulates a GPU, whose timings say nothing about a real one."""
         return self.target.software
 
     def __str__(self) -> str:

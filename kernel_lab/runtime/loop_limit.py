@@ -40,7 +40,7 @@ def too_many_trips(grid: k.Grid, outcome: str) -> Error:
 
 
 def _trips(body: k.Body, values: dict[str, Any], copies: int) -> tuple[float, float]:
-    """The fewest and the most trips. A loop costs one more than it makes, unless it is unrolled."""
+    """The least and the most trips that Mesa counts: one extra for each loop not unrolled."""
     fewest = most = 0.0
     for stmt in body:
         match stmt:

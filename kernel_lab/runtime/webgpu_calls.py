@@ -1,4 +1,4 @@
-"""A call's WebGPU dispatches as plain data, for whatever then makes them."""
+"""A call's WebGPU dispatches as plain data, independent of the library that submits them."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def dispatch_of(module: k.Module, kernel: Kernel, launch: Launch, target: Target
 
 
 def require_uniform_barriers(module: k.Module) -> None:
-    """Some adapters accept a barrier in divergent flow, and then do as they please."""
+    """Refuse a barrier in divergent control flow. Some adapters accept one, and then misbehave."""
     for grid in grids(module):
         barriers = [stmt for stmt in statements(grid.body) if isinstance(stmt, k.Barrier)]
         for barrier in filter(Uniformity(grid).is_divergent, barriers) if barriers else ():

@@ -200,7 +200,7 @@ class WebGpuExecutable:
             self._shaders[is_probed] = shader, source.kernels
         return self._shaders[is_probed]
 
-    # Making it
+    # Running a call
 
     def _make(self, call: _Call) -> None:
         self._submit(call.dispatches, None)

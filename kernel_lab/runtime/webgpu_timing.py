@@ -19,7 +19,7 @@ def time_pass(gpu: Any, memory: Memory, submit: Callable[[Any], None], device: s
         spans: list[tuple[int, int]] = []
 
         def stamped() -> float:
-            # The stamps are the working pass's own: Metal gives an empty pass zeros.
+            # Timestamps go on the pass that does the work, since Metal stamps an empty pass with 0.
             submit({"query_set": stamps, **writes})
             gpu.queue.on_submitted_work_done_sync()
             encoder = gpu.create_command_encoder()

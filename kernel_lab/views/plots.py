@@ -297,7 +297,7 @@ def _folded(name: str) -> str:
 
 
 def _plain(text: str) -> str:
-    """Matplotlib reads mathematics between dollars, and hides a label that starts with `_`.
+    """Escape text: Matplotlib reads `$` as mathematics, and hides a label that starts with `_`.
 
     An SVG file cannot hold control characters, so those are spelt as escapes.
     """

@@ -148,6 +148,7 @@ def test_refusals(what, arg, options, words):
 @pytest.mark.parametrize("seconds, calls", [(3.0, 2), (0.5, 6), (0.1, 11), (2**-13, 202)])
 def test_slow_work_is_repeated_less(monkeypatch, seconds, calls):
     made = []
+    monkeypatch.setattr(runtime.timing, "SECONDS", 0.3)
     monkeypatch.setattr(runtime.timing.time, "perf_counter", lambda: sum(made))
 
     def repeat(count):

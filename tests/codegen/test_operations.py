@@ -22,20 +22,20 @@ EXACT_ON_FLOATS = (
     *("maximum", "minimum", "negative", "absolute", "floor", "isnan", "isinf"),
     *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
 )
-_rng = np.random.default_rng(0)
 
 
 def edges(dtype):
+    rng = np.random.default_rng(0)
     if dtype == BOOL:
         return np.array([False, True])
     if dtype in FLOATS:
         sizes = [0, 1e-20, 1e-4, 0.1, 0.3, 0.5, 0.999, 1, 1.001, 1.5, 2, 2.5, 3, 7, 33, 89, np.inf]
-        values = [*sizes, *np.negative(sizes), np.nan, 1e10, *_rng.normal(0, 3, 8)]
+        values = [*sizes, *np.negative(sizes), np.nan, 1e10, *rng.normal(0, 3, 8)]
         with np.errstate(over="ignore"):
             return np.array(values).astype(NUMPY[dtype])
     low, high = dtypes.limits(dtype)
     values = [low, low + 1, high - 1, high, *range(-3, 4), -7, 7, 8, 15, 16, 31, 32, 33, 63, 64]
-    random = _rng.integers(low, high, 4, dtype)
+    random = rng.integers(low, high, 4, dtype)
     return np.array([*(v for v in values if low <= v <= high), *random.tolist()], dtype)
 
 

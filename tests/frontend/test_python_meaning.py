@@ -6,9 +6,8 @@ import time
 import numpy as np
 import pytest
 from fuzz import plain_tiles
-from fuzz.programs import define
 from fuzz.python_kernels import HEAD
-from helpers import assert_clean, everywhere
+from helpers import assert_clean, define, everywhere
 
 import kernel_lab as kl
 

@@ -4,8 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from fuzz.programs import define
-from helpers import assert_clean, assert_same, everywhere, floats
+from helpers import assert_clean, assert_same, define, everywhere, floats
 
 import kernel_lab as kl
 

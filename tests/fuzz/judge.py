@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from fuzz.programs import data, define
-from helpers import assert_same, needs_webgpu, reference
+from fuzz.programs import data
+from helpers import assert_same, define, needs_webgpu, reference
 from host import needs_gxx, run_on_host
 from hypothesis import reject
 

@@ -1,30 +1,20 @@
 """Random tensor programs, as source text, so that a failing one can be pasted into a test."""
 
-import linecache
 import math
 from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
+from helpers import NAMES, define
 from hypothesis import strategies as st
 
 import kernel_lab as kl
 
-NAMES = {"np": np, "kl": kl, "bfloat16": ml_dtypes.bfloat16}
 FLOATS = ("float32", "float16", "bfloat16", "float64")
 DTYPES = ("float32", "float32", "int32", *FLOATS, "int64", "uint8", "int16", "bool")
 STRATEGIES = ("serial", "rows", "columns", "lookback", "two_pass", "transpose", "naive_transpose")
 EXTENTS = st.sampled_from([4, 2, 3, 1, 5, 6, 7, 8, 12, 16, 24, 31, 32, 33, 64, 100, 130])
 MAX_SIZE = 20_000
-
-
-def define(source, name):
-    """The function that the text defines. Its lines can be looked up, like a notebook cell's."""
-    file = f"<fuzz {abs(hash(source)):x}>"
-    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-    names = dict(NAMES)
-    exec(compile(source, file, "exec"), names)
-    return names[name]
 
 
 def dtype_named(name):

@@ -3,8 +3,8 @@
 import numpy as np
 from fuzz import plain_tiles
 from fuzz.judge import places
-from fuzz.programs import define
 from fuzz.python_kernels import python_kernel
+from helpers import define
 from host import run_on_host
 from hypothesis import given, note, settings
 from hypothesis import strategies as st

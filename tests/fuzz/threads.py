@@ -7,7 +7,8 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-from fuzz.programs import data, define
+from fuzz.programs import data
+from helpers import define
 from hypothesis import strategies as st
 
 import kernel_lab as kl

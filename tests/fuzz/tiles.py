@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from fuzz.programs import data, define
+from fuzz.programs import data
+from helpers import define
 from hypothesis import strategies as st
 
 import kernel_lab as kl

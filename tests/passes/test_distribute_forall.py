@@ -52,7 +52,7 @@ def test_the_default_depends_on_the_body(apply):
         (large, "guarded"),
         (large.replace("150", "n"), "strided"),
     ]:
-        assert f"is {form}, as a body of" in apply(distribute_forall, body)[1][0]
+        assert f"is {form}, since a body of" in apply(distribute_forall, body)[1][0]
 
 
 def test_one_thread_makes_the_blocks_store(apply):

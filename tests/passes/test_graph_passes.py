@@ -22,6 +22,31 @@ def rotate(x):
     return concatenate([-x[..., 8:], x[..., :8]], -1)
 
 
+def with_waste(x):
+    np.cos(x)
+    return concatenate([np.sin(x), np.sin(x)]) * (np.ones(8, "float32") + 2)
+
+
+def neighbours(x):
+    s = np.sin(x)
+    return s[1:] + s[:-1]
+
+
+GOLDEN = {
+    "canonicalize": (with_waste, (4,)),
+    "segment": (lambda x: x - x.max(0), (4, 6)),
+    "recompute": (neighbours, (9,)),
+    "cancel_reshapes": (lambda x: x.transpose(1, 0, 2).reshape(48, 64), (8, 6, 64)),
+    "propagate_resizes": (lambda x: pad(np.sin(x), 1), (8,)),
+}
+
+
+@pytest.mark.parametrize("name", GOLDEN)
+def test_graph_pass(golden, name):
+    fn, shape = GOLDEN[name]
+    golden(name, fn, floats(*shape))
+
+
 def test_canonicalize_folds_shares_and_drops():
     def fn(x):
         np.cos(x)

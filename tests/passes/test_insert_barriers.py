@@ -108,7 +108,7 @@ BRANCHES = {
 @pytest.mark.parametrize("body", BRANCHES.values(), ids=BRANCHES)
 def test_a_divergent_branch_is_cut_for_a_barrier(apply, body):
     text, notes = apply(PASSES, HEAD + textwrap.indent(body, "    "))
-    assert any("cut in two" in note for note in notes)
+    assert any("branch in two" in note for note in notes)
     x = counts(256) + np.arange(256, dtype="float32")
     assert_clean(kl.compile(kl.parse(text), target="cuda"), x, x.copy())
 

@@ -1,11 +1,13 @@
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import assert_clean, assert_runs, assert_same, counts, everywhere
+from helpers import assert_clean, assert_runs, assert_same, counts, everywhere, reference
 
 import kernel_lab as kl
 from kernel_lab import ir
+from kernel_lab import tile as T
 
 DEFAULT = kl.Pipeline.default()
 
@@ -15,15 +17,91 @@ def fused(x):
     return np.pad(y.T[1:] + y.T[:-1], 1), (x * 1234).cumsum(1)
 
 
-@pytest.mark.parametrize("name", dict.fromkeys(DEFAULT.names))
-def test_skipping_a_pass_works_or_is_refused_by_name(name):
-    x = counts(40, 300)
+@T.kernel
+def tiled(x, out):
+    for _ in T.grid(1, threads=64):
+        f, s = T.fragment((128,), "float32"), T.shared((128,), "float32")
+        T.copy(x, f)
+        T.scan(f, 0)
+        T.copy(f, s)
+        for i in T.forall(128):
+            out[i] = s[127 - i]
+
+
+WORKS, REFUSED, RACES = "works", "refused", "races"
+# What skipping a pass does to `fused` on CUDA, and to `tiled` on WebGPU.
+SKIPPED = {
+    "canonicalize": (WORKS, WORKS),
+    "segment": (REFUSED, WORKS),
+    "recompute": (REFUSED, WORKS),
+    "cancel_reshapes": (WORKS, WORKS),
+    "propagate_resizes": (REFUSED, WORKS),
+    "schedule": (REFUSED, WORKS),
+    "lower_to_loops": (REFUSED, WORKS),
+    "eliminate_pad_predicates": (WORKS, WORKS),
+    "assign_layouts": (WORKS, REFUSED),
+    "lower_tile_ops": (WORKS, REFUSED),
+    "flatten_indices": (WORKS, WORKS),
+    "simplify": (WORKS, WORKS),
+    "vectorize": (WORKS, WORKS),
+    "distribute_forall": (REFUSED, REFUSED),
+    "lower_shuffles": (WORKS, REFUSED),
+    "hoist_scalars": (WORKS, WORKS),
+    "merge_shared": (WORKS, WORKS),
+    "insert_barriers": (RACES, RACES),
+}
+
+
+def outcome(name, fn, *args, target):
     try:
-        prog = assert_runs(fused, x, pipeline=DEFAULT.without(name))
+        prog = kl.compile(fn, *args, target=target, pipeline=DEFAULT.without(name))
     except kl.Error as error:
         assert name in str(error) and not isinstance(error, kl.PassError)
-    else:
-        assert prog.check(x).ok == (name != "insert_barriers")
+        return REFUSED
+    if fn is fused:
+        assert_same(prog.run(*args, on="sim"), reference(fn, args))
+    kinds = {finding.kind for finding in prog.check(*args).findings}
+    assert kinds <= {"race"}
+    return RACES if kinds else WORKS
+
+
+@pytest.mark.parametrize("name", dict.fromkeys(DEFAULT.names))
+def test_what_skipping_a_pass_does(name):
+    traced = outcome(name, fused, counts(40, 300), target="cuda")
+    written = outcome(name, tiled, counts(128), counts(128), target="webgpu")
+    assert (traced, written) == SKIPPED[name]
+
+
+TERSE = {"schedule", "lower_to_loops", "assign_layouts", "lower_tile_ops", "hoist_scalars"}
+
+
+def softmax(x):
+    e = np.exp(x - x.max(1, keepdims=True))
+    return e / e.sum(1, keepdims=True)
+
+
+@pytest.mark.parametrize("target", ["cuda", "webgpu"])
+@pytest.mark.parametrize(
+    "fn, shapes, options",
+    [
+        (fused, [(40, 300)], {}),
+        (fused, [("m", "n")], {"fuse": False}),
+        (softmax, [(16, 100)], {}),
+        (np.cumsum, [(1 << 20,)], {}),
+        (lambda x: np.cumsum(x * 2, 1), [(4, 256, 64)], {}),
+        (lambda x: x.cumsum(0), [(64, 48)], {"scan": "transpose"}),
+        (lambda x: (x + np.roll(x + 1, 4, 1) + 1).T.reshape(-1), [(16, 100)], {}),
+        (lambda x: np.pad(x, 4)[:2] + 1, [(8,)], {}),
+        (lambda x: (-x, x + 1), [()], {"fuse": False}),
+        (tiled, [(128,), (128,)], {}),
+    ],
+)
+def test_each_pass_that_changes_something_says_so_in_sentences(fn, shapes, options, target):
+    specs = [kl.spec(shape, "float32") for shape in shapes]
+    stages = kl.compile(fn, *specs, target=target, **options).stages
+    assert not [s.name for s in stages if s.changed and not s.notes and s.name not in TERSE]
+    notes = [note for stage in stages if stage.name not in TERSE for note in stage.notes]
+    assert not [n for n in notes if n[-1] != "." or re.search(r"(?<!IR )(?<!Python )line \d", n)]
 
 
 def test_a_user_pass_on_each_ir():

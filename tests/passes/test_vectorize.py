@@ -37,7 +37,7 @@ def test_a_forall_takes_a_vector_for_each_item(apply):
 )
 def test_what_is_widened(apply, body, notes):
     _, made = apply(vectorize, forall(body, 128))
-    assert {note.removesuffix(" bytes at a time") for note in made} == notes
+    assert {note.partition(" bytes at a time")[0] for note in made} == notes
 
 
 def test_no_thread_goes_idle_for_a_vector(apply):

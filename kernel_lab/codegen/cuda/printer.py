@@ -23,7 +23,7 @@ from kernel_lab.target import VECTOR_BYTES, WARP_SIZE
 STATIC_SHARED_BYTES = 48 * 1024
 """More shared memory than this must be dynamic, and the launch must opt in to it."""
 UNBOUNDED_THREADS = 256
-"""A block of so many fits a multiprocessor's 65,536 registers, however many each thread takes."""
+"""A block of up to this many threads always fits a multiprocessor's 65,536 registers."""
 
 _TYPES = {
     "bool": "bool",
@@ -53,7 +53,7 @@ _SHUFFLES = {
 
 
 def aligned(size: int) -> int:
-    """The room that a shared buffer takes, so that the next one suits any vector."""
+    """The bytes of a shared buffer, rounded up so that the next one is aligned for any vector."""
     return round_up(size, VECTOR_BYTES)
 
 
@@ -87,7 +87,7 @@ class CudaPrinter(Printer):
         params += [f"int {offset}" for offset in self._offsets.values() if offset]
         self.used.update(self.type(buffer.dtype) for buffer in buffers)
         head = ['extern "C" __global__ void']
-        # Given a bound, ptxas may spill to fit one more block. So only large blocks state theirs.
+        # With __launch_bounds__, ptxas may spill to raise occupancy, so only large blocks get it.
         if self.grid.threads > UNBOUNDED_THREADS:
             head[0] += f" __launch_bounds__({self.grid.threads})"
         head.append(f"{name}({', '.join(params)}) {{")

@@ -71,7 +71,7 @@ class WgslExpressions(Printer):
             return self.constants[expr]
         return _rebuilt(expr, *map(self.folded, expr.operands))
 
-    # Laziness
+    # Short-circuit evaluation
 
     def select(self, expr: Select) -> Code:
         condition, then, otherwise = expr.operands
@@ -121,7 +121,7 @@ class WgslExpressions(Printer):
         return "u32" if buffer.dtype == BOOL else self.register(buffer.dtype)
 
     def atomic_type(self, buffer: Buffer) -> str:
-        """Only integers can be atomic, so a float goes by its bits."""
+        """Only integers can be atomic, so a float is stored as its bits."""
         return self.stored_type(buffer).replace("f", "u")
 
     # Memory
@@ -139,7 +139,7 @@ class WgslExpressions(Printer):
         offset = self.folded(offset)
         position = self.position(buffer, offset)
         if isinstance(offset, Const) and not 0 <= offset.value < _most_elements(buffer):
-            # It stands behind a guard, but WGSL rejects a constant index out of bounds anywhere.
+            # The access is guarded, but WGSL rejects a constant index out of bounds anywhere.
             name = self.names.local("beyond")
             self.draft.add(f"var {name} = {position};", name)
             position = Code(name)

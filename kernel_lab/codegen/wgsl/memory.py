@@ -16,7 +16,7 @@ class MemoryUse:
     def __init__(self, grid: k.Grid) -> None:
         self.read: set[Buffer] = set()
         self.atomic: set[Buffer] = set()
-        """Of these, every access must be atomic. One atomic on a view makes its whole arena so."""
+        """The buffers that allow only atomics. One on an alias makes its whole arena atomic."""
         self._lanes: dict[Buffer, set[int]] = defaultdict(set)
         arenas: dict[Buffer, Buffer] = {}
         for stmt in statements(grid.body):

@@ -92,9 +92,9 @@ class WgslPrinter(WgslExpressions):
         if (static(count) or self.target.max_grid_side + 1) <= self.target.max_grid_side:
             self.bind_grid_variables(group)
             return
-        # Too many blocks for one dimension are launched as a rectangle, with some to spare.
-        folded = f"{self._group}.y * {self._groups}.x + {self._group}.x"
-        number = self.bind_grid_variables(self.convert(Code(folded), "u32", index))
+        # Blocks that exceed one dimension's limit are launched in two. The surplus returns.
+        flat = f"{self._group}.y * {self._groups}.x + {self._group}.x"
+        number = self.bind_grid_variables(self.convert(Code(flat), "u32", index))
         with self.braces(f"if {binary(number, '>=', self.code(count))}"):
             self.draft.add("return;")
 
@@ -312,7 +312,7 @@ class WgslPrinter(WgslExpressions):
                 self.draft.add(f"{update};")
 
     def _compare_and_swap(self, stmt: k.Atomic, element: Code, value: Code) -> None:
-        """A float's update is tried again until no other thread has come between."""
+        """WGSL has no float atomics, so this is a compare-and-swap loop on the bits."""
         cell = self.temporary("cell", Code(f"&{element}"))
         operand = self.temporary("operand", value)
         seen = self.names.local("seen")

@@ -82,7 +82,7 @@ def atleast_3d(r: Recorder, a: Any) -> Any:
 
 @traces(np.rot90)
 def rot90(r: Recorder, m: Any, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Any:
-    np.rot90(np.empty((0,) * m.ndim), k, axes)  # For NumPy's complaints.
+    np.rot90(np.empty((0,) * m.ndim), k, axes)  # Raises NumPy's own errors.
     for _ in range(k % 4):
         m = np.swapaxes(np.flip(m, axes[1]), *axes)
     return m
@@ -114,7 +114,7 @@ def triu(r: Recorder, m: Any, k: int = 0) -> Any:
 
 
 def _diagonals(m: Any) -> Any:
-    """The number of each element's diagonal, from two short constants and not one large one."""
+    """Each element's diagonal, as column minus row: two vectors, and no large constant."""
     rows, columns = (m.shape * 2)[-2:]
     i, j = (as_tracer(m.recorder, np.arange(int(n), dtype="int32")) for n in (rows, columns))
     return j - i[:, None]

@@ -45,12 +45,12 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
 }
-# NumPy has these ways round `pow` too, and they are exact.
+# NumPy special-cases these exponents too, and the results are exact.
 _POWERS: dict[Any, Callable[[Any], Any]] = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
 
 
 def example(value: Any) -> Any:
-    """Something that NumPy gives the same dtypes and the same complaints for."""
+    """A value for which NumPy picks the same dtypes and raises the same errors."""
     if isinstance(value, Tracer):
         return np.ones(1, value.dtype)
     return value.example if isinstance(value, Symbol) else value
@@ -161,7 +161,7 @@ def astype(
 ) -> Tracer:
     x = as_tracer(r, x)
     kind = dtypes.name_of(dtype)
-    example(x).astype(dtypes.NUMPY[kind], order, casting)  # For NumPy's complaints.
+    example(x).astype(dtypes.NUMPY[kind], order, casting)  # Raises NumPy's own errors.
     converted = convert(x, kind)
     return Tracer(r, converted.tensor) if copy else converted
 

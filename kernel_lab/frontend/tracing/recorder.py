@@ -16,7 +16,7 @@ from kernel_lab.ir.names import Names
 
 MAX_OPERATIONS = 50_000
 MAX_AXES = 63
-"""The simulator indexes with an array for each axis, and NumPy takes no more of those."""
+"""The simulator uses an index array for each axis, and NumPy allows no more of them."""
 
 T = TypeVar("T", bound=Tensor)
 
@@ -68,7 +68,7 @@ class Recorder:
 
 
 def is_of_extents(value: Expr) -> bool:
-    """Whether the shapes of a call decide it. A fact cannot speak of a float argument."""
+    """Whether it depends on extents alone. A fact cannot mention a float argument."""
     return all(var.dtype == INDEX for var in value.variables)
 
 

@@ -62,7 +62,7 @@ def _keeping(r: Recorder, axis: int, n: Expr, start: Expr, stop: Expr) -> list[T
 
 
 def _from_start(r: Recorder, position: Expr, n: Expr) -> Expr:
-    # Where the sign of a position such as `1 - n` is open, compile for long axes.
+    # If the sign of a position such as `1 - n` is unknown, assume that the axis is long.
     counts_back = bool(evaluate(position, {var.name: 2**20 for var in position.variables}) < 0)
     is_possible = r.require(position < 0 if counts_back else position >= 0)
     return n + position if counts_back == is_possible else position
@@ -106,7 +106,7 @@ def flip(r: Recorder, m: Tracer, axis: Any = None) -> Tracer:
 
 
 def _pairs(values: Any, ndim: int) -> list[list[Any]]:
-    """NumPy's shorthands for a pair on each axis. Boxes hide symbols from NumPy."""
+    """Expand NumPy's shorthands to a pair for each axis. Symbols are boxed to get past NumPy."""
 
     def boxed(value: Any) -> Any:
         if isinstance(value, np.ndarray):

@@ -123,7 +123,7 @@ def _cumulating(ufunc: np.ufunc) -> Callable[..., Tracer]:
             raise Error("A cumulative sum or product of an array of several axes needs axis=.")
         axis = normalize_axis_index(axis or 0, x.ndim)
         if include_initial:
-            # One more element and an exclusive scan fuse, where a pad after the scan would not.
+            # Pad first and scan exclusively. That fuses, and a pad after the scan would not.
             x = resizes.pad(r, x, [(0, int(position == axis)) for position in range(x.ndim)])
         return _scan(x, ufunc, axis, dtype, include_initial)
 

@@ -188,7 +188,7 @@ def transpose(r: Recorder, a: Tracer, axes: Any = None) -> Tracer:
 
 
 def _permuting(function: Callable[..., Any]) -> None:
-    """Trace a relative of `transpose`, by letting NumPy do it to an array with telling extents."""
+    """Trace `swapaxes` or the like, by seeing what NumPy does to an array of distinct extents."""
 
     @traces(function)
     def rule(r: Recorder, a: Tracer, *args: Any, **named: Any) -> Tracer:

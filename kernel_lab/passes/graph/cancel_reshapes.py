@@ -2,7 +2,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from kernel_lab.analysis.axis_graphs import AxisGraph
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.sizes import large
 from kernel_lab.ir import graph as g
@@ -35,31 +34,27 @@ def cancel_reshapes(graph: g.Graph, ctx: PassContext) -> g.Graph:
     needs_segments(graph, "cancel_reshapes")
     if ctx.options.schedule or not any(isinstance(tensor, g.View) for tensor in graph.tensors):
         return graph
-    at, axes, segments = Positions(graph), AxisGraph(graph, "broadcast"), []
-    for segment in graph.segments:
-        tensors, result = list(segment), segment[-1]
-        reads = large([t for t in segment if isinstance(t, g.Read)], Scope.of(graph))
-        candidates = [read for read in reads if not _lines_up(read, result, axes)]
-        if candidates and not (g.anchor_of(segment) or result.domain):
-            wanted = demands(graph, segment, at)
-            orders = (
-                (read, _Loops(result.shape).like(wanted[read.name].domain)) for read in candidates
+    at = Positions(graph)
+    return with_segments(graph, [_reordered(graph, s, at, ctx) for s in graph.segments])
+
+
+def _reordered(
+    graph: g.Graph, segment: tuple[g.Tensor, ...], at: Positions, ctx: PassContext
+) -> list[g.Tensor]:
+    result = segment[-1]
+    if g.anchor_of(segment) or result.domain:
+        return list(segment)
+    wanted = demands(graph, segment, at)
+    for read in large([t for t in segment if isinstance(t, g.Read)], Scope.of(graph)):
+        if transforms := _Loops(result.shape).like(wanted[read.name].domain):
+            domain = Domain.of(axes_of(result.shape), transforms)
+            extents = ", ".join(str(axis.extent) for axis in domain.loops)
+            ctx.note(
+                f"Made {result.name} loop over [{extents}], so that {read.args[0]} is read in "
+                "the order of its memory."
             )
-            if found := next((order for order in orders if order[1]), None):
-                domain = Domain.of(axes_of(result.shape), found[1])
-                tensors = [replace(t, domain=domain) if type(t) is g.Write else t for t in segment]
-                extents = ", ".join(str(axis.extent) for axis in domain.loops)
-                ctx.note(
-                    f"{result.name} loops over [{extents}], in the order of {found[0].args[0]}"
-                )
-        segments.append(tensors)
-    return with_segments(graph, segments)
-
-
-def _lines_up(read: g.Tensor, result: g.Tensor, axes: AxisGraph) -> bool:
-    """Whether an input's axes are the result's own, in order, with nothing to cancel."""
-    remaining = map(axes.group, axes.tensor_axes(result.name))
-    return all(axes.group(axis) in remaining for axis in axes.tensor_axes(read.name))
+            return [replace(t, domain=domain) if type(t) is g.Write else t for t in segment]
+    return list(segment)
 
 
 @dataclass(eq=False)
@@ -75,6 +70,7 @@ class _Loops:
         self.splits: list[Transform] = []
 
     def like(self, input_domain: Domain) -> list[Transform]:
+        """The transforms that put the loops in the input's order. Empty, if they already are."""
         # For each axis of the tensor that has been reached, the loops that it is made of.
         axes, given = [[loop] for loop in self.loops], list(self.loops)
         for link in reversed(list(input_domain.links())):
@@ -93,7 +89,7 @@ class _Loops:
         followed = [loop for axis in axes for loop in axis if loop.extent is not ONE]
         in_order = iter(followed)
         order = [self.loops.index(next(in_order) if x in followed else x) for x in self.loops]
-        # A split that neither moves a loop nor shows a repeat would be merged again.
+        # Splits are kept only if loops move, or if one of the new loops repeats the input.
         shows_repeat = any(x not in (*followed, *given) and x.extent is not ONE for x in self.loops)
         return [*self.splits, *reorder(order)] if reorder(order) or shows_repeat else []
 
@@ -109,11 +105,12 @@ class _Loops:
                     self.splits.append(Split(position, needed, left))
                     self.loops[position : position + 1] = halves
                     return [[*loops[:count], halves[0]], [halves[1], *loops[count + 1 :]]]
-        # Resized since, or cut across: the loops stay as they are.
+        # The merged axis was resized, or no split of the loops separates its two parts.
         return [[], loops]
 
 
 def _exactly(a: Expr, b: Expr) -> Expr | None:
+    """`a / b`, if that leaves no remainder."""
     if (divisor := Polynomial.of(b)).is_zero:
         return None
     quotient, left = Polynomial.of(a).factor(divisor)

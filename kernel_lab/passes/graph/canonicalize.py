@@ -11,9 +11,11 @@ from kernel_lab.ir.names import Names
 from kernel_lab.passes.context import BASELINES, PassContext
 from kernel_lab.support.formatting import counted
 
+_BASELINE_CUT = "the baseline transposes in a kernel of its own"
+
 
 def canonicalize(graph: g.Graph, ctx: PassContext) -> g.Graph:
-    """Fold constants, drop empty and dead tensors, share common work, and see repeats.
+    """Fold constants, eliminate common subexpressions and dead tensors, and recognize repeats.
 
     Before:                          After:
         a = sin(x)                       a = sin(x)
@@ -31,18 +33,18 @@ def canonicalize(graph: g.Graph, ctx: PassContext) -> g.Graph:
         args = [made[name] for name in tensor.args]
         if (value := _constant(tensor, args)) is not None:
             tensor = g.Full(value, **tensor.header)
-            done["folded {} to constants"] += 1
+            done["Folded {} whose value is known when compiling."] += 1
         elif repeat := _repeat(tensor, args):
             tensor = repeat
-            ctx.note(f"{tensor.name} joins {tensor.args[0]} to itself, which is a repeat")
+            ctx.note(f"Made {tensor.name} a repeat: it only joins {tensor.args[0]} to itself.")
         renamed[old.name] = by_work.setdefault(_work(tensor), tensor.name)
         if renamed[old.name] == tensor.name:
             made[tensor.name] = tensor
-        elif not isinstance(tensor, g.Full):
-            done["shared {} with an earlier one that does the same work"] += 1
+        else:
+            done["Removed {} whose value an earlier tensor already has."] += 1
     results = tuple(renamed[name] for name in graph.results)
     graph = without_dead(replace(graph, tensors=tuple(made.values()), results=results))
-    done["dropped {} that no result needs"] += len(made) - len(graph.tensors)
+    done["Removed {} that no result needs."] += len(made) - len(graph.tensors)
     for what, count in (+done).items():
         ctx.note(what.format(counted(count, "tensor")))
     return _transpose_scans(graph, ctx) if ctx.options.scan in BASELINES else graph
@@ -57,6 +59,7 @@ def without_dead(graph: g.Graph) -> g.Graph:
 
 
 def _work(tensor: g.Tensor) -> Any:
+    """A key that is equal for tensors that surely have the same value."""
     if isinstance(tensor, g.Captured):
         return tensor.dtype, tensor.shape, tensor.values.tobytes()
     return tensor if isinstance(tensor, g.Argument) else replace(tensor, name="")
@@ -103,11 +106,11 @@ def _transpose_scans(graph: g.Graph, ctx: PassContext) -> g.Graph:
         back = tuple(order.index(axis) for axis in range(last + 1))
         shape = tuple(scan.shape[axis] for axis in order)
         moved = g.View(scan.shape, (Reorder(0, order),), args=scan.args, **scan.header)
-        moved = replace(moved, name=names.fresh("transposed"), shape=shape, cut="the baseline")
+        moved = replace(moved, name=names.fresh("transposed"), shape=shape, cut=_BASELINE_CUT)
         rows = replace(
             scan, name=names.fresh("scanned"), shape=shape, axis=last, args=(moved.name,)
         )
         result = g.View(shape, (Reorder(0, back),), args=(rows.name,), **scan.header)
         tensors += [moved, rows, result]
-        ctx.note(f"{scan.name}: the baseline moves axis {scan.axis} last, scans, and moves it back")
+        ctx.note(f"Transposed around {scan.name}, since the baseline scans only the last axis.")
     return replace(graph, tensors=tuple(tensors))

@@ -1,4 +1,4 @@
-"""How a producer comes to loop over its consumer's domain. Several passes reason with this."""
+"""Demands: the loop domain and index map under which a consumer needs its producer."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Positions:
         return self(demand.domain), demand.in_prologue
 
     def _variables(self, *exprs: Expr) -> set[Var]:
-        """Also those within the parts that were given names."""
+        """The variables in these, also those inside subexpressions that `_name` has abbreviated."""
         found = {var for expr in exprs for var in expr.variables}
         for expr, name in reversed(self._names.items()):
             if name in found:

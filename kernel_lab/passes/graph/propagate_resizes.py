@@ -20,14 +20,19 @@ def propagate_resizes(graph: g.Graph, ctx: PassContext) -> g.Graph:
     """
     needs_segments(graph, "propagate_resizes")
     at, segments = Positions(graph), []
-    for segment in graph.segments:
+    for number, segment in enumerate(graph.segments):
         if all(tensor.domain for tensor in segment):
             segments.append(list(segment))
             continue
         wanted = demands(graph, segment, at)
         segments.append([replace(t, domain=wanted[t.name].domain) for t in segment])
+        ctx.note(
+            f"Gave each producer in kernel {number} its consumer's loops, so that values pass "
+            "between them in registers."
+        )
         for read in (tensor for tensor in segment if isinstance(tensor, g.Read)):
             steps = wanted[read.name].domain.transforms
             if count := sum(isinstance(step, Resize) for step in steps):
-                ctx.note(f"{read.name} reads {read.args[0]} through {counted(count, 'resize')}")
+                resizes = counted(count, "resize")
+                ctx.note(f"{read.name} inherits {resizes}, which its indices now account for.")
     return with_segments(graph, segments)

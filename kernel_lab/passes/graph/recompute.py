@@ -47,11 +47,11 @@ def _clone(
             if isinstance(tensor, g.View) and at(wanted[0].domain).guard is FALSE:
                 border = tensor.fill or Const(0, tensor.dtype)
                 clone = g.Full(border, kernel=tensor.kernel, **clone.header)
+                ctx.note(f"Replaced {name} with {border}, since only its padding is used.")
             elif operands:
                 clone = replace(clone, args=tuple(map(variant, operands, wanted)))
             made.append(clone)
     for tensor in segment:
-        if (count := len(variants[tensor.name])) > 1 and not isinstance(tensor, g.Full):
-            how = "read" if isinstance(tensor, g.Read) else "computed"
-            ctx.note(f"{tensor.name} is needed under {count} index maps, so it is {how} for each")
+        if (count := len(variants[tensor.name])) > 1:
+            ctx.note(f"Cloned {tensor.name}, since it is needed under {count} index maps.")
     return made[::-1]

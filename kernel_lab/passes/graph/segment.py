@@ -19,6 +19,7 @@ MAX_CLONES = 4096
 
 _SOURCES = (g.Argument, g.Captured)
 _ANCHORS = (g.Accumulate, g.Reduction)
+_NO_FUSION = "fuse=False gives each operation a kernel of its own"
 
 
 def segment(graph: g.Graph, ctx: PassContext) -> g.Graph:
@@ -36,17 +37,21 @@ def segment(graph: g.Graph, ctx: PassContext) -> g.Graph:
     cones = _Cones(graph, cuts, limit - 1)
     kernels = _group(graph, cones, limit, ctx.options.fuse)
     for name, reason in cuts.items():
-        ctx.note(f"cut at {name}: {reason}")
+        ctx.note(f"Cut at {name}, which now goes through memory: {reason}.")
     if len(kernels) == 1:
-        ctx.note("one kernel does all the work")
+        ctx.note("Fused everything into one kernel, since nothing has to go through memory.")
     for earlier, kernel in pairwise(kernels):
-        if earlier.cone.level == kernel.cone.level and ctx.options.fuse:
-            ctx.note(_why_apart(graph, earlier, kernel))
+        if earlier.cone.level == kernel.cone.level and (ctx.options.fuse or not cuts):
+            ctx.note(_why_apart(graph, earlier, kernel, ctx.options.fuse))
     return _assemble(graph, kernels, cuts)
 
 
 def _find_cuts(graph: g.Graph, ctx: PassContext) -> dict[str, str]:
-    """Walk from the results to the arguments, noting in which ways each root needs each tensor."""
+    """The tensors that must go through memory, each with the reason.
+
+    A root is a result or a cut. Going from the results to the arguments, this collects the index
+    maps under which each root needs each tensor.
+    """
     at, cuts = Positions(graph), dict[str, str]()
     wanted: dict[str, dict[tuple[str, object], Demand]] = defaultdict(dict)
     anchors: dict[str, str] = {}
@@ -64,7 +69,7 @@ def _find_cuts(graph: g.Graph, ctx: PassContext) -> dict[str, str]:
         maps = Counter(user for user, _ in uses)
         reason = tensor.cut
         if not ctx.options.fuse and _is_an_operation(tensor):
-            reason = "fuse=False gives each operation a kernel of its own"
+            reason = _NO_FUSION
         elif any(n > MAX_MAPS or (n > 1 and clones[user] > MAX_CLONES) for user, n in maps.items()):
             reason = f"recomputing it under {max(maps.values())} index maps is over the budget"
         elif isinstance(tensor, _ANCHORS):
@@ -100,7 +105,7 @@ def _cannot_fuse(
     if any(demand.in_prologue for demand in uses.values()):
         return f"this {kind} feeds another scan or reduction, which needs all of it first"
     if any(demand.domain.transform for demand in uses.values()):
-        return f"this {kind} is used at other positions than it is made at, so in other threads"
+        return f"this {kind} is needed at other positions, by threads that did not compute it"
     if other := next((anchors[user] for user in sorted(users) if user in anchors), None):
         return f"its consumer's kernel is already built around {other}"
     if len(users) > 1 and not users.isdisjoint(cuts):
@@ -110,7 +115,7 @@ def _cannot_fuse(
 
 @dataclass
 class _Cone:
-    """What it takes to compute a tensor from those that are in memory."""
+    """A tensor's fan-in cone: the arrays that it reads, and the scans and reductions on the way."""
 
     reads: frozenset[str] = frozenset()
     anchors: frozenset[str] = frozenset()
@@ -154,7 +159,7 @@ class _Kernel:
 
 
 def _group(graph: g.Graph, cones: _Cones, limit: int, may_share: bool) -> list[_Kernel]:
-    """Roots of one shape share a kernel. One that nothing reads may wait for a later kernel."""
+    """Roots of one shape share a kernel. A result that no kernel reads may join a later one."""
     cuts = cones.cuts
     read_later = [(n, graph.results.index(n) if n in graph.results else None) for n in cuts]
     others = [(n, i) for i, n in enumerate(graph.results) if (n, i) not in read_later]
@@ -178,15 +183,17 @@ def _group(graph: g.Graph, cones: _Cones, limit: int, may_share: bool) -> list[_
     return sorted(kernels, key=lambda kernel: kernel.cone.level)
 
 
-def _why_apart(graph: g.Graph, earlier: _Kernel, kernel: _Kernel) -> str:
-    """For two kernels of which neither waits for the other."""
+def _why_apart(graph: g.Graph, earlier: _Kernel, kernel: _Kernel, fuse: bool) -> str:
+    """Why two kernels are not one, although neither reads what the other writes."""
     first, second = (graph[each.writes[0][0]] for each in (earlier, kernel))
     reason = "the target binds too few buffers for both"
-    if first.shape != second.shape:
+    if not fuse:
+        reason = _NO_FUSION
+    elif first.shape != second.shape:
         reason = "their shapes differ"
     elif len(earlier.cone.anchors | kernel.cone.anchors) > 1:
         reason = "each has a scan or a reduction of its own"
-    return f"{first.name} and {second.name} do not share a kernel: {reason}"
+    return f"Kept {first.name} and {second.name} in separate kernels: {reason}."
 
 
 def _assemble(graph: g.Graph, kernels: list[_Kernel], cuts: dict[str, str]) -> g.Graph:

@@ -42,7 +42,7 @@ def _private_target(stmt: k.Stmt) -> Var | Buffer | None:
 
 
 def _needed_locals(module: k.Module) -> Live:
-    """All that something with an effect depends on, wherever in the text it is set."""
+    """The variables and buffers that a visible effect depends on, wherever they are set."""
     feeds: dict[Var | Buffer | None, Live] = {}
     for stmt in statements(module.body):
         feeds.setdefault(_private_target(stmt), set()).update(_uses(stmt))
@@ -56,7 +56,7 @@ def _needed_locals(module: k.Module) -> Live:
 
 
 def _sweep(body: k.Body, live: Live, needed: Live) -> k.Body:
-    """Backward through a block, with the names that what follows uses."""
+    """Remove dead statements, from the last one back. `live` is what later statements use."""
     kept: list[k.Stmt] = []
     for stmt in reversed(body):
         target = _private_target(stmt)

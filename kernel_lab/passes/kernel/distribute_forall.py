@@ -20,6 +20,7 @@ from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import map_statements, operands, statements
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_grids, map_scoped
+from kernel_lab.support.formatting import counted
 
 # Up to this many expression nodes, a second copy of a body costs less than a guard in every round.
 SMALL_BODY = 64
@@ -36,7 +37,7 @@ def distribute_forall(module: k.Module, ctx: PassContext) -> k.Module:
     peeled:   for round in range(2): body
               if t < 22: body
 
-    A store that is the same for all threads is the block's, so one thread is chosen to make it.
+    Where all threads would store the same value in the same place, only thread 0 does.
     """
     names = Names.of(module)
 
@@ -60,7 +61,7 @@ def _elect_writers(grid: k.Grid, ctx: PassContext) -> k.Body:
     def elect(stmt: k.Stmt) -> k.Body | None:
         if not (isinstance(stmt, k.Store) and uniformity.is_the_blocks(stmt)):
             return None
-        ctx.note(f"thread 0 stores to {stmt.buffer.name} for the whole block")
+        ctx.note(f"Let only thread 0 store to {stmt.buffer.name}: all would store the same.")
         return (k.If(apply("equal", THREAD, 0), (stmt,)),)
 
     return map_statements(grid.body, elect)
@@ -79,18 +80,18 @@ def _distribute(
         body = (*map(k.Let, forall.vars, delinearize(item, extents)), *body)
 
     def rounds(number: Expr, work: k.Body) -> k.For:
-        turn, is_short = names.var("round"), 0 <= (static(number) or -1) <= MAX_UNROLLED_ROUNDS
-        numbered = k.Let(item, turn * threads + THREAD)
-        return k.For(turn, number, (numbered, *work), "unroll" if is_short else "serial")
+        counter = names.var("round")
+        numbered = k.Let(item, counter * threads + THREAD)
+        return k.For(counter, number, (numbered, *work), _loop_kind(number))
 
-    what = f"forall({', '.join(map(str, forall.extents))})"
+    what = f"Spread forall({', '.join(map(str, forall.extents))}) over {counted(threads, 'thread')}"
     loops: k.Body
     if static(count) is not None and scope.multiple(count) % threads == 0:
-        ctx.note(f"{what}: {threads} threads divide the items, so there is no overhang")
+        ctx.note(f"{what}. Every round is full, so none needs a guard.")
         loops = (rounds(count // threads, body),)
     else:
         form, reason = _choose(forall, count, ctx)
-        ctx.note(f"{what}: the overhang is {form}, as {reason}")
+        ctx.note(f"{what}. The overhang is {form}, since {reason}.")
         if form == "strided":
             loops = (k.For(item, count, body, start=THREAD, step=Const(threads)),)
         elif form == "guarded":
@@ -104,12 +105,17 @@ def _distribute(
     return (*bound.values(), k.Independent(loops))
 
 
+def _loop_kind(rounds: Expr) -> k.LoopKind:
+    is_short = static(rounds) in range(1, MAX_UNROLLED_ROUNDS + 1)
+    return "unroll" if is_short else "serial"
+
+
 def _choose(forall: k.Forall, count: Expr, ctx: PassContext) -> tuple[str, str]:
     if ctx.options.overhang:
-        return ctx.options.overhang, "was asked for"
+        return ctx.options.overhang, "overhang= asks for that"
     size = sum(operand.size for stmt in statements(forall.body) for operand in operands(stmt))
     if size <= SMALL_BODY:
         return "peeled", f"a body of {size} nodes is cheap to copy, and full rounds need no guard"
     if count.variables:
         return "strided", f"a body of {size} nodes is too large to copy, and the count is symbolic"
-    return "guarded", f"a body of {size} nodes is too large to copy, and hides a guard's cost"
+    return "guarded", f"a body of {size} nodes is too large to copy, and outweighs a guard"

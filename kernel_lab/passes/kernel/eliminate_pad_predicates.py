@@ -49,10 +49,10 @@ def eliminate_pad_predicates(module: k.Module, ctx: PassContext) -> k.Module:
         chain = _chain(pad.then, bindings) if isinstance(pad, Select) and _is_pad(stmt) else {}
         if isinstance(pad, Select) and any(any(loads(value)) for value in chain.values()):
             if reason := _reason_to_keep(pad, chain, scope, ctx):
-                ctx.note(f"{stmt.var.name} keeps its select: {reason}")
+                ctx.note(f"Kept the select of {stmt.var.name}: {reason}.")
             else:
                 ctx.note(
-                    f"{stmt.var.name} needs no select: its border holds {pad.otherwise} anyway"
+                    f"{stmt.var.name} needs no select: its border holds {pad.otherwise} anyway."
                 )
                 made = replace(stmt, value=pad.then)
         bindings[stmt.var] = made.value
@@ -84,7 +84,7 @@ def _chain(operand: Expr, bindings: dict[Expr, Expr]) -> dict[Expr, Expr]:
 
 def _reason_to_keep(pad: Select, chain: dict[Expr, Expr], scope: Scope, ctx: PassContext) -> str:
     if not isinstance(pad.otherwise, Const):
-        return f"the other side, {pad.otherwise}, is known only at run time"
+        return f"the pad value, {pad.otherwise}, is known only at run time"
     # The border is where any one of the conditions fails, so each must be covered alone.
     for side in conjuncts(scope.simplify(pad.condition)):
         border = _Border(side, scope, folds_math=ctx.target.kind == "cuda")
@@ -95,7 +95,7 @@ def _reason_to_keep(pad: Select, chain: dict[Expr, Expr], scope: Scope, ctx: Pas
                 culprit = var
         found = border.values.get(pad.then)
         if found is None:
-            return f"on its indexing path, something is not guarded by {side}"
+            return f"it depends on a value that is not guarded by {side}"
         if found is Const(0, found.dtype) and found is not pad.otherwise:
             return f"the pad value is {pad.otherwise}, and a guarded load gives 0"
         if found is not pad.otherwise:

@@ -16,20 +16,26 @@ def flatten_indices(module: k.Module, ctx: PassContext) -> k.Module:
 
     The simplifier can then see that this is `y.flat[n]`, and the vectorizer that it is contiguous.
     """
+    flattened: dict[str, None] = {}
+
+    def flat(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        if buffer.space not in ("global", "shared") or len(indices) == 1:
+            return indices
+        flattened[buffer.name] = None
+        return (buffer.offset(indices),)
 
     def load(old: Load) -> Load:
-        return Load(old.buffer, _flat(old.buffer, old.indices))
+        return Load(old.buffer, flat(old.buffer, old.indices))
 
     def flatten(stmt: k.Stmt) -> k.Stmt:
         stmt = map_operands(stmt, lambda operand: map_loads(operand, load))
         if isinstance(stmt, k.Move):
-            stmt = replace(stmt, source_indices=_flat(stmt.source, stmt.source_indices))
+            stmt = replace(stmt, source_indices=flat(stmt.source, stmt.source_indices))
         if isinstance(stmt, k.Store | k.Move | k.Atomic):
-            return replace(stmt, indices=_flat(stmt.buffer, stmt.indices))
+            return replace(stmt, indices=flat(stmt.buffer, stmt.indices))
         return map_blocks(stmt, lambda block: tuple(map(flatten, block)))
 
-    return replace(module, body=tuple(map(flatten, module.body)))
-
-
-def _flat(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
-    return (buffer.offset(indices),) if buffer.space in ("global", "shared") else indices
+    body = tuple(map(flatten, module.body))
+    if flattened:
+        ctx.note(f"Turned the indices of {', '.join(flattened)} into offsets, as memory is linear.")
+    return replace(module, body=body)

@@ -54,7 +54,8 @@ def lower_shuffles(module: k.Module, ctx: PassContext) -> k.Module:
             put = k.Store(lanes, (THREAD,), cast(stmt.value, lanes.dtype))
             return (put, *barrier, *_receive(stmt, lanes, grid.threads, names), *barrier)
 
-        ctx.note(f"sent {counted(len(shuffles), 'shuffle')} through workgroup memory")
+        count = counted(len(shuffles), "shuffle")
+        ctx.note(f"Sent {count} through workgroup memory, since WebGPU promises no warps.")
         allocations = (k.Alloc(buffer, origin=grid.origin) for buffer in scratch.values())
         return replace(grid, body=(*allocations, *map_statements(grid.body, rule)))
 

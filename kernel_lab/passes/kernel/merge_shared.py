@@ -38,8 +38,8 @@ def merge_shared(module: k.Module, ctx: PassContext) -> k.Module:
         m = n * 2                              a = T.shared((n,), "float32", at=arena[0])
         b = T.shared((m,), "float32")          b = T.shared((m_1,), "float32", at=arena[0])
 
-    The arena comes first, so the bindings that its sizes need are copied ahead of it. Substituted,
-    a long chain of them would blow up. WGSL cannot alias types, so there each has its own arena.
+    The arena comes first, so the bindings that its size needs are copied ahead of it. Inlining a
+    long chain of them would blow up. WGSL cannot alias types, so there each dtype has an arena.
     """
     names = Names.of(module)
     return map_grids(module, lambda grid, host: _Merger(grid, host, names, ctx).merge())
@@ -75,7 +75,7 @@ class _Merger:
         return replace(self.grid, body=(*located(self.head, self.grid.origin), *body))
 
     def with_distinct_names(self, arenas: set[Buffer]) -> k.Grid:
-        """All buffers move to the top, where none may have the name of anything further in."""
+        """Rename the buffers whose names would clash once they all move to the top of the grid."""
         taken = Counter(x.name for stmt in statements(self.grid.body) for x in declared_by(stmt))
         self.allocations: list[k.Alloc] = []
 
@@ -112,7 +112,8 @@ class _Merger:
         for let in (let for let in always if let.var in needed):
             copies[let.var] = self.bind(let.var.name, substitute(let.value, copies), let.origin)
         if copies:
-            self.ctx.note(f"copied {counted(len(copies), 'binding')} ahead of the arena")
+            count = counted(len(copies), "binding")
+            self.ctx.note(f"Copied {count} ahead of the arena, which its size depends on.")
         return copies
 
     def visible_at(self, alloc: k.Alloc) -> set[Var]:
@@ -136,9 +137,9 @@ class _Merger:
         placed: dict[Buffer, tuple[Expr, Expr]] = {}
         # Large buffers first, since small ones fit the gaps that those leave.
         for buffer in sorted(live, key=lambda b: -(static(sizes[b]) or math.inf)):
-            rivals = [span for b, span in placed.items() if self.meet(live[b], live[buffer])]
+            occupied = [span for b, span in placed.items() if self.interfere(live[b], live[buffer])]
             step = widest[buffer.name] * buffer.itemsize // unit
-            start = self.lowest(sizes[buffer], step, rivals)
+            start = self.lowest(sizes[buffer], step, occupied)
             start = self.bind(f"{buffer.name}_at", start) if start.size > 5 else start
             placed[buffer] = start, simplify(start + sizes[buffer])
         length = self.highest([end for _, end in placed.values()])
@@ -149,23 +150,28 @@ class _Merger:
         apart = simplify(reduce(lambda a, b: a + b, sizes.values()))
         units = "bytes" if unit == 1 else f"{dtype} elements"
         held = ", ".join(buffer.name for buffer in live)
-        self.ctx.note(f"{arena.name} holds {held} in {length} {units}; apart they take {apart}")
+        self.ctx.note(
+            f"Placed {held} in {arena.name}, where a dead buffer's space can be reused. "
+            f"It has {length} {units}, against {apart} for separate buffers."
+        )
         return length
 
-    def meet(self, a: tuple[int, int], b: tuple[int, int]) -> bool:
-        """In an explicit grid all buffers do: reuse needs barriers, and none may be added there."""
+    def interfere(self, a: tuple[int, int], b: tuple[int, int]) -> bool:
+        """Whether lifetimes overlap. In an explicit grid all do, as reuse needs new barriers."""
         return self.grid.sync == "explicit" or (a[0] <= b[1] and b[0] <= a[1])
 
-    def lowest(self, size: Expr, step: int, rivals: list[tuple[Expr, Expr]]) -> Expr:
+    def lowest(self, size: Expr, step: int, occupied: list[tuple[Expr, Expr]]) -> Expr:
         def aligned(offset: Expr) -> Expr:
             return self.scope.simplify(ceildiv(offset, step) * step)
 
         def holds(condition: Expr) -> bool:
             return self.scope.proves(condition) or self.scope.proves(self.scope.expand(condition))
 
-        ends = sorted((aligned(end) for _, end in rivals), key=lambda end: static(end) or math.inf)
+        ends = sorted(
+            (aligned(end) for _, end in occupied), key=lambda end: static(end) or math.inf
+        )
         for start in (ZERO, *ends):
-            if all(holds(start + size <= low) or holds(start >= high) for low, high in rivals):
+            if all(holds(start + size <= low) or holds(start >= high) for low, high in occupied):
                 return start
         return self.highest(ends)
 

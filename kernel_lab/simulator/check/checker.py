@@ -52,7 +52,7 @@ class _Trial:
     label: str = ""
     oracles: list[Oracle] = field(default_factory=list)
     second_opinion: Callable[[], list[Oracle]] | None = None
-    """A better estimate of the tolerance, which is worth its cost only before raising an alarm."""
+    """A better but slower estimate of the tolerance, made only before a mismatch is reported."""
 
     @property
     def has_tolerance(self) -> bool:
@@ -85,7 +85,7 @@ def check(
     with Progress(f"Checking {irs[0].name}", len(changed)) as progress, np.errstate(all="ignore"):
         checker = _Checker(scalars, target, progress)
         for position, (name, ir) in enumerate(stages):
-            # The last stage is what a device gets, and a device knows nothing of steps.
+            # A device runs the last stage, and there only barriers order the threads.
             on_hardware = position == last and _relies_on_steps(ir)
             if not position:
                 findings = checker.first(name, ir, arrays, reference, expected, fixed)
@@ -138,7 +138,7 @@ class _Checker:
             # A tolerance could hide one misplaced element in a long sum.
             trial = _Trial(oracles.whole_numbers(ir, arrays, fixed), ", on small whole numbers")
             outcome = self._run(name, ir, trial.arrays, watches=False)
-            # A kernel may take its floats for indices, and then made-up ones prove nothing.
+            # A kernel may use its floats as indices, and then made-up values prove nothing.
             if not outcome.findings:
                 findings = self._add_trial(trial, ir, outcome, reference, None)
                 note += " within rounding, and again on small whole numbers"

@@ -39,7 +39,7 @@ class Interval(NamedTuple):
 
     @property
     def is_open(self) -> Any:
-        """Where it is more than a point. NaN is a point."""
+        """Where the interval is wider than one value. NaN counts as one value."""
         return self.low < self.high
 
     @property
@@ -195,7 +195,7 @@ def _operation(op: str, args: list[Interval], dtype: str) -> Interval:
 
 
 def _hides_more(op: str, args: list[Interval], corners: list[Any], made: Interval) -> Any:
-    """Where an operation may do something between the sampled points that they do not show."""
+    """Where an operation may be undefined or not monotone between the sampled points."""
     first, last = args[0], args[-1]
     is_open, is_float = first.is_open | last.is_open, first.low.dtype.kind == "f"
     unknown = is_float & (first.is_anything | last.is_anything)
@@ -245,8 +245,8 @@ def _combination(tensor: g.Accumulate | g.Reduction, operand: Interval, precisio
     grain = next((n for n in _GRAINS if all(_is_on_grid(end, n) for end in ends)), 0.0)
     if op == "add":
         scale = over("add", size)
-        # Each step rounds a partial sum. Where terms cancel, those stay far below `scale`, but for
-        # the short strided ones of single threads.
+        # Each step rounds a partial sum. Where terms cancel, prefix sums stay far below `scale`.
+        # The term with the square root covers the strided partial sums of single threads.
         peak = reduce(np.maximum, (_largest_prefix(tensor, end) for end in ends))
         typical = np.fmin(peak + 2 * scale / np.sqrt(np.maximum(steps, 1)), scale)
         made = made.widened(np.where(scale * epsilon(precision) < 2 * grain, 0, error * typical))

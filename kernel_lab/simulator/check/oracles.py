@@ -25,10 +25,10 @@ Reference = Callable[[dict[str, Array]], Sequence[Any]]
 
 @dataclass(frozen=True)
 class Oracle:
-    """For one result."""
+    """What one result should be."""
 
     source: str
-    """Who says so: the subject of a sentence."""
+    """Where the expected values come from, such as "NumPy", for messages."""
     values: Array
     allowed: Interval
     signed_zeros: bool = False
@@ -85,7 +85,7 @@ def as_given(expected: Any, names: Sequence[str], results: Sequence[Array]) -> l
 
 
 def _like(values: Any, result: Array) -> Array:
-    """Rounded as the result is. An integer result is no match for 0.5, so that stays."""
+    """Round `values` to the result's dtype. Not to an integer one, or 0.5 would match 0."""
     is_float = dtypes.name_of(result.dtype) in dtypes.FLOATS
     return np.asarray(values).astype(result.dtype) if is_float else np.asarray(values)
 
@@ -142,7 +142,7 @@ def from_outside(
 
 
 def unlike_numpy(graph: g.Graph) -> Collection[str]:
-    """The dtypes in which it may round otherwise than NumPy: the 16-bit ones only if it sums."""
+    """The dtypes whose rounding may differ from NumPy's. The 16-bit ones count only with a sum."""
     combining = (t for t in graph.tensors if isinstance(t, g.Accumulate | g.Reduction))
     sums = any(t.dtype in dtypes.FLOATS and t.op in ("add", "multiply") for t in combining)
     return dtypes.FLOATS if sums else ("float32", "float64")

@@ -67,10 +67,12 @@ class _Visit(NamedTuple):
 
 
 class _Shadow:
-    """For each cell and kind of touch, the lowest and the highest agent of the latest epoch.
+    """Shadow memory: for each cell and kind of access, the least and greatest agent so far.
 
-    If any other agent has touched a cell, one of those two is not the one that comes now. Epoch,
-    agent and a note are the digits of one number, so a scattered maximum keeps each up to date.
+    An agent is a thread, an iteration or a block, and an epoch is a stretch in which accesses are
+    unordered. If another agent touched a cell in this epoch, the least or the greatest differs from
+    the current one. Epoch, agent and a note are packed into one integer, so that `np.maximum.at`
+    updates all three.
     """
 
     def __init__(self, cells: int, notes: int) -> None:
@@ -80,7 +82,7 @@ class _Shadow:
     def add(
         self, touch: _Touch, cells: Array, epochs: Any, agents: Array, notes: Any
     ) -> tuple[int, int, int] | None:
-        """Record accesses. Gives the position of one that races, and its rival's agent and note."""
+        """Record accesses. For a race, give its position here, and the other agent and its note."""
         if touch not in self._stamps:
             self._stamps[touch] = np.zeros((2, self._cells), np.int64)
         first = epochs * _AGENTS
@@ -93,7 +95,7 @@ class _Shadow:
                     continue
                 seen = both[side].take(cells)
                 if (racing := seen - stamps >= self._notes).any():
-                    # A later epoch can only be another block's, which is not this rule's matter.
+                    # A later epoch belongs to another block, and the block rule covers that.
                     racing &= seen // self._notes - first < _AGENTS
                     if racing.any():
                         position = int(np.argmax(racing))
@@ -193,7 +195,7 @@ class RaceDetector(Observer):
         about = subject(one)
         if one is not other:
             about = f"on shared buffers {one.name} and {other.name}, which overlap in the arena"
-        # Two trips of a loop through one statement are another matter: a barrier can part those.
+        # A barrier can separate two trips through one statement, but not accesses within one trip.
         is_at_once = rule != "block" and all(self._is_at(cell, *party[:2]) for party in parties)
         advice = _IN_ONE_STATEMENT if is_at_once else _ADVICE[rule]
         self._found[key] = self._listing.finding("race", about, rows, advice)

@@ -146,7 +146,7 @@ def _last_seen(links: list[tuple[Domain, Numbered]]) -> dict[int, Axis]:
 
 
 def _looks(axes: AxisGraph) -> dict[int, tuple[Axis, frozenset[Transform]]]:
-    """What tells a group from others when numbers cannot, since every pass shifts them."""
+    """A group's identity across passes, which renumber the axes."""
     makers = defaultdict(set)
     for edge in axes.edges:
         for group in edge.made:
@@ -196,7 +196,7 @@ class _Explainer:
         self._named: dict[Expr, Var] = {}
 
     def rows(self, places: Sequence[Place]) -> list[tuple[str, str]]:
-        """Axes of one group may have different indices, which is why groups cannot index."""
+        """The indices of a group's axes. They may differ, so groups are never used to index."""
         if any(place.tensor.domain for place in places):
             places = [place for place in places if place.tensor.domain]
         users = defaultdict(list)

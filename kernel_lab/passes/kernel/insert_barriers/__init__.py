@@ -18,6 +18,9 @@ from kernel_lab.passes.kernel.insert_barriers.branch_splitting import split_befo
 
 Pending = frozenset[Footprint]
 """What has been touched since the last barrier."""
+_NONE_NEEDED = (
+    "Marked a kernel's sync as explicit without adding a barrier, since it has no hazard."
+)
 
 
 def insert_barriers(module: k.Module, ctx: PassContext) -> k.Module:
@@ -42,10 +45,12 @@ def insert_barriers(module: k.Module, ctx: PassContext) -> k.Module:
             except _NoRoom as obstacle:
                 if (body := split_before(grid.body, obstacle.stmt, names)) is grid.body:
                     raise Error(obstacle.cause, obstacle.origin) from None
-                ctx.note(f"a branch that some threads skip is cut in two, for a {obstacle.reason}")
+                ctx.note(
+                    f"Cut a divergent branch in two, to fit a barrier for a {obstacle.reason}."
+                )
                 grid = replace(grid, body=body)
             else:
-                ctx.notes += notes
+                ctx.notes += notes or [_NONE_NEEDED]
                 grid = replace(grid, body=body, sync="explicit")
         return grid
 
@@ -83,11 +88,11 @@ class _Placer:
         spaces = ("shared", "global") if grid.sync == "steps" else ("shared",)
         writes = (access.buffer for access in all_accesses(grid.body) if access.writes)
         self.written = {self.place(buffer)[0] for buffer in writes if buffer.space in spaces}
-        # Statements go by identity, since equal ones may stand in several places.
+        # Statements are keyed by `id`, since equal ones may stand in several places.
         self.own: dict[int, list[Footprint]] = {}
         self.before: set[int] = set()
         self.at_end: set[int] = set()
-        self.fresh_loops: dict[int, bool] = {}
+        self.hazard_free_loops: dict[int, bool] = {}
         self.loops: dict[tuple[int, Pending, int], Pending] = {}
 
     def place(self, buffer: Buffer) -> tuple[Buffer, Expr]:
@@ -118,11 +123,13 @@ class _Placer:
         for stmt in body:
             if isinstance(stmt, k.Barrier) or id(stmt) in self.before:
                 pending = frozenset()
-            # No barrier can go inside these, so what they touch must be settled before them.
+            # No barrier can go inside such a statement, so its hazards need one before it.
             is_divergent = self.uniformity.is_varying(stmt) or self.uniformity.is_divergent(stmt)
             is_closed = is_one_step(stmt) or is_divergent
             own = self.own.get(id(stmt), [])
-            ahead = list(self.footprints(stmt)) if is_closed or self.is_fresh_loop(stmt) else own
+            ahead = (
+                list(self.footprints(stmt)) if is_closed or self.is_hazard_free_loop(stmt) else own
+            )
             if reason := _hazard(pending, ahead):
                 self.require(stmt, reason, self.before)
                 pending = frozenset()
@@ -137,24 +144,26 @@ class _Placer:
                 pending = self.loops[key]
         return pending
 
-    def is_fresh_loop(self, stmt: k.Stmt) -> bool:
-        """Whether a loop needs no barriers within, so that any belongs before it."""
+    def is_hazard_free_loop(self, stmt: k.Stmt) -> bool:
+        """Whether a loop has no hazard of its own, so that any barrier belongs before it."""
         if not isinstance(stmt, k.For | k.While):
             return False
-        if id(stmt) not in self.fresh_loops:
+        if id(stmt) not in self.hazard_free_loops:
             inside = list(self.footprints(stmt))
             has_barrier = any(isinstance(inner, k.Barrier) for inner in statements(stmt.body))
-            self.fresh_loops[id(stmt)] = not has_barrier and not _hazard(frozenset(inside), inside)
-        return self.fresh_loops[id(stmt)]
+            self.hazard_free_loops[id(stmt)] = not has_barrier and not _hazard(
+                frozenset(inside), inside
+            )
+        return self.hazard_free_loops[id(stmt)]
 
     def branches(self, branch: k.If, pending: Pending) -> Pending:
-        """Where threads may take different sides, the first comes before the other."""
+        """In a divergent branch both sides run, so the `else` sees the first side's accesses."""
         then = self.flow(branch.body, pending)
         before_else = then if self.uniformity.is_varying(branch) else pending
         return then | self.flow(branch.otherwise, before_else)
 
     def loop(self, loop: k.For | k.While, entering: Pending) -> Pending:
-        """A second trip meets what the first left pending. So does a while loop's condition."""
+        """Follow the body twice, to find the hazards that are carried from one trip to the next."""
         own, leaving = self.own.get(id(loop), []), entering
         for _ in range(2):
             leaving = self.flow(loop.body, leaving)
@@ -172,7 +181,8 @@ class _Placer:
         if self.uniformity.is_divergent(stmt):
             raise _NoRoom(stmt, reason)
         marks.add(id(stmt))
-        self.note(f"a barrier{f' at line {stmt.origin.line}' if stmt.origin else ''}: {reason}")
+        where = f" in the code of Python line {stmt.origin.line}" if stmt.origin else ""
+        self.note(f"Added a barrier{where}, to order a {reason}.")
 
     def rebuild(self, body: k.Body) -> k.Body:
         made: list[k.Stmt] = []

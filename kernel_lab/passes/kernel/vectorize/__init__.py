@@ -27,7 +27,8 @@ def vectorize(module: k.Module, ctx: PassContext) -> k.Module:
                                              y[t * 4:t * 4 + 4] = b[0:4]
 
     A forall's items are widened too. In a nest of such loops all loads come first, so that they
-    are in flight together. A vector that a guard may cut is moved whole only where it is whole.
+    are in flight together. Where a guard holds for only part of a vector, it is moved element
+    by element.
     """
     names = Names.of(module)
     unaligned = {param.buffer for param in module.arrays if not param.aligned}
@@ -83,7 +84,7 @@ class _Vectorizer:
         return Nest([*outer, k.For(strip, Const(trips // width), ())], lane, width, body)
 
     def forall(self, forall: k.Forall, scope: Scope) -> k.Forall | None:
-        """Give each item a vector's worth of the last axis, if no thread goes idle for that."""
+        """Give each item a whole vector of the last axis, unless threads would go idle."""
         if any(isinstance(s, k.For) and s.kind == "vector" for s in statements(forall.body)):
             return None
         widest = min(self.widest(forall.body), default=1)
@@ -99,7 +100,7 @@ class _Vectorizer:
         nest = Nest([], lane, width, (k.Let(forall.vars[-1], item * width + lane), *forall.body))
         finder = Sites(nest.body, nest.inside(scope.enter(wide)))
         vectors = self.choose(nest, finder)
-        # An item that took two accesses would leave gaps in each.
+        # If an item took two global accesses, neither would be coalesced.
         in_global = (v.lanes for site, v in vectors.items() if site.buffer.space == "global")
         if (narrowest := min(in_global, default=width)) < width:
             return self.forall_by(narrowest, forall, scope)
@@ -111,7 +112,8 @@ class _Vectorizer:
         for site, vector in vectors.items():
             size = vector.lanes * self.ctx.target.stored_size(site.buffer.itemsize)
             moved = "stored" if site.writes else "loaded"
-            self.ctx.note(f"{site.buffer.name} is {moved} {size} bytes at a time")
+            what = f"{site.buffer.name} is {moved} {size} bytes at a time"
+            self.ctx.note(f"{what}, since they are contiguous and aligned.")
 
         def transfers(writes: bool) -> k.Body:
             made: k.Body = ()
@@ -156,6 +158,6 @@ class _Vectorizer:
             if site is None or buffer.space == "global":
                 return False
             if conflicts_of_first_warp(site.offset, size, site.writes, forall.vars, forall.extents):
-                self.ctx.note(f"a forall stays narrow: {buffer.name} would have bank conflicts")
+                self.ctx.note(f"Did not widen a forall: {buffer.name} would get bank conflicts.")
                 return False
         return True

@@ -67,7 +67,7 @@ class Nest:
 
 
 class Sites:
-    """The accesses in a nest's body. One is None if it could not be made at another time."""
+    """The accesses in a nest's body. A site is None if its access cannot move out of the body."""
 
     def __init__(self, body: k.Body, scope: Scope) -> None:
         self.body, self.scope = body, scope
@@ -168,7 +168,7 @@ def _within(nest: Nest, vector: Vector) -> Expr:
 
 
 def transfer(nest: Nest, site: Site, vector: Vector, scope: Scope) -> k.Body:
-    """Moves between memory and the staging registers, or single elements where a guard cuts in."""
+    """Vector moves between memory and registers, or scalar ones where a guard splits a vector."""
     staging, is_ragged = vector.staging, nest.lane in site.guard.variables
     lanes = range(nest.width if is_ragged else 1)
     whole = scope.simplify(all_of(substitute(site.guard, {nest.lane: Const(n)}) for n in lanes))
