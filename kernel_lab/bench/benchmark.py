@@ -57,8 +57,7 @@ class Benchmark:
 
     def compiled(self, fn: Any, *args: Any, **options: Any) -> Program:
         """Unlike `compile` this settles for a software adapter, since it does give timings."""
-        options = {**options, **self.options}
-        options = unwrapped(fn, options)[1]
+        fn, options = unwrapped(fn, {**options, **self.options})
         if options.get("target") is None and (found := best_device()):
             options["target"] = found.kind
         return compile(fn, *args, **options)
@@ -69,7 +68,7 @@ class Benchmark:
             return self.variants({OURS: fn})
         ours = self.compiled(fn, *args)
         made = [Contender(OURS, "kernel", lambda *_: ours)]
-        plain = functools.partial(compile, getattr(fn, "_function", fn), target=ours.target)
+        plain = functools.partial(compile, unwrapped(fn, {})[0], target=ours.target)
         if contenders.has_scan(ours):
             made += [Contender(s, "baseline", functools.partial(plain, scan=s)) for s in BASELINES]
         elif numpy_function(ours):

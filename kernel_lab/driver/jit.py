@@ -21,7 +21,7 @@ from kernel_lab.frontend.source import at_the_users_line
 from kernel_lab.frontend.tracing.tracer import Tracer
 
 MAX_KEPT = 512
-"""Of the programs of one `jit` function, and of the objects that have it as a method."""
+"""The most programs that one `jit` function keeps, and the most objects for a `jit` method."""
 
 
 @at_the_users_line

@@ -99,5 +99,5 @@ def _detail(tensor: g.Tensor) -> Detail:
     if tensor.cut:
         rows.append(("cut", tensor.cut))
     if tensor.origin:
-        rows.append((f"line {tensor.origin.line}", tensor.origin.text.strip()))
+        rows.append((f"Python line {tensor.origin.line}", tensor.origin.text.strip()))
     return Detail(tensor.name, rows, tensor.name)

@@ -282,7 +282,7 @@ export class Stepper {
       const relatives = h("span.quiet", {}, `${plural(count, "IR line")} in this stage`);
       fill(this.status, quote(origin.template ?? origin), h("span.spacer"), relatives);
     } else {
-      const hint = "← → step  ·  click a line to light up its relatives  ·  shift-click a pass to compare";
+      const hint = "← → step  ·  click a line to light up its counterparts  ·  shift-click a pass to compare";
       fill(this.status, h("span.quiet", {}, hint));
     }
   }
