@@ -121,10 +121,24 @@ def not_negative(bounds: Bounds, gap: Polynomial) -> Expr:
     taken = Polynomial((m, -c) for m, c in gap if c < 0)
     if not taken.terms:
         return added.expr() >= -gap.constant
+    if added.terms and not gap.constant:
+        return taken.expr() <= added.expr()
     limit = added + gap.constant + 1
     if not added.terms or limit.constant >= 0:
         return taken.expr() < limit.expr()
     return (taken - limit.constant).expr() < added.expr()
+
+
+def without_division(node: object) -> Expr | None:
+    """A rule for `rewrite`: `a // 3 < n` is `a < 3 * n`, where neighbours' bounds can be joined."""
+    if not isinstance(node, Expr) or not (gap := gap_of(node)):
+        return None
+    for monomial, sign in gap:
+        match monomial:
+            case [Op("floor_divide", (top, Const(step))) as atom] if step > 0 and abs(sign) == 1:
+                rest = (gap - Polynomial.atom(atom) * sign) * step + (step - 1) * (sign < 0)
+                return not_negative(Bounds(), rest + Polynomial.of(top) * sign)
+    return None
 
 
 def conjoin(conditions: list[Expr]) -> Expr:

@@ -147,6 +147,11 @@ class AxisGraph:
         """A tensor that has not been scheduled loops over its logical axes."""
         return self.ways[name].loops
 
+    def share_loops(self, first: str, second: str) -> bool:
+        """Whether two tensors' loops are the same groups, so that a value stays in a register."""
+        ours, theirs = ([*map(self.group, self.loop_axes(name))] for name in (first, second))
+        return ours == theirs
+
     def group(self, axis: IterDomain) -> int:
         return self._find(axis.number)
 

@@ -30,10 +30,9 @@ class Indexer:
         self,
         loops: Sequence[Expr],
         scope: Scope,
-        guard: Expr = TRUE,
         name: Callable[[Expr], Expr] = lambda index: index,
     ) -> None:
-        self._start = Position(tuple(loops), guard)
+        self._start = Position(tuple(loops))
         self._scope = scope
         self._name = name
         self._known: dict[Domain, Position] = {}

@@ -9,7 +9,7 @@ from kernel_lab.ir.expr import THREAD, Buffer, Expr, Var
 from kernel_lab.ir.kernel_printer import show_statement
 from kernel_lab.ir.traversal import blocks, bound_by, grids, once, operands, statements
 
-_COLLECTIVE = (k.Forall, k.Copy, k.Scan, k.Reduce)
+_COLLECTIVE = (k.Forall, k.Copy, *k.COMBINING)
 
 
 class Uniformity:
@@ -93,6 +93,7 @@ def verify_collectives(module: k.Module) -> None:
         uniformity = Uniformity(grid)
         for stmt in collectives:
             per_thread = isinstance(stmt, k.Reduce) and isinstance(stmt.source, Expr)
+            per_thread |= isinstance(stmt, k.ThreadScan)
             if uniformity.is_divergent(stmt) or (uniformity.is_varying(stmt) and not per_thread):
                 raise Error(
                     f"All threads of a block do `{show_statement(stmt)}` together, as at a "

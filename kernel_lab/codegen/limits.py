@@ -10,9 +10,12 @@ from kernel_lab.ir.traversal import statements
 from kernel_lab.target import Target
 
 _LOWERED_BY: dict[type[k.Stmt], tuple[str, str]] = {
+    k.LookBack: ("T.look_back", "lower_look_back"),
     k.Copy: ("T.copy", "lower_tile_ops"),
     k.Scan: ("A scan of a tile", "lower_tile_ops"),
     k.Reduce: ("A reduction over a block", "lower_tile_ops"),
+    k.ReduceAxis: ("A reduction of a tile", "lower_tile_ops"),
+    k.ThreadScan: ("A scan across threads", "lower_block_scans and lower_warp_scans"),
     k.Forall: ("T.forall", "distribute_forall"),
 }
 

@@ -39,13 +39,22 @@ def _accesses(stmt: k.Stmt) -> Iterator[Access]:
         case k.Atomic(_, op, buffer, indices):
             yield Access(buffer, indices, op != "load", atomic=True)
         case k.Copy(source, target):
-            yield Access(source.buffer, None, False)
-            yield Access(target.buffer, None, True)
-        case k.Scan(tile):
-            yield Access(tile.buffer, None, False)
-            yield Access(tile.buffer, None, True)
+            yield from _whole(source.buffer, writes=(target.buffer,))
+        case k.Scan(tile, carry=carry):
+            yield from _whole(tile.buffer, carry, writes=(tile.buffer, carry))
+        case k.ReduceAxis(lines, out=out):
+            yield from _whole(lines, writes=(out,))
+        case k.LookBack(own):
+            yield from _whole(own, writes=(own,))
+        case k.ThreadScan(values, totals):
+            yield from _whole(values, writes=(values, totals))
         case k.Reduce(_, _, k.Region(buffer)):
             yield Access(buffer, None, False)
+
+
+def _whole(*reads: Buffer | None, writes: tuple[Buffer | None, ...]) -> Iterator[Access]:
+    yield from (Access(buffer, None, False) for buffer in reads if buffer)
+    yield from (Access(buffer, None, True) for buffer in writes if buffer)
 
 
 def all_accesses(body: k.Body) -> Iterator[Access]:

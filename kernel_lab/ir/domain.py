@@ -69,7 +69,7 @@ class Transform:
 
 @dataclass(frozen=True)
 class Split(Transform):
-    """A reshape knows `outer`. A schedule leaves it to be rounded up, and so needs a guard."""
+    """With `outer` given, it needs no guard. Without, `outer` is rounded up, and it has one."""
 
     inner: Expr
     outer: Expr | None = None
@@ -129,6 +129,36 @@ class Stride(Transform):
     def undo(self, made: Indices, taken: Axes, value: Value) -> Indices:
         first = 0 if self.step > 0 else value(taken[0].extent) - 1
         return (made[0] * self.step + first,)
+
+
+@dataclass(frozen=True)
+class Skew(Transform):
+    """Starts an axis early, so that each row begins at a multiple of `period` in memory.
+
+    The axes before it say which row that is, and move through memory by `strides`. The axis grows
+    to fit, unless it `wraps` round.
+    """
+
+    strides: tuple[Expr, ...]
+    period: int
+    wraps: bool
+
+    @property
+    def takes(self) -> int:
+        return len(self.strides) + 1
+
+    def makes(self, taken: Axes) -> Axes:
+        more = 0 if self.wraps else self.period - 1
+        return (*taken[:-1], Axis(normalize(taken[-1].extent + more)))
+
+    def undo(self, made: Indices, taken: Axes, value: Value) -> Indices:
+        (*rows, index), extent = made, value(taken[-1].extent)
+        start = sum(row * value(stride) for row, stride in zip(rows, self.strides, strict=True))
+        index = index - start % self.period
+        return (*rows, (index + extent) % extent if self.wraps else index)
+
+    def guards(self, undone: Indices, taken: Axes, value: Value) -> list[Any]:
+        return [] if self.wraps else [undone[-1] >= 0, undone[-1] < value(taken[-1].extent)]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import field
 from functools import lru_cache, partial, reduce
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from kernel_lab.ir import dtypes
 from kernel_lab.ir.dtypes import BOOL, INDEX, Number
 from kernel_lab.ir.interning import interned
 from kernel_lab.ir.operations import ON_BOOLS, OPERATIONS
+
+if TYPE_CHECKING:
+    from kernel_lab.ir.domain import Domain
 
 
 class Expr:
@@ -181,14 +184,6 @@ class Padding(NamedTuple):
     by: int
 
 
-class Layout(NamedTuple):
-    """Who holds a fragment: `warps` of `lanes` threads lie along a row, each with a `vector`."""
-
-    warps: int
-    lanes: int
-    vector: int
-
-
 Space = Literal["global", "shared", "fragment", "local"]
 
 
@@ -201,7 +196,8 @@ class Buffer:
     shape: tuple[Expr, ...]
     space: Space = "global"
     padding: Padding | None = None
-    layout: Layout | None = None
+    layout: Domain | None = None
+    """Of a fragment: which thread holds which element. See `layout.py`."""
     itemsize: int = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

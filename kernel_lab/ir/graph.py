@@ -9,9 +9,9 @@ rounds its result, so a tensor is the same whether it is stored, kept in a regis
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from kernel_lab.errors import Origin
 from kernel_lab.ir.domain import Domain, Transform
@@ -107,76 +107,15 @@ class Write(Tensor):
     """Leaves its operand in memory, as a result or for a later kernel."""
 
 
-Crossing = Literal["", "load", "store"]
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """How threads cover a tile of a scan's `[scan, inner]` plane, or a reduction's.
-
-    A thread's number counts `[team, warp, lane, across]`, and each team has a tile of its own.
-    Positions along the scan count `[warp, round, lane, run]`, and columns `[across, width]`.
-    """
-
-    teams: int = 1
-    warps: int = 1
-    """Parts of a team that meet in shared memory."""
-    lanes: int = 1
-    """Threads that meet by shuffles."""
-    across: int = 1
-    rounds: int = 1
-    run: int = 1
-    """Neighbours along the scan that one thread holds."""
-    width: int = 1
-    """Neighbouring columns that one thread holds."""
-    staged: bool = False
-    """Whether a tile is one slab of memory, which gets to the threads through shared memory."""
-    align: int = 1
-    """Tiles start at a multiple of so many positions in memory, wherever their line starts."""
-    skew: int = 1
-    """Rows start anywhere among so many elements. Threads move them turned, from an aligned one."""
-    crossed: Crossing = ""
-    """The side, if any, whose memory runs along the scan though the threads lie across it."""
-
-    @property
-    def trades(self) -> bool:
-        """Whether threads move other elements than they scan, and swap those in shared memory."""
-        return self.staged or self.skew > 1 or bool(self.crossed)
-
-    @property
-    def team_size(self) -> int:
-        return self.warps * self.lanes * self.across
-
-    @property
-    def threads(self) -> int:
-        return self.teams * self.team_size
-
-    @property
-    def span(self) -> int:
-        return self.warps * self.rounds * self.lanes * self.run
-
-    @property
-    def columns(self) -> int:
-        return self.across * self.width
-
-
 @dataclass(frozen=True)
 class KernelSchedule:
-    """What `schedule` decided for one segment of the graph."""
+    """What `schedule` decided for one kernel, beyond what its tensors' domains say."""
 
     strategy: str = ""
-    tiling: Tiling = Tiling()
-    chunks: int = 1
-    """The pieces that a line is cut into, for different blocks to work on."""
-    planes: int = 0
-    """How many whole `[scan, inner]` planes a block takes, where those are small."""
     threads: int = 0
-
-    @property
-    def for_totals(self) -> KernelSchedule:
-        """The same threads, set to work on the chunks' totals."""
-        direct = replace(self.tiling, staged=False, align=1, skew=1, crossed="")
-        return KernelSchedule(self.strategy, direct)
+    """Of a block, where the thread loops are a forall. A fragment has a thread for each trip."""
+    totals: Domain | None = None
+    """Where lines are cut into chunks: the loops over their totals, from [outer, chunks, inner]."""
 
 
 @dataclass(frozen=True)
@@ -221,6 +160,16 @@ class Graph:
 def anchor_of(segment: tuple[Tensor, ...]) -> Accumulate | Reduction | None:
     """The scan or reduction that a kernel is built around. It has at most one."""
     return next((t for t in segment if isinstance(t, Accumulate | Reduction)), None)
+
+
+def along(anchor: Accumulate | Reduction) -> tuple[int, ...]:
+    """The axes of its operand that it combines."""
+    return (anchor.axis,) if isinstance(anchor, Accumulate) else anchor.axes
+
+
+def around(rank: int, axes: tuple[int, ...]) -> tuple[list[int], list[int]]:
+    """The other axes: those before the last of `axes`, and those after it."""
+    return [n for n in range(max(axes)) if n not in axes], list(range(max(axes) + 1, rank))
 
 
 def reduced_shape(shape: tuple[Expr, ...], axes: tuple[int, ...], keep: bool) -> tuple[Expr, ...]:

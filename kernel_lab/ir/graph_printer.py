@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import fields
 from typing import NamedTuple
 
 from kernel_lab.ir import graph as g
@@ -16,6 +14,7 @@ from kernel_lab.ir.domain import (
     Parallelize,
     Reorder,
     Resize,
+    Skew,
     Split,
     Stride,
     Transform,
@@ -64,10 +63,12 @@ class Numbering:
 
 def parameters(step: Transform) -> list[str]:
     match step:
-        case Split(_, inner):
-            return [str(inner)]
-        case Resize(_, left, right):
-            return [str(left), str(right)]
+        case Split(_, inner, outer):
+            return [str(inner), *[f"outer={outer}"] * bool(outer)]
+        case Resize(_, left, right, grows):
+            return [str(left), str(right), *["grows"] * grows]
+        case Skew(_, strides, period, wraps):
+            return [f"strides=[{_list([*strides])}]", f"period={period}", *["wraps"] * wraps]
         case Stride(_, stride):
             return [str(stride)]
         case Broadcast(_, extent):
@@ -89,35 +90,40 @@ def graph_lines(graph: g.Graph) -> list[Line]:
             lines.append(Line(f"    kernel {kernel}{_decisions(graph.kernels[kernel])}:"))
         for tensor in tensors:
             lines += [Line(indent + text, tensor) for text in _tensor(tensor, numbering, owners)]
+        if kernel is not None and (totals := graph.kernels[kernel].totals):
+            lines += [Line(indent + text) for text in _totals(totals, numbering)]
     return [*lines, Line(f"    return {', '.join(graph.results)}")]
 
 
 def _decisions(kernel: g.KernelSchedule) -> str:
-    def settings(record: g.KernelSchedule | g.Tiling) -> Iterator[str]:
-        for field in fields(record):
-            if isinstance(value := getattr(record, field.name), g.Tiling):
-                yield from settings(value)
-            elif value != field.default:
-                yield value if field.name == "strategy" else f"{field.name}={value}"
+    text = kernel.strategy + f", threads={kernel.threads}" * bool(kernel.threads)
+    return f" ({text})" if text else ""
 
-    return f" ({text})" if (text := ", ".join(settings(kernel))) else ""
+
+def _totals(domain: Domain, numbering: Numbering) -> list[str]:
+    axes, below = numbering.new(domain.axes), list[str]()
+    head = f"chunk totals [{_list(axes)}]"
+    for step in domain.transforms:
+        axes = _follow(step, axes, numbering, below)
+    return [head, *(f"    {text}" for text in (*below, f"loop [{_list(axes)}]"))]
+
+
+def _follow(step: Transform, axes: Numbered, numbering: Numbering, lines: list[str]) -> Numbered:
+    """Adds a line for the transform. A parallel type needs none, since it shows on the loop."""
+    taken, made, after = numbering.apply(step, axes)
+    if not isinstance(step, Parallelize):
+        call = f"{type(step).__name__.lower()}({_list([*taken, *parameters(step)])})"
+        lines.append(f"{_list(made)} = {call}" if made else call)
+    return after
 
 
 def _tensor(tensor: g.Tensor, numbering: Numbering, owners: dict[Domain, str]) -> list[str]:
     below: list[str] = []
-
-    def follow(step: Transform, axes: Numbered) -> Numbered:
-        taken, made, after = numbering.apply(step, axes)
-        if not isinstance(step, Parallelize):
-            call = f"{type(step).__name__.lower()}({_list([*taken, *parameters(step)])})"
-            below.append(f"{_list(made)} = {call}" if made else call)
-        return after
-
     if isinstance(tensor, g.View):
         axes = numbering.new(axes_of(tensor.root))
         below.append(f"root [{_list(axes)}]")
         for step in tensor.transforms:
-            axes = follow(step, axes)
+            axes = _follow(step, axes, numbering, below)
     else:
         axes = numbering.new(axes_of(tensor.shape))
     head = f"{tensor.name}: {tensor.dtype}[{_list(axes)}] = {describe(tensor)}"
@@ -130,7 +136,7 @@ def _tensor(tensor: g.Tensor, numbering: Numbering, owners: dict[Domain, str]) -
                 below.append(f"then {joined}")
             break
         if link.transform:
-            axes = follow(link.transform, axes)
+            axes = _follow(link.transform, axes, numbering, below)
         else:
             below.append(f"loop [{_list(axes)}]")
     return [head + (f"  # {tensor.cut}" if tensor.cut else ""), *(f"    {text}" for text in below)]

@@ -11,6 +11,7 @@ from typing import Literal
 from kernel_lab.errors import Origin
 from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Expr, Var
+from kernel_lab.target import WARP_SIZE
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Assert(Stmt):
 class Alloc(Stmt):
     buffer: Buffer
     zeroed: bool = False
+    fill: Expr | None = None
+    """What each element of a fragment starts as."""
 
 
 @dataclass(frozen=True)
@@ -176,6 +179,32 @@ class Atomic(Stmt):
     value: Expr | None
 
 
+@dataclass(frozen=True)
+class ThreadScan(Stmt):
+    """Scans each element of a local array across groups of `threads` threads, `stride` apart.
+
+    On return `values` holds what the earlier threads had, combined, and `totals` what all had.
+    Without `totals` it is a reduction, and `values` gets what all had. Each `stride` threads are
+    so many `copies` of one another, and only the first copy is read.
+    """
+
+    values: Buffer
+    totals: Buffer | None
+    op: str
+    threads: int
+    stride: int = 1
+    copies: int = 1
+    reverse: bool = False
+
+    @property
+    def is_in_a_warp(self) -> bool:
+        return fits_a_warp(self.threads, self.stride)
+
+
+def fits_a_warp(threads: int, stride: int) -> bool:
+    return WARP_SIZE % (threads * stride) == 0
+
+
 # Whole tiles
 
 
@@ -216,11 +245,32 @@ class Copy(Stmt):
 
 @dataclass(frozen=True)
 class Scan(Stmt):
+    """In place. It goes on from `carry`, which has an element for each line and gets its total."""
+
     tile: Region
     axis: int
     op: str = "add"
     exclusive: bool = False
     reverse: bool = False
+    carry: Buffer | None = None
+
+
+@dataclass(frozen=True)
+class ReduceAxis(Stmt):
+    """Combines each line of a tile into `out`, which has one element along `axis`."""
+
+    tile: Buffer
+    axis: int
+    op: str
+    out: Buffer
+
+
+@dataclass(frozen=True)
+class LookBack(Stmt):
+    """Replaces `totals` by the total of the blocks before this one, on the grid's first axis."""
+
+    totals: Buffer
+    op: str = "add"
 
 
 @dataclass(frozen=True)
@@ -230,6 +280,19 @@ class Reduce(Stmt):
     var: Var
     op: str
     source: Region | Expr
+
+
+COMBINING = (Scan, ReduceAxis, Reduce, LookBack, ThreadScan)
+"""The statements that leave the order of their operations open."""
+
+
+def totals_of(stmt: Stmt) -> tuple[Buffer, int, Buffer] | None:
+    """A tile, an axis, and the buffer that gets the totals along it."""
+    if isinstance(stmt, ReduceAxis):
+        return stmt.tile, stmt.axis, stmt.out
+    if isinstance(stmt, Scan) and stmt.carry:
+        return stmt.tile.buffer, stmt.axis, stmt.carry
+    return None
 
 
 Role = Literal["In", "Out", "InOut"]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Var
 from kernel_lab.ir.expr_printer import show, show_element, show_tuple, show_typed
+from kernel_lab.ir.layout import show_layout
 from kernel_lab.ir.listing import Line
 from kernel_lab.ir.polynomial import normalize
 from kernel_lab.ir.traversal import blocks
@@ -61,8 +62,8 @@ def show_statement(stmt: k.Stmt) -> str:
             return f"{target.name} = {show(value)}"
         case k.Assert(condition):
             return f"assert {show_typed(condition)}"
-        case k.Alloc(buffer, zeroed):
-            return _allocation(buffer, *(["zeroed=True"] if zeroed else []))
+        case k.Alloc(buffer, zeroed, fill):
+            return _allocation(buffer, *["zeroed=True"] * zeroed, *[f"fill={fill}"] * bool(fill))
         case k.Alias(buffer, arena, offset):
             return _allocation(buffer, f"at={arena.name}[{show(offset)}]")
         case k.Store(buffer, indices, value):
@@ -96,14 +97,29 @@ def show_statement(stmt: k.Stmt) -> str:
             return f"{f'{var.name} = ' if var else ''}T.atomic_{op}({', '.join(args)})"
         case k.Copy(source, target):
             return f"T.copy({_region(source)}, {_region(target)})"
-        case k.Scan(tile, axis, op, exclusive, reverse):
-            args = [_region(tile), f"axis={axis}", *([] if op == "add" else [f"op=T.{op}"])]
+        case k.Scan(tile, axis, op, exclusive, reverse, carry):
+            args = [_region(tile), f"axis={axis}", *_operator(op)]
             args += ["reverse=True"] * reverse + ["exclusive=True"] * exclusive
+            args += [f"carry={carry.name}"] if carry else []
             return f"T.{'cumsum' if op == 'add' else 'scan'}({', '.join(args)})"
+        case k.ReduceAxis(lines, axis, op, out):
+            return f"T.{REDUCERS[op]}({lines.name}, axis={axis}, out={out.name})"
+        case k.LookBack(own, op):
+            return f"T.look_back({', '.join([own.name, *_operator(op)])})"
+        case k.ThreadScan(values, totals, op, threads, stride, copies, reverse):
+            args = [values.name, *([totals.name] if totals else []), f"threads={threads}"]
+            args += [f"stride={stride}"] * (stride > 1) + [f"copies={copies}"] * (copies > 1)
+            args += [*_operator(op), *["reverse=True"] * reverse]
+            name = f"{'warp' if stmt.is_in_a_warp else 'block'}_{'scan' if totals else 'reduce'}"
+            return f"T.{name}({', '.join(args)})"
         case k.Reduce(var, op, source):
             operand = _region(source) if isinstance(source, k.Region) else show_typed(source)
             return f"{var.name} = T.{REDUCERS[op]}({operand})"
     raise TypeError(f"{stmt!r} is not a statement")
+
+
+def _operator(op: str) -> list[str]:
+    return [] if op == "add" else [f"op=T.{op}"]
 
 
 def _list(exprs: tuple[Expr, ...] | list[Expr]) -> str:
@@ -113,7 +129,8 @@ def _list(exprs: tuple[Expr, ...] | list[Expr]) -> str:
 def _allocation(buffer: Buffer, *options: str) -> str:
     args = [show_tuple([show(extent) for extent in buffer.shape]), f'"{buffer.dtype}"']
     args += [f"pad={tuple(buffer.padding)}"] if buffer.padding else []
-    args += [f"layout={tuple(buffer.layout)}"] if buffer.layout else []
+    if buffer.layout:
+        args.append("layout=" + show_tuple([f'"{axis}"' for axis in show_layout(buffer.layout)]))
     return f"{buffer.name} = T.{_ALLOCATORS[buffer.space]}({', '.join([*args, *options])})"
 
 

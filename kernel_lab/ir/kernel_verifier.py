@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Literal
 
 from kernel_lab.errors import Error
@@ -14,7 +15,7 @@ from kernel_lab.ir.dtypes import BOOL, INDEX
 from kernel_lab.ir.expr import THREAD, Bitcast, Buffer, Const, Expr, Op, Select, Var
 from kernel_lab.ir.kernel_printer import show_statement
 from kernel_lab.ir.operations import OPERATIONS
-from kernel_lab.ir.traversal import blocks, bound_by, is_one_step, once, operands
+from kernel_lab.ir.traversal import blocks, bound_by, is_one_step, once, operands, statements
 from kernel_lab.target import VECTOR_BYTES
 
 Place = Literal["host", "block", "step"]
@@ -22,12 +23,13 @@ Place = Literal["host", "block", "step"]
 
 _ANYWHERE = (k.Let, k.Assign, k.For, k.While, k.If, k.Alloc)
 _IN_A_THREAD = (*_ANYWHERE, k.Store, k.Move, k.Atomic, k.Independent)
-_TOGETHER = (k.Forall, k.Barrier, k.Shuffle, k.Alias, k.Copy, k.Scan, k.Reduce)
+_TOGETHER = (k.Forall, k.Barrier, k.Shuffle, k.Alias, k.Copy, *k.COMBINING)
 _ALLOWED: dict[Place, tuple[type[k.Stmt], ...]] = {
     "host": (*_ANYWHERE, k.Assert, k.Grid),
     "block": (*_IN_A_THREAD, *_TOGETHER),
     "step": _IN_A_THREAD,
 }
+_TILES = {"fragment", "shared"}
 _SPACES = {"host": ("global",), "block": ("shared", "fragment", "local"), "step": ("local",)}
 _MISPLACED = {
     "host": "outside T.grid, where code runs on the host. Move it into a grid",
@@ -90,6 +92,7 @@ class _Verifier:
         if isinstance(stmt, k.Grid):
             self.host_variables = set(self.visible.values())
             self.declare([THREAD])
+            _check_grid(stmt)
         for block in blocks(stmt):
             self.block(block, _place_within(stmt, place))
         if blocks(stmt):
@@ -131,6 +134,16 @@ class _Verifier:
     def expression(self, expr: Expr) -> None:
         for var in expr.variables:
             self.use(var)
+
+
+def _check_grid(grid: k.Grid) -> None:
+    for stmt in statements(grid.body):
+        if isinstance(stmt, k.LookBack):
+            is_outermost = any(stmt is own for own in grid.body)
+            _require(is_outermost, "T.look_back cannot stand in a loop or a branch")
+        elif isinstance(stmt, k.ThreadScan):
+            fits = grid.threads % (stmt.threads * stmt.stride) == 0
+            _require(fits, "The groups of a scan across threads must divide the block")
 
 
 def _place_within(stmt: k.Stmt, place: Place) -> Place:
@@ -203,6 +216,29 @@ def _check_types(stmt: k.Stmt) -> None:
             _require(len(source.shape) == len(target.shape), "Both sides of a copy need one rank")
         case k.Scan(tile, axis):
             _require(0 <= axis < len(tile.shape), f"The tile has no axis {axis}")
+        case k.Alloc(buffer, _, Expr() as fill):
+            _require(buffer.space == "fragment", "Only a fragment takes fill=")
+            _require(isinstance(fill, Const), "fill= takes a constant")
+            _expect(fill, dtypes.computed_as(buffer.dtype))
+        case k.LookBack(own):
+            _require(own.space in _TILES, "It takes a fragment or a shared tile")
+            _require(own.dtype not in dtypes.HALVES, "Totals of 16-bit floats are kept in float32")
+        case k.ThreadScan(values, totals, _, _, stride, copies):
+            is_twin = totals is None or replace(totals, name=values.name) is values is not totals
+            _require(values.space == "local" and is_twin, "It takes two local arrays of one kind")
+            _require(stride % copies == 0, "The copies must divide the stride")
+    if found := k.totals_of(stmt):
+        _check_totals(stmt, *found)
+
+
+def _check_totals(stmt: k.Stmt, tile: Buffer, axis: int, totals: Buffer) -> None:
+    is_whole = not isinstance(stmt, k.Scan) or stmt.tile == k.Region.whole(tile)
+    is_pair = {tile.space, totals.space} <= _TILES and totals is not tile
+    _require(is_whole and is_pair, "It takes two whole fragments or shared tiles")
+    shape = (*tile.shape[:axis], Const(1), *tile.shape[axis + 1 :])
+    _require(totals.shape == shape, f"{totals.name} needs the tile's shape, with 1 along the axis")
+    dtype = dtypes.computed_as(tile.dtype)
+    _require(totals.dtype == dtype, f"{totals.name} needs the dtype {dtype}")
 
 
 class _Fault(Error):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernel_lab.analysis.tiles import verify_tiles
 from kernel_lab.analysis.uniformity import verify_collectives
 from kernel_lab.errors import OUR_BUG, Error, first_line, unknown
 from kernel_lab.frontend import text
@@ -35,10 +36,14 @@ from kernel_lab.passes.kernel.eliminate_pad_predicates import eliminate_pad_pred
 from kernel_lab.passes.kernel.flatten_indices import flatten_indices
 from kernel_lab.passes.kernel.hoist_scalars import hoist_scalars
 from kernel_lab.passes.kernel.insert_barriers import insert_barriers
+from kernel_lab.passes.kernel.lower_block_scans import lower_block_scans
+from kernel_lab.passes.kernel.lower_look_back import lower_look_back
 from kernel_lab.passes.kernel.lower_shuffles import lower_shuffles
 from kernel_lab.passes.kernel.lower_tile_ops import lower_tile_ops
+from kernel_lab.passes.kernel.lower_warp_scans import lower_warp_scans
 from kernel_lab.passes.kernel.merge_shared import merge_shared
 from kernel_lab.passes.kernel.simplify import simplify
+from kernel_lab.passes.kernel.stage_scans import stage_scans
 from kernel_lab.passes.kernel.vectorize import vectorize
 from kernel_lab.target import Target
 
@@ -56,8 +61,12 @@ GRAPH_PASSES: tuple[Pass, ...] = (
 )
 KERNEL_PASSES: tuple[Pass, ...] = (
     eliminate_pad_predicates,
+    lower_look_back,
     assign_layouts,
+    stage_scans,
     lower_tile_ops,
+    lower_block_scans,
+    lower_warp_scans,
     flatten_indices,
     simplify,
     vectorize,
@@ -212,6 +221,7 @@ def _blame(fn: Pass, last_own: str) -> str:
 def _verify(before: IR, after: IR) -> None:
     if isinstance(after, Graph):
         verify_graph(after)
+        verify_tiles(after)
         if not isinstance(before, Graph) or _interface(before) != _interface(after):
             raise Error("The arguments or the results are not those of its input.")
         return

@@ -1,4 +1,4 @@
-"""What threads do together: barriers, shuffles, atomics and operations on whole tiles.
+"""What threads do together: barriers, shuffles, atomics and copies.
 
 None of this uses the passes that lower these statements, so it can judge them.
 """
@@ -6,29 +6,23 @@ None of this uses the passes that lower these statements, so it can judge them.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.expr import ZERO, Buffer, Const, Expr, Load, Var, all_of, cast, select
-from kernel_lab.ir.operations import OPERATIONS, neutral
-from kernel_lab.simulator.cohort import Frame, Lanes
+from kernel_lab.ir.operations import OPERATIONS
 from kernel_lab.simulator.evaluator import Evaluator
-from kernel_lab.simulator.memory import View, check_size
-from kernel_lab.simulator.rounding import is_whole, scan, total
+from kernel_lab.simulator.memory import View
+from kernel_lab.simulator.rounding import is_whole
 from kernel_lab.simulator.values import (
-    Mask,
     Value,
     active,
     choose,
     first,
-    narrowed,
     tainted_by,
-    within,
 )
 from kernel_lab.target import WARP_SIZE
 
@@ -187,87 +181,3 @@ def copy_as_forall(stmt: k.Copy) -> k.Forall:
     store = k.Store(target, writes, cast(value, target.dtype), origin=stmt.origin)
     guarded = k.If(inside(target, writes), (store,), origin=stmt.origin)
     return k.Forall(position, stmt.target.shape, (guarded,), origin=stmt.origin)
-
-
-class _Tile:
-    """A region with one lane for each of its elements. Those past a tensor's edge are idle."""
-
-    def __init__(self, run: Evaluator, region: k.Region) -> None:
-        self.run, self.buffer, outer = run, region.buffer, run.frame
-        mask = None if outer.mask is None else outer.mask[:, :1]
-
-        def uniform(expr: Expr) -> Any:
-            return np.atleast_2d(run.decisive(expr, outer.mask, "an index"))[:, :1]
-
-        extents = [uniform(extent) for extent in region.shape]
-        self.shape = tuple(max(int(active(mask, n)[0].max()), 0) for n in extents)
-        check_size("A tile's size", count := math.prod(self.shape))
-        position = np.indices(self.shape).reshape(len(self.shape), 1, count)
-        along = iter(position)
-        self.indices = [
-            uniform(axis.start) + next(along) if isinstance(axis, k.Span) else uniform(axis)
-            for axis in region.axes
-        ]
-        for index, extent in zip(position, extents, strict=True):
-            mask = narrowed(mask, index < extent)[1] if count > 1 else mask
-        if self.buffer.space == "global":
-            for index, extent in zip(self.indices, outer.names[self.buffer].shape, strict=True):
-                mask = within(mask, (index >= 0) & (index < extent))
-        self.mask: Mask = mask
-        lanes = Lanes(np.arange(count)[None], "element")
-        run.frame = Frame((), mask, outer.names, lanes, in_step=True)
-
-    def load(self, op: str) -> Value:
-        """As (blocks, *shape). Where a block's own tile is smaller, the rest is neutral."""
-        dtype, shape = self.buffer.dtype, (len(self.run.cohort), math.prod(self.shape))
-        value = Value(self.run.convert(neutral(op, dtype), dtype))
-        if shape[1]:
-            value = choose(self.mask, self.run.load(self.buffer, self.indices, self.mask)[0], value)
-        parts = (p if p is None else np.broadcast_to(p, shape) for p in value)
-        return Value(*(p if p is None else p.reshape(shape[0], *self.shape) for p in parts))
-
-    def store(self, value: Value) -> None:
-        if math.prod(self.shape):
-            flat = Value(*(p if p is None else p.reshape(len(p), -1) for p in value))
-            self.run.store(self.buffer, self.indices, self.mask, [flat])
-
-
-def scan_tile(run: Evaluator, stmt: k.Scan) -> None:
-    tile = _Tile(run, stmt.tile)
-
-    def combine(op: str, values: Array, dtype: str) -> Array:
-        return scan(op, values, stmt.axis + 1, stmt.exclusive, stmt.reverse, dtype)
-
-    tile.store(_combined(run, stmt.op, tile.load(stmt.op), tile.buffer.dtype, combine))
-
-
-def reduce(run: Evaluator, stmt: k.Reduce) -> Value:
-    if isinstance(stmt.source, k.Region):
-        value = _Tile(run, stmt.source).load(stmt.op)
-    else:
-        shape = (len(run.cohort), run.frame.lanes.numbers.size)
-        parts = run.value(stmt.source, run.frame.mask)
-        value = Value(*(p if p is None else np.broadcast_to(p, shape) for p in parts))
-
-    def combine(op: str, values: Array, dtype: str) -> Array:
-        return total(op, values, tuple(range(1, values.ndim)), False, dtype)[:, None]
-
-    dtype = stmt.var.dtype
-    value = Value(run.convert(value.data, dtype), value.taint)
-    return _combined(
-        run, stmt.op, value, run.setup.index.name if dtype == dtypes.INDEX else dtype, combine
-    )
-
-
-def _combined(
-    run: Evaluator, op: str, value: Value, dtype: str, combine: Callable[[str, Array, str], Array]
-) -> Value:
-    data = combine(op, value.data, dtype)
-    if run.setup.nudge and dtype in dtypes.FLOATS:
-        count = combine("add", np.ones_like(value.data), dtype)
-        # The largest that a partial result can be, in any order.
-        sizes = np.maximum(np.abs(value.data), 1 if op == "multiply" else 0)
-        magnitude = combine("multiply" if op == "multiply" else "add", sizes, dtype)
-        data = run.setup.nudge.combined(op, data, count, magnitude, is_whole(value.data).all())
-    # No taint is negative, so like an unsigned number it has the identity 0.
-    return Value(data, None if value.taint is None else combine("maximum", value.taint, "uint64"))

@@ -127,7 +127,7 @@ class GraphRun:
         last_use = {name: tensor for tensor in graph.tensors for name in tensor.args}
         with np.errstate(all="ignore"):
             for position, tensor in enumerate(graph.tensors):
-                args = [self.values[name] for name in tensor.args]
+                args = [self._handed(graph[name], tensor) for name in tensor.args]
                 in_loops = tensor.kernel is not None and scheduled[tensor.kernel]
                 compute = self._in_loops if in_loops else self._whole
                 self.values[tensor.name] = compute(tensor, args)
@@ -184,6 +184,13 @@ class GraphRun:
                 return dtypes.convert(self._scatter(tensor, args[0]), tensor.dtype)
         return args[0]
 
+    def _handed(self, producer: g.Tensor, consumer: g.Tensor) -> Array:
+        """A scan's results may change hands in shared memory, on their way to other loops."""
+        values, domains = self.values[producer.name], (producer.domain, consumer.domain)
+        if isinstance(producer, g.Accumulate) and all(domains) and domains[0] is not domains[1]:
+            return self._gather(consumer, self._scatter(producer, values))
+        return values
+
     def _loops(self, tensor: g.Tensor) -> tuple[int, ...]:
         assert tensor.domain
         return self.indexer.loops(tensor.domain)
@@ -195,7 +202,8 @@ class GraphRun:
 
     def _check_loops(self, tensor: g.Tensor) -> None:
         for producer in (self.graph[name] for name in tensor.args):
-            if self._loops(producer) != self._loops(tensor):
+            is_handed = isinstance(producer, g.Accumulate)
+            if not is_handed and self._loops(producer) != self._loops(tensor):
                 rows = [(f"{t.name} loops over {self._loops(t)}", t) for t in (producer, tensor)]
                 advice = "A value passes between them in a register, so they need the same loops."
                 raise self.listing.fault("mismatch", f"in the loops of {tensor.name}", rows, advice)

@@ -12,7 +12,7 @@ from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.expr import THREAD, Const
 from kernel_lab.ir.traversal import loads, statements
-from kernel_lab.simulator import collectives, index_checks
+from kernel_lab.simulator import collectives, index_checks, scans
 from kernel_lab.simulator.cohort import Cohort, Frame, Lanes
 from kernel_lab.simulator.evaluator import Evaluator, Setup
 from kernel_lab.simulator.findings import Fault
@@ -54,6 +54,9 @@ class Machine(Evaluator):
         self._fixed_loops = {id(loop) for loop in loops if _is_fixed(loop, grid)}
         sizes = [a.buffer.itemsize for a in all_accesses(grid.body) if a.buffer.space == "shared"]
         self._shared_cell_bytes = min(sizes, default=1)
+        self.looked_back: dict[int, list[Value]] = {
+            id(stmt): [] for stmt in grid.body if isinstance(stmt, k.LookBack)
+        }
         self._copies: dict[int, k.Forall] = {}
 
     def start(self, blocks: Array, names: dict[Any, Any]) -> Cohort:
@@ -120,17 +123,27 @@ class Machine(Evaluator):
             case k.Copy():
                 self._enter_forall(self._spelt_out(stmt), frame)
             case k.Scan():
-                collectives.scan_tile(self, stmt)
+                scans.scan_tile(self, stmt)
+            case k.ReduceAxis():
+                scans.reduce_axis(self, stmt)
+            case k.LookBack():
+                scans.look_back(self, stmt, self.looked_back[id(stmt)])
+            case k.ThreadScan():
+                scans.scan_threads(self, stmt)
             case k.Reduce(var):
-                names[var] = collectives.reduce(self, stmt)
+                names[var] = scans.reduce(self, stmt)
                 if self.setup.checks_indices:
                     index_checks.check_total(self, stmt, self.grid.threads, mask)
             case k.Atomic(var):
                 names[var] = collectives.atomic(self, stmt)
-            case k.Alloc(buffer):
+            case k.Alloc(buffer, _, fill):
                 names[buffer] = self._allocate(stmt)
+                if fill is not None:
+                    scans.fill(self, buffer, fill)
             case k.Alias(buffer):
                 names[buffer] = self._alias(stmt)
+            case _:
+                raise TypeError(f"The simulator cannot run a {type(stmt).__name__}.")
 
     def _move(self, stmt: k.Move, mask: Mask) -> None:
         values = [Value(self.convert(0, stmt.source.dtype))] * stmt.lanes

@@ -3,35 +3,34 @@
 from __future__ import annotations
 
 from kernel_lab import tile as T
-from kernel_lab.ir.graph import KernelSchedule
-from kernel_lab.templates.lines import Array, Lines, Value
-from kernel_lab.templates.tilings import THREADS
+from kernel_lab.templates.combiner import Array, Combiner, Value
+
+THREADS = 256
 
 
-def sweep(lines: Lines, kernel: KernelSchedule) -> None:
+def sweep(op: Combiner, rows: Value, n: Value, load: Value, store: Value, exclusive: bool) -> None:
     """Brent and Kung's scan: sums of pairs go up the tree, and prefixes come down it."""
-    rows, n = lines.outer, lines.length
-    tree = T.temporary((rows, n), lines.dtype)
+    tree = T.temporary((rows, n), op.dtype)
     for block in T.grid(T.ceildiv(rows * n, THREADS), threads=THREADS, sync="shared"):
         item = block * THREADS + T.thread_id()
         if item < rows * n:
-            tree[item // n, item % n] = lines.load(item // n, mirrored(lines, item % n), 0)
+            tree[item // n, item % n] = load(item // n, item % n)
     stride = T.var(1)
     while 2 * stride <= n:
-        level(lines, tree, stride, 2 * stride - 1)
+        level(op, tree, stride, 2 * stride - 1)
         stride = stride * 2
     while stride > 1:
         stride = stride // 2
-        level(lines, tree, stride, 3 * stride - 1)
+        level(op, tree, stride, 3 * stride - 1)
     for block in T.grid(T.ceildiv(rows * n, THREADS), threads=THREADS, sync="shared"):
         item = block * THREADS + T.thread_id()
         if item < rows * n:
-            last = item % n - 1 if lines.exclusive else item % n
-            value = tree[item // n, last] if last >= 0 else lines.neutral
-            lines.store(item // n, mirrored(lines, item % n), 0, value)
+            last = item % n - 1 if exclusive else item % n
+            value = tree[item // n, last] if last >= 0 else op.neutral
+            store(item // n, item % n, value)
 
 
-def level(lines: Lines, tree: Array, reach: Value, first: Value) -> None:
+def level(op: Combiner, tree: Array, reach: Value, first: Value) -> None:
     """Combine every `2 * reach`-th element, from `first`, with the one `reach` before it."""
     rows, n = tree.shape
     count = T.ceildiv(n - first, 2 * reach)
@@ -39,8 +38,4 @@ def level(lines: Lines, tree: Array, reach: Value, first: Value) -> None:
         item = block * THREADS + T.thread_id()
         if item < rows * count:
             row, at = item // count, first + item % count * 2 * reach
-            tree[row, at] = lines.combine(tree[row, at - reach], tree[row, at])
-
-
-def mirrored(lines: Lines, position: Value) -> Value:
-    return lines.length - 1 - position if lines.reverse else position
+            tree[row, at] = op.combine(tree[row, at - reach], tree[row, at])

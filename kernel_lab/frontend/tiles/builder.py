@@ -44,6 +44,8 @@ class Builder:
         self.folds = folds
         """Printed IR is read back exactly as it stands, without folding."""
         self.origin: Origin | None = None
+        self.threads = 1
+        """Of the latest grid."""
         self.wanted: str | None = None
         """The name that the value being built will be assigned to. Empty if it is dropped."""
         self._blocks: list[list[k.Stmt]] = [[]]

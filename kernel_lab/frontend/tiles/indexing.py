@@ -12,7 +12,7 @@ from kernel_lab.frontend.tiles import ordering
 from kernel_lab.frontend.tiles.builder import Builder
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.expr import TRUE, ZERO, Bounded, Buffer, Const, Expr, Load, static
+from kernel_lab.ir.expr import TRUE, ZERO, Bounded, Buffer, Const, Expr, Load, product, static
 from kernel_lab.ir.polynomial import normalize
 from kernel_lab.ir.traversal import substitute
 
@@ -41,11 +41,17 @@ def region_of(value: Any) -> k.Region:
 def attribute(array: Buffer | k.Region, name: str) -> Any:
     region = region_of(array)
     shape = tuple(n.value if isinstance(n, Const) else n for n in map(normalize, region.shape))
-    known = {"shape": shape, "ndim": len(shape), "dtype": dtypes.NUMPY[region.buffer.dtype]}
+    known: dict[str, Any] = {
+        "shape": shape,
+        "ndim": len(shape),
+        "dtype": dtypes.NUMPY[region.buffer.dtype],
+    }
+    size = normalize(product(region.shape))
+    known["size"] = size.value if isinstance(size, Const) else size
     if name == "flat" and isinstance(array, Buffer):
         return Flat(array)
     if name not in known:
-        raise Error(f"In a kernel an array has shape, ndim, dtype and flat, but no {name}.")
+        raise Error(f"In a kernel an array has shape, ndim, size, dtype and flat, but no {name}.")
     return known[name]
 
 

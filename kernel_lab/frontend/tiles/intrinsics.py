@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,14 +24,13 @@ from kernel_lab.ir.expr import (
     Bounded,
     Buffer,
     Expr,
-    Layout,
     Load,
     Padding,
     Space,
     Var,
 )
-from kernel_lab.ir.kernel_printer import REDUCERS
-from kernel_lab.ir.operations import COMBINERS, OPERATIONS
+from kernel_lab.ir.layout import by_rows, parse_layout
+from kernel_lab.ir.operations import OPERATIONS
 from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import WARP_SIZE
 
@@ -63,12 +63,12 @@ def intrinsic(build: Callable[..., Any]) -> Intrinsic:
 @intrinsic
 def grid(b: Builder, *extents: Any, threads: int = 128, sync: k.Sync = "steps") -> Loop:
     """Launch a block of `threads` threads for each index."""
-    if _constant(threads, "threads") < 1:
+    if constant(threads, "threads") < 1:
         raise Error("A block needs at least one thread.")
     if sync not in ("steps", "shared", "explicit"):
         raise unknown("sync", sync, ["steps", "shared", "explicit"])
     sides = tuple(map(b.index, extents))
-    size = int(threads)
+    size = b.threads = int(threads)
     return Loop(len(sides), lambda indices, body: k.Grid(indices, sides, size, body, sync), True)
 
 
@@ -113,7 +113,7 @@ def _declare(b: Builder, buffer: Buffer, zeroed: bool = False) -> Buffer:
 @intrinsic
 def shared(b: Builder, shape: Any, dtype: Any, *, pad: Any = None, at: Any = None) -> Buffer:
     """A tile in the block's shared memory. The passes fill in `pad` and `at`."""
-    buffer = _allocate(b, "shared", shape, dtype, padding=pad and Padding(*_counts(pad, 2, "pad")))
+    buffer = _allocate(b, "shared", shape, dtype, padding=pad and Padding(*counts(pad, 2, "pad")))
     if at is None:
         return _declare(b, buffer)
     if not isinstance(at, Load) or len(at.indices) != 1:
@@ -123,10 +123,16 @@ def shared(b: Builder, shape: Any, dtype: Any, *, pad: Any = None, at: Any = Non
 
 
 @intrinsic
-def fragment(b: Builder, shape: Any, dtype: Any, *, layout: Any = None) -> Buffer:
+def fragment(b: Builder, shape: Any, dtype: Any, *, layout: Any = None, fill: Any = None) -> Buffer:
     """A tile that is spread over the registers of the block's threads."""
-    chosen = layout and Layout(*_counts(layout, 3, "layout"))
-    return _declare(b, _allocate(b, "fragment", shape, dtype, layout=chosen))
+    buffer = _allocate(b, "fragment", shape, dtype)
+    if isinstance(layout, tuple | list) and all(isinstance(axis, str) for axis in layout):
+        layout = parse_layout(buffer.shape, layout)
+    elif layout is not None:
+        layout = by_rows(buffer.shape, b.threads, *counts(layout, 3, "layout"))
+    start = None if fill is None else b.scalar(fill, dtypes.computed_as(buffer.dtype))
+    b.emit(k.Alloc(buffer := replace(buffer, layout=layout), fill=start))
+    return buffer
 
 
 @intrinsic
@@ -163,61 +169,6 @@ def copy(b: Builder, source: Any, target: Any) -> None:
     b.emit(indexing.copy(b, indexing.region_of(source), indexing.region_of(target)))
 
 
-@intrinsic
-def scan(
-    b: Builder,
-    tile: Any,
-    axis: int = 0,
-    op: Any = np.add,
-    exclusive: bool = False,
-    reverse: bool = False,
-) -> None:
-    """Scan a tile, or a slice of one, in place. `op` is add, multiply, maximum or minimum."""
-    region = indexing.region_of(tile)
-    if region.buffer.space not in ("shared", "fragment"):
-        raise Error("A scan works on a T.shared or a T.fragment. T.copy the data into one first.")
-    if not -(rank := len(region.shape)) <= _constant(axis, "axis") < rank:
-        raise Error(f"axis {axis} is out of bounds for a tile of {rank} axes.")
-    name = getattr(op, "__name__", op)
-    name = {"max": "maximum", "min": "minimum", "sum": "add"}.get(name, name)
-    if name not in COMBINERS:
-        raise unknown("scan operator", name, COMBINERS)
-    flags = (bool(_constant(flag, "exclusive and reverse")) for flag in (exclusive, reverse))
-    b.emit(k.Scan(region, int(axis) % rank, name, *flags))
-
-
-@intrinsic
-def cumsum(
-    b: Builder, tile: Any, axis: int = 0, reverse: bool = False, exclusive: bool = False
-) -> None:
-    """Replace a tile, or a slice of one, by its running sums along `axis`."""
-    scan.build(b, tile, axis, np.add, exclusive, reverse)
-
-
-def _reducer(op: str) -> Intrinsic:
-    def build(b: Builder, values: Any, axis: Any = None) -> Var:
-        if axis is not None:
-            raise Error(
-                f"T.{REDUCERS[op]} combines all of one tile or slice, such as the row s[i, :], and "
-                f"takes no axis. For two scalars, use T.{op}."
-            )
-        if isinstance(values, Buffer | k.Region):
-            source: k.Region | Expr = indexing.region_of(values)
-            dtype = dtypes.computed_as(indexing.region_of(values).buffer.dtype)
-        else:
-            source = b.scalar(values)
-            dtype = source.dtype
-        if op in ("add", "multiply") and dtypes.itemsize(dtype) < 4:
-            dtype = "int32"  # NumPy widens these too, or the sum of a few bytes would wrap.
-            source = b.cast(source, dtype) if isinstance(source, Expr) else source
-        result = Var(b.name(REDUCERS[op]), dtype)
-        b.emit(k.Reduce(result, op, source))
-        return result
-
-    doc = f"The {REDUCERS[op]} of a tile, of a slice, or of one value from each thread."
-    return Intrinsic(REDUCERS[op], build, doc)
-
-
 # Threads
 
 
@@ -235,7 +186,7 @@ def barrier(b: Builder) -> None:
 
 def _exchange(b: Builder, mode: str, value: Expr, lane: Expr, width: int) -> Var:
     result = Var(b.name("other"), value.dtype)
-    b.emit(k.Shuffle(result, mode, value, lane, _constant(width, "width")))
+    b.emit(k.Shuffle(result, mode, value, lane, constant(width, "width")))
     return result
 
 
@@ -331,22 +282,20 @@ def dtype_of(value: Any) -> str:
     return INDEX if isinstance(name, str) and name == INDEX else dtypes.name_of(name)
 
 
-def _constant(value: Any, what: str) -> int:
+def constant(value: Any, what: str) -> int:
     if not isinstance(value, int | np.integer | np.bool_):
         raise Error(f"{what} must be a whole number that is known when compiling.")
     return int(value)
 
 
-def _counts(values: Any, length: int, what: str) -> list[int]:
+def counts(values: Any, length: int, what: str) -> list[int]:
     is_sequence = isinstance(values, tuple | list) and len(values) == length
-    if not is_sequence or min(counts := [_constant(value, what) for value in values]) < 1:
+    if not is_sequence or min(counts := [constant(value, what) for value in values]) < 1:
         raise Error(f"{what}= takes {length} positive numbers.")
     return counts
 
 
 ATOMICS = tuple(map(_atomic, k.ATOMICS))
-for _name in COMBINERS:
-    _reducer(_name)
 for _name in (*dtypes.STORABLE, INDEX):
     _conversion(_name)
 for _name in OPERATIONS:

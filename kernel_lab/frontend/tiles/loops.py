@@ -25,6 +25,8 @@ class Loop:
     around: Callable[[tuple[Var, ...], k.Body], k.Stmt]
     is_parallel: bool = False
     backward: Callable[[], Loop] | None = None
+    is_single: bool = False
+    """Whether it counts just 0."""
 
 
 def counted(b: Builder, kind: k.LoopKind, *bounds: Any) -> Loop:
@@ -45,7 +47,8 @@ def _range(kind: k.LoopKind, start: Expr, stop: Expr, step: Expr) -> Loop:
         last = start - (minus_trips + 1) * step
         return _range(kind, *map(normalize, (last, start - step, -step)))
 
-    return Loop(1, around, backward=None if kind == "vector" else backward)
+    is_single = (start, stop, step) == (ZERO, ONE, ONE)
+    return Loop(1, around, False, None if kind == "vector" else backward, is_single)
 
 
 def iterate(function: Any, args: list[Any], named: dict[str, Any]) -> Any:

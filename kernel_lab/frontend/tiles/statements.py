@@ -187,7 +187,10 @@ class Parser(ExpressionParser):
     def _for(self, stmt: ast.For, rest: Rest) -> None:
         if isinstance(over := self.value(stmt.iter), range):
             over = counted(self.b, "serial", over.start, over.stop, over.step)
-        if isinstance(over, Loop):
+        if isinstance(over, Loop) and over.is_single and self.on_behalf:
+            self._assign(stmt.target, 0, set())  # A template leaves no loop of one trip behind.
+            self._block(stmt.body, rest)
+        elif isinstance(over, Loop):
             is_unpacked = isinstance(stmt.target, ast.Tuple)
             targets = stmt.target.elts if isinstance(stmt.target, ast.Tuple) else [stmt.target]
             if len(targets) != over.rank or (is_unpacked and over.rank == 1):

@@ -3,30 +3,34 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from kernel_lab.analysis.tiles import MAX_ITEMS
+from kernel_lab.analysis.uniformity import Uniformity
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import accesses, all_accesses
 from kernel_lab.ir.expr import Buffer, Expr, Padding, static
-from kernel_lab.ir.polynomial import normalize
-from kernel_lab.ir.traversal import blocks, statements, substitute
+from kernel_lab.ir.layout import count, loop_digits, reduced, show_layout
+from kernel_lab.ir.names import Names
+from kernel_lab.ir.traversal import map_statements, statements, substitute
 from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.graph.schedule.tilings import has_shuffles, layout_for
 from kernel_lab.passes.kernel.editing import map_grids
-from kernel_lab.passes.kernel.fragments import Fragment, choose_layout
+from kernel_lab.passes.kernel.fragments import is_scalar, owner_of
 from kernel_lab.target import BANK_BYTES, BANKS, WARP_SIZE
-from kernel_lab.templates.tilings import MAX_ITEMS, has_shuffles
 
 
 def assign_layouts(module: k.Module, ctx: PassContext) -> k.Module:
     """Say which thread holds each element of a fragment, and pad shared tiles against conflicts.
 
-    Before:                                  After:
-        f = T.fragment((32, 128), ...)           f = T.fragment((32, 128), ..., layout=(1, 32, 4))
-        s = T.shared((32, 32), ...)              s = T.shared((32, 32), ..., pad=(32, 1))
+    Before:                                After:
+        f = T.fragment((32, 128), ...)         f = T.fragment((32, 128), ..., layout=("T4 U8", "T32 U4"))
+        s = T.shared((32, 32), ...)            s = T.shared((32, 32), ..., pad=(32, 1))
 
-    A layout is the warps and the lanes along a row, and the neighbours in each thread. A fragment
-    that is indexed in any way but by a forall over all of it moves to shared memory. A tile that
-    lanes walk down is padded, so that the elements of a column lie in different banks.
+    A layout splits each axis among (T)hreads and (U)nrolled registers. A fragment that is used where
+    its layout does not fit moves to shared memory. A tile that lanes walk down is padded, so that
+    the elements of a column lie in different banks.
     """
-    return map_grids(module, lambda grid, _: _pad_tiles(_place_fragments(grid, ctx), ctx))
+    names = Names.of(module)
+    return map_grids(module, lambda grid, _: _pad_tiles(_place_fragments(grid, names, ctx), ctx))
 
 
 def _allocated(grid: k.Grid, space: str) -> list[Buffer]:
@@ -34,52 +38,90 @@ def _allocated(grid: k.Grid, space: str) -> list[Buffer]:
     return [buffer for buffer in dict.fromkeys(found) if buffer.space == space]
 
 
-def _place_fragments(grid: k.Grid, ctx: PassContext) -> k.Grid:
+def _place_fragments(grid: k.Grid, names: Names, ctx: PassContext) -> k.Grid:
     if not (fragments := _allocated(grid, "fragment")):
         return grid
-    obstacles, placed = _obstacles(grid.body, grid.threads, None), {}
+    chosen: dict[Buffer, Buffer] = {}
     for buffer in fragments:
-        reason = obstacles.get(buffer)
-        if len(buffer.shape) not in (1, 2) or not static(buffer.length):
-            reason = "registers hold only tiles of one or two static axes"
-        else:
-            layout = buffer.layout or choose_layout(buffer.shape, grid.threads)
-            placed[buffer] = replace(buffer, layout=layout)
-            held = math.prod(Fragment(placed[buffer], grid.threads).shape)
-            reason = reason or (f"it would take {held} registers" if held > MAX_ITEMS else None)
-        if reason:
-            placed[buffer] = replace(buffer, space="shared", layout=None)
-            ctx.note(f"{buffer.name} moves to shared memory: {reason}")
-        elif not buffer.layout:
+        if not buffer.layout and len(buffer.shape) in (1, 2) and static(buffer.length):
+            chosen[buffer] = replace(buffer, layout=layout_for(buffer.shape, grid.threads))
+    for tile, axis, totals in filter(None, map(k.totals_of, statements(grid.body))):
+        if (
+            (layout := chosen.get(tile, tile).layout)
+            and totals.space == "fragment"
+            and not totals.layout
+        ):
+            chosen[totals] = replace(totals, layout=reduced(layout, axis))
+    grid = substitute(grid, chosen) if chosen else grid
+    # A fragment that was read by broadcast may lose its place once another has moved.
+    while obstacles := _obstacles(grid, set(chosen.values())):
+        for buffer, reason in obstacles.items():
+            ctx.note(f"{buffer.name} moves to shared memory: {reason}.")
+        grid = substitute(grid, {b: replace(b, space="shared", layout=None) for b in obstacles})
+    for buffer in _allocated(grid, "fragment"):
+        if buffer.layout and buffer in chosen.values():
             ctx.note(
-                f"{buffer.name}: each thread holds {held} elements in vectors of {layout.vector}, "
-                f"and {layout.warps * layout.lanes} threads lie along a row"
+                f"{buffer.name} gets the layout {show_layout(buffer.layout)}: lanes lie along a row, "
+                f"so that accesses coalesce, and each thread holds {_held(buffer)} elements."
             )
-    return substitute(grid, placed)
+    return replace(grid, body=map_statements(grid.body, lambda stmt: _fill_by_forall(stmt, names)))
 
 
-def _obstacles(body: k.Body, threads: int, forall: k.Forall | None) -> dict[Buffer, str]:
+def _held(buffer: Buffer) -> int:
+    assert buffer.layout
+    return count(digit for digit in loop_digits(buffer.layout) if not digit.stride)
+
+
+def _fill_by_forall(stmt: k.Stmt, names: Names) -> k.Body | None:
+    if not (isinstance(stmt, k.Alloc) and stmt.fill and stmt.buffer.space == "shared"):
+        return None
+    position = tuple(names.var("i") for _ in stmt.buffer.shape)
+    fill = k.Forall(position, stmt.buffer.shape, (k.Store(stmt.buffer, position, stmt.fill),))
+    return k.Alloc(stmt.buffer), fill
+
+
+def _obstacles(grid: k.Grid, chosen: set[Buffer]) -> dict[Buffer, str]:
     """Why each fragment that cannot stay in registers cannot."""
     found: dict[Buffer, str] = {}
-    for stmt in body:
+    for buffer in _allocated(grid, "fragment"):
+        if not buffer.layout:
+            found[buffer] = "layouts are chosen only for tiles of one or two static axes"
+        elif (held := _held(buffer)) > MAX_ITEMS * (1 if buffer in chosen else 2):
+            found[buffer] = f"it would take {held} registers"
+    in_foralls: set[int] = set()
+    for stmt in statements(grid.body):
         regions = [x for x in vars(stmt).values() if isinstance(x, k.Region)]
         for region in regions:
             if region != k.Region.whole(region.buffer):
                 found[region.buffer] = "a slice of it is used, which other threads hold"
-            elif isinstance(stmt, k.Scan) and threads % WARP_SIZE:
-                found[region.buffer] = f"a scan needs whole warps, and there are {threads} threads"
-        for access in accesses(stmt):
-            is_own = forall and access.indices == forall.vars and access.lanes == 1
-            if access.indices is not None and not (is_own and _covers(forall, access.buffer)):
+            elif isinstance(stmt, k.Scan) and grid.threads % WARP_SIZE and region.buffer in chosen:
+                found[region.buffer] = (
+                    f"a scan needs whole warps, and there are {grid.threads} threads"
+                )
+        match stmt, k.totals_of(stmt):
+            case k.Forall(), _:
+                found |= owner_of(stmt, grid.threads)[1]
+                in_foralls.update(map(id, statements(stmt.body)))
+            case k.Copy(source, target), _ if source.buffer.layout not in (
+                None,
+                target.buffer.layout,
+            ):
+                found[target.buffer] = (
+                    f"it is copied from {source.buffer.name}, which has another layout"
+                )
+            case _, (tile, axis, totals) if totals.layout is not (
+                tile.layout and reduced(tile.layout, axis)
+            ):
+                found[totals] = f"its layout does not follow that of {tile.name}"
+        for access in () if id(stmt) in in_foralls else accesses(stmt):
+            if access.indices is None or access.buffer.space != "fragment":
+                continue
+            if access.writes or not (
+                is_scalar(access.buffer) and Uniformity(grid).is_divergent(stmt)
+            ):
                 indices = ", ".join(map(str, access.indices))
                 found[access.buffer] = f"[{indices}] may be an element that another thread holds"
-        for block in blocks(stmt):
-            found |= _obstacles(block, threads, stmt if isinstance(stmt, k.Forall) else forall)
-    return found
-
-
-def _covers(forall: k.Forall | None, buffer: Buffer) -> bool:
-    return forall is not None and tuple(map(normalize, forall.extents)) == buffer.shape
+    return {buffer: reason for buffer, reason in found.items() if buffer.space == "fragment"}
 
 
 def _pad_tiles(grid: k.Grid, ctx: PassContext) -> k.Grid:

@@ -1,73 +1,64 @@
-"""Which thread holds which element of a fragment."""
+"""How a forall or a tile operation meets fragments, which only their own threads can reach."""
 
 from __future__ import annotations
 
-import math
-
-from kernel_lab.errors import Error
-from kernel_lab.ir.expr import ONE, THREAD, Buffer, Const, Expr, Layout, all_of, static
-from kernel_lab.ir.graph import Tiling
-from kernel_lab.support.integers import ceil_div, largest_divisor, power_of_two
-from kernel_lab.target import WARP_SIZE
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.accesses import Access, all_accesses
+from kernel_lab.ir.expr import ONE, ZERO, Buffer, Expr
+from kernel_lab.ir.layout import Digit, count, digits_of
+from kernel_lab.ir.polynomial import normalize
 
 
-def _sides(shape: tuple[Expr, ...]) -> tuple[int, int]:
-    rows, columns = (static(extent) or 0 for extent in (ONE, *shape)[-2:])
-    return rows, columns
+def is_scalar(buffer: Buffer) -> bool:
+    """Whether a fragment is one element, of which every thread has a copy."""
+    return buffer.layout is not None and not buffer.layout.loops
 
 
-def choose_layout(shape: tuple[Expr, ...], threads: int) -> Layout:
-    """Lanes lie along a row, for coalescing, and so do the warps that find no rows of their own.
+def has_copies(buffer: Buffer, threads: int) -> bool:
+    assert buffer.layout
+    return count(d for digits in digits_of(buffer.layout) for d in digits if d.stride) < threads
 
-    It depends on the shape alone, so fragments that meet in a forall or a copy agree.
+
+def owner_of(forall: k.Forall, threads: int) -> tuple[Access | None, dict[Buffer, str]]:
+    """The access whose fragment says which thread runs an iteration, and why other fragments conflict.
+
+    It is the first that has an axis for each of the forall's indices. Others may leave some out,
+    and so broadcast, if they are only read.
     """
-    rows, columns = _sides(shape)
-    vector = math.gcd(columns, 4)
-    while vector > 1 and rows * columns < threads * vector:
-        vector //= 2
-    lanes = math.gcd(power_of_two(ceil_div(columns, vector)), WARP_SIZE, threads)
-    groups = threads // lanes
-    spare = (
-        min(groups // max(rows, 1), ceil_div(columns, lanes * vector)) if lanes == WARP_SIZE else 1
-    )
-    warps = largest_divisor(groups, spare)
-    return Layout(warps, lanes, vector)
-
-
-class Fragment:
-    """A fragment as its threads see it. Each holds its share as `[row, round, vector]`."""
-
-    def __init__(self, buffer: Buffer, threads: int) -> None:
-        assert buffer.layout
-        self.buffer, self.threads = buffer, threads
-        self.warps, self.lanes, self.vector = buffer.layout
-        across = self.warps * self.lanes
-        fits = threads % across == 0 and WARP_SIZE % self.lanes == 0 and len(buffer.shape) in (1, 2)
-        if not fits or (self.warps > 1 and self.lanes < WARP_SIZE) or buffer.length.variables:
-            raise Error(
-                f"The layout of {buffer.name} does not fit its shape, or {threads} threads."
-            )
-        rows, columns = _sides(buffer.shape)
-        self.teams = threads // across
-        self.shape = (
-            ceil_div(rows, self.teams),
-            ceil_div(columns, across * self.vector),
-            self.vector,
+    touched = list(all_accesses(forall.body))
+    digits = {a: _digits(a, forall) for a in touched if a.buffer.space == "fragment"}
+    owner = next((a for a, own in digits.items() if own and len(own) == len(forall.vars)), None)
+    wanted, conflicts = (owner and digits[owner]) or {}, {}
+    for access, own in digits.items():
+        if (
+            own is None
+            or not own.items() <= wanted.items()
+            or (access.writes and (own != wanted or not own))
+        ):
+            indices = ", ".join(map(str, access.indices or ()))
+            conflicts[access.buffer] = f"[{indices}] may be an element that another thread holds"
+    spaces = {access.buffer.space for access in touched if access.writes} - {"local"}
+    if owner and has_copies(owner.buffer, threads) and "fragment" in spaces and len(spaces) > 1:
+        conflicts[owner.buffer] = (
+            "several threads hold each element, and only one may store to memory"
         )
-        self.registers = Buffer(buffer.name, buffer.dtype, tuple(map(Const, self.shape)), "local")
+    return owner, conflicts
 
-    def element(self, row: Expr, round_: Expr, v: Expr) -> tuple[tuple[Expr, ...], Expr]:
-        """The indices of what this thread has in a register, and whether that is an element."""
-        warp, lane = THREAD // self.lanes % self.warps, THREAD % self.lanes
-        i = THREAD // (self.warps * self.lanes) * self.shape[0] + row
-        j = ((warp * self.shape[1] + round_) * self.lanes + lane) * self.vector + v
-        rows, columns = _sides(self.buffer.shape)
-        return (i, j)[-len(self.buffer.shape) :], all_of([i < rows, j < columns])
 
-    def tiling(self, along_rows: bool) -> Tiling:
-        """The same threads, as a scan along one axis sees them."""
-        rows, rounds, vector = self.shape
-        if along_rows:
-            return Tiling(self.teams, self.warps, self.lanes, rounds=rounds, run=vector)
-        stacked = WARP_SIZE // self.lanes
-        return Tiling(1, self.teams // stacked, stacked, self.warps * self.lanes, run=rows)
+def _digits(access: Access, forall: k.Forall) -> dict[Expr, tuple[Digit, ...]] | None:
+    """The layout along each of the forall's indices. None unless each axis has just one, or is of one element."""
+    buffer, extents = (
+        access.buffer,
+        dict(zip(forall.vars, map(normalize, forall.extents), strict=True)),
+    )
+    if not buffer.layout or access.lanes > 1 or len(access.indices or ()) != len(buffer.shape):
+        return None
+    found: dict[Expr, tuple[Digit, ...]] = {}
+    for index, extent, digits in zip(
+        access.indices or (), buffer.shape, digits_of(buffer.layout), strict=True
+    ):
+        if extents.get(index) is extent and index not in found:  # type: ignore[call-overload]
+            found[index] = digits
+        elif (index, extent, digits) != (ZERO, ONE, ()):
+            return None
+    return found

@@ -20,37 +20,39 @@ from kernel_lab.ir.traversal import (
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.dead_code import without_dead_code
 from kernel_lab.passes.kernel.editing import map_grids
-from kernel_lab.support.formatting import counted
 from kernel_lab.target import WARP_SIZE
 
 _KNOWN = {THREAD % WARP_SIZE: "lane", THREAD // WARP_SIZE: "warp"}
-_NOUNS = {"floor_divide": "quotient", "remainder": "remainder"}
+_DIVISIONS = {"floor_divide": "div", "remainder": "mod"}
 MIN_SIZE = 7
 """A smaller sum or condition is easier to read where it stands than under a name."""
 
 
 def hoist_scalars(module: k.Module, ctx: PassContext) -> k.Module:
-    """Name the index arithmetic that is repeated, or that a loop would do on every trip.
+    """Name common subexpressions and loop invariants, of index arithmetic.
 
     Before:                                  After:
         for r in range(8):                       lane = T.thread_id() % 32
             y[r, T.thread_id() % 32] = 0.0       for r in range(8):
                                                      y[r, lane] = 0.0
     """
-    hoister = _Hoister(Names.of(module))
+    given, hoister = module, _Hoister(Names.of(module))
 
     def hoist(grid: k.Grid, _: Scope) -> k.Grid:
         return replace(grid, body=hoister.block(grid.body, {}))
 
     module = map_grids(module, hoist)
-    if hoister.count:
-        ctx.note(f"named {counted(hoister.count, 'expression')}, to compute each only once")
-    return without_dead_code(module)
+    if hoister.made:
+        ctx.note(f"Named {', '.join(hoister.made)}, so that each is computed only once.")
+    swept = without_dead_code(module)
+    if not hoister.made and swept != given:
+        ctx.note("Used the names that repeated expressions have already, and dropped unused ones.")
+    return swept
 
 
 class _Hoister:
     def __init__(self, names: Names) -> None:
-        self.names, self.count = names, 0
+        self.names, self.made = names, list[str]()
         self._uses: dict[int, Counter[Expr]] = {}
         self._is_safe: dict[Expr, bool] = {}
 
@@ -64,9 +66,10 @@ class _Hoister:
             for expr in sorted(self.uses(stmt), key=lambda expr: expr.size):
                 is_bound_here = is_its_name and operands(stmt) == (expr,)
                 if ahead[expr] > 1 and expr not in named and not is_bound_here:
-                    var = self.names.var(_name_for(expr), expr.dtype)
+                    var = self.names.var(_name_for(expr, named), expr.dtype)
                     made.append(k.Let(var, _renamed(expr, named), origin=stmt.origin))
-                    named[expr], self.count = var, self.count + 1
+                    named[expr] = var
+                    self.made.append(var.name)
             new = map_operands(stmt, partial(_renamed, named=named))
             made.append(map_blocks(new, partial(self.block, named=named)))
             if isinstance(stmt, k.Let) and is_its_name and self.is_candidate(stmt.value):
@@ -91,7 +94,7 @@ class _Hoister:
     def parts(self, expr: Expr, whole: Expr | None = None) -> Iterator[Expr]:
         """Quotients and remainders anywhere, and sums and conditions that stand on their own."""
         is_candidate = self.is_candidate(expr)
-        if is_candidate and (whole is None or expr in _KNOWN or _name_for(expr) in _NOUNS.values()):
+        if is_candidate and (whole is None or _is_division(expr)):
             yield expr
         for operand in expr.operands:
             yield from self.parts(operand, expr if is_candidate else None)
@@ -99,21 +102,33 @@ class _Hoister:
     def is_candidate(self, expr: Expr) -> bool:
         if not expr.is_pure or expr.dtype not in ("index", "bool") or not self.is_safe(expr):
             return False
-        return expr.size >= MIN_SIZE or expr in _KNOWN or _name_for(expr) in _NOUNS.values()
+        return expr.size >= MIN_SIZE or _is_division(expr)
 
     def is_safe(self, expr: Expr) -> bool:
         """Whether it may be computed outside its guards, which may rule out `// 0` or `** -1`."""
         if expr not in self._is_safe:
-            is_partial = isinstance(expr, Op) and expr.name in (*_NOUNS, "power")
+            is_partial = isinstance(expr, Op) and expr.name in (*_DIVISIONS, "power")
             is_risky = is_partial and not isinstance(expr.operands[1], Const)
             self._is_safe[expr] = not is_risky and all(map(self.is_safe, expr.operands))
         return self._is_safe[expr]
 
 
-def _name_for(expr: Expr) -> str:
-    if expr in _KNOWN or expr.dtype == "bool":
-        return _KNOWN.get(expr, "inside")
-    return _NOUNS.get(expr.name, "offset") if isinstance(expr, Op) else "offset"
+def _is_division(expr: Expr) -> bool:
+    return isinstance(expr, Op) and expr.name in _DIVISIONS
+
+
+def _name_for(expr: Expr, named: dict[Expr, Var]) -> str:
+    """A digit of an index is named after it, as `thread_div8` is."""
+    match expr:
+        case _ if expr in _KNOWN or expr.dtype == "bool":
+            return _KNOWN.get(expr, "inside")
+        case Op(name, (whole, Const(step))) if name in _DIVISIONS:
+            known = named.get(whole, whole)
+            stem = (
+                "thread" if known is THREAD else known.name if isinstance(known, Var) else "offset"
+            )
+            return f"{stem}_{_DIVISIONS[name]}{abs(step)}"
+    return "offset"
 
 
 def _renamed(expr: Expr, named: dict[Expr, Var]) -> Expr:

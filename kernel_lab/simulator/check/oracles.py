@@ -178,9 +178,7 @@ def for_module(
     runs also give blocks and lanes their turns at an atomic in other orders.
     """
     kinds = list(statements(module.body))
-    may_move = expected is not None or any(
-        isinstance(s, k.Scan | k.Reduce | k.Atomic) for s in kinds
-    )
+    may_move = expected is not None or any(isinstance(s, (*k.COMBINING, k.Atomic)) for s in kinds)
     takes_turns = any(
         isinstance(stmt, k.Atomic) and (stmt.var or stmt.op in ("store", "exchange"))
         for stmt in kinds
@@ -224,7 +222,7 @@ def _around(wanted: Array, result: Array, others: Sequence[Array]) -> Interval:
 def whole_numbers(ir: g.Graph | k.Module, arrays: Arrays, fixed: Sequence[str]) -> dict[str, Array]:
     """Inputs on which sums and products are exact. Integers stay, as they may be indices."""
     steps = ir.tensors if isinstance(ir, g.Graph) else statements(ir.body)
-    combiners = (g.Accumulate, g.Reduction, k.Scan, k.Reduce)
+    combiners = (g.Accumulate, g.Reduction, *k.COMBINING)
     multiplies = any(isinstance(step, combiners) and step.op == "multiply" for step in steps)
     choices = np.array([-1, 1] if multiplies else [-3, -2, -1, 1, 2, 3])
     random = np.random.default_rng(0)

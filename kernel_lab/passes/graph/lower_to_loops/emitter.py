@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
 from kernel_lab.analysis.indexing import Indexer, Position
-from kernel_lab.analysis.ranges import Scope
 from kernel_lab.errors import Origin
-from kernel_lab.frontend.tiles.builder import Builder
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.domain import Domain, axes_of
-from kernel_lab.ir.expr import TRUE, Buffer, Const, Expr, Load, Var, apply, cast, select
+from kernel_lab.ir.expr import Buffer, Const, Expr, Load, apply, cast, select
+from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.graph.lower_to_loops.halves import needing_rounding
 
 
 class Emitter:
-    def __init__(self, b: Builder, graph: g.Graph, buffers: Mapping[str, Buffer]) -> None:
+    def __init__(self, b: LoopBuilder, graph: g.Graph, buffers: Mapping[str, Buffer]) -> None:
         self.b, self.graph, self.buffers = b, graph, buffers
-        self.scope = Scope.of(graph)
         self._host_values: dict[Expr, Expr] = {}
         self._rounded = needing_rounding(graph)
 
@@ -30,44 +27,18 @@ class Emitter:
             if value and value.operands and value not in self._host_values:
                 self._host_values[value] = self.b.let("scalar", value, at=tensor.origin)
 
-    @contextmanager
-    def within(self, variables: Sequence[Var], extents: Sequence[Expr]) -> Iterator[list[k.Stmt]]:
-        outer, self.scope = self.scope, self.scope.copy()
-        for var, extent in zip(variables, extents, strict=True):
-            self.scope.count(var, extent)
-        with self.b.block(*variables) as body:
-            yield body
-        self.scope = outer
-
-    @contextmanager
-    def guarded(self, condition: Expr) -> Iterator[None]:
-        if condition is TRUE:
-            yield
-            return
-        with self.within((), ()) as body:
-            self.scope.assume(condition)
-            yield
-        self.b.emit(k.If(condition, tuple(body)))
-
-    def _indexer(self, loops: tuple[Expr, ...], inside: Expr = TRUE) -> Indexer:
-        def name(expr: Expr) -> Var:
-            return self.b.let("inside" if expr.dtype == "bool" else "index", expr)
-
-        return Indexer(loops, self.scope, inside, name)
-
     def position(self, tensor: g.Tensor, loops: tuple[Expr, ...]) -> Position:
         assert tensor.domain
-        return self._indexer(loops)(tensor.domain)
+        return self.b.indexer(loops)(tensor.domain)
 
     def compute(
         self,
         tensors: Sequence[g.Tensor],
         loops: tuple[Expr, ...],
-        inside: Expr = TRUE,
         given: Mapping[str, Expr] = {},
     ) -> dict[str, Expr]:
         """Bind each tensor's element to a name. Loads give 0 where they mean no element."""
-        at, values = self._indexer(loops, inside), dict[str, Expr]()
+        at, values = self.b.indexer(loops), dict[str, Expr]()
         for tensor in tensors:
             value = given.get(tensor.name) or self._element(tensor, at, values)
             if tensor.name in self._rounded:
@@ -82,7 +53,7 @@ class Emitter:
     ) -> None:
         for write in (tensor for tensor in tensors if isinstance(tensor, g.Write)):
             indices, guard = self.position(write, loops)
-            with self.guarded(guard):
+            with self.b.guarded(guard):
                 store = k.Store(self.buffers[write.name], indices, values[write.name])
                 self.b.emit(store, write.origin)
 
@@ -111,8 +82,10 @@ class Emitter:
                 return apply(op, *args)
             case g.Join(axis, boundary):
                 is_first = at(tensor.domain).indices[axis] < boundary
-                return select(self.scope.simplify(is_first), *args)
+                return select(self.b.scope.simplify(is_first), *args)
             case g.View(root, transforms, fill) if fill is not None:
-                own = self._indexer(at(tensor.domain).indices)(Domain.of(axes_of(root), transforms))
+                own = self.b.indexer(at(tensor.domain).indices)(
+                    Domain.of(axes_of(root), transforms)
+                )
                 return select(own.guard, args[0], self._host_values.get(fill, fill))
         return args[0]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,10 +98,10 @@ def _illegal(reason: str) -> Error:
     return Error(f"Illegal schedule: {reason}.", callers_line())
 
 
-def schedule_by_hand(
-    result: g.Tensor, function: Callable[[Reference], Any], ctx: PassContext
-) -> tuple[g.KernelSchedule, list[Transform]]:
-    done = function(Reference(axes_of(result.shape)))
+def transforms(reference: g.Tensor, ctx: PassContext, label: str = "") -> list[Transform]:
+    """What the user's function does to a tensor's logical axes."""
+    assert ctx.options.schedule
+    done = ctx.options.schedule(Reference(axes_of(reference.shape)))
     if not isinstance(done, Reference):
         raise _illegal("the function must return the tensor that it transformed")
 
@@ -117,5 +116,5 @@ def schedule_by_hand(
         )
     if trips("unroll", "vector") > MAX_UNROLLED:
         raise _illegal(f"it unrolls {trips('unroll', 'vector')} trips. The limit is {MAX_UNROLLED}")
-    ctx.note(f"{result.name} follows the given schedule: {done}")
-    return g.KernelSchedule("by hand", threads=trips("thread")), list(done._transforms)
+    ctx.note(f"{label or reference.name} follows the given schedule: {done}.")
+    return list(done._transforms)

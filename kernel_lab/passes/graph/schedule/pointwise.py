@@ -58,7 +58,7 @@ class _Scheduler:
         self.reads = [tensor for tensor in segment if isinstance(tensor, g.Read)]
 
     def note(self, text: str) -> None:
-        self.ctx.note(f"{self.result.name}: {text}")
+        self.ctx.note(f"{self.result.name}: {text}.")
 
     def schedule(self) -> tuple[g.KernelSchedule, list[Transform], set[str]]:
         if ZERO in self.result.shape:
@@ -112,11 +112,11 @@ class _Scheduler:
         lanes, threads = self.vector_lanes(steps, axis), Const(THREADS)
         outer: list[Parallel] = ["repeat"] * axis
         if lanes > 1:
-            self.note(f"blocks of {THREADS} threads, each with a vector of {lanes}")
+            self.note(f"blocks have {THREADS} threads, and each thread moves a vector of {lanes}")
             splits = [Split(axis, Const(lanes)), Split(axis, threads)]
             kinds = _parallel(*outer, "block", "thread", "vector")
         else:
-            self.note(f"blocks of {THREADS} threads, each with {UNROLL} separate elements")
+            self.note(f"blocks have {THREADS} threads, and each takes {UNROLL} separate elements")
             splits = [Split(axis, threads), Split(axis, Const(UNROLL))]
             kinds = _parallel(*outer, "block", "unroll", "thread")
         size = typical(product(self.result.shape), self.scope)

@@ -2,98 +2,199 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from kernel_lab.analysis.ranges import Scope
-from kernel_lab.analysis.sizes import large, typical
+from kernel_lab.analysis.sizes import large
+from kernel_lab.analysis.tiles import Tiles
 from kernel_lab.errors import Error
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
-from kernel_lab.ir.domain import Broadcast, Transform, axes_of, merge_all, reorder, transformed
-from kernel_lab.ir.expr import ONE, ZERO
+from kernel_lab.ir.domain import Broadcast, Domain, Resize, Squeeze, Transform, axes_of
+from kernel_lab.ir.expr import ONE, ZERO, Expr
+from kernel_lab.ir.polynomial import normalize
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.demands import Positions, prologue
-from kernel_lab.passes.graph.schedule.strategies import choose_reduction, choose_scan
-from kernel_lab.templates.tilings import Extent, Problem
+from kernel_lab.passes.graph.schedule import by_hand, strategies, tilings
+from kernel_lab.passes.graph.schedule.loops import Loops, Schedules, as_lines, tiled, whole_planes
+from kernel_lab.passes.graph.schedule.tilings import Extent, Problem, Staging
 
 MIN_CROSSED = 8
 """Along a shorter axis, neighbouring accesses fill their sectors in the cache anyway."""
 
 
-def schedule_fold(
+def schedule_anchored(
     graph: g.Graph,
     segment: tuple[g.Tensor, ...],
     anchor: g.Accumulate | g.Reduction,
     ctx: PassContext,
-) -> tuple[g.KernelSchedule, list[Transform], list[Transform]]:
-    """The kernel, and the transforms to [outer, scan, inner] before and after its anchor."""
-    shape = graph[anchor.args[0]].shape
-    folded = (anchor.axis,) if isinstance(anchor, g.Accumulate) else anchor.axes
-    scope = Scope.of(graph)
-    order, crossed = _order(graph, segment, anchor, scope, ctx)
-    last = max(map(order.index, folded))
-    outer = [axis for axis in order[:last] if axis not in folded]
-    along, inner = [axis for axis in order if axis in folded], order[last + 1 :]
-    before = reorder([*outer, *along, *inner])
-    for position, axes in enumerate((outer, along, inner)):
-        before += merge_all(position, len(axes))
-    dropped = folded if isinstance(anchor, g.Reduction) and not anchor.keepdims else ()
-    after = [*map(Broadcast, dropped), *before]
-    if ZERO in shape:
-        return g.KernelSchedule("empty"), before, after
-
-    loops = [scope.simplify(axis.extent) for axis in transformed(axes_of(shape), before)]
-    sizes = (Extent(typical(n, scope), scope.multiple(n), not n.variables) for n in loops)
-    outer_size, length, inner_size = sizes
-    # A reduction writes little, so only what it reads decides how wide a vector is.
-    kinds = g.Read if isinstance(anchor, g.Reduction) else (g.Read, g.Write)
-    moved = large([tensor for tensor in segment if isinstance(tensor, kinds)], scope) or [anchor]
-    itemsize = ctx.target.stored_size(max(dtypes.itemsize(tensor.dtype) for tensor in moved))
-    value_size = ctx.target.stored_size(dtypes.itemsize(anchor.dtype))
-    problem = Problem(outer_size, length, inner_size, itemsize, value_size, ctx.target, crossed)
+) -> tuple[g.KernelSchedule, Schedules]:
     try:
-        if isinstance(anchor, g.Accumulate):
-            is_exact = anchor.dtype not in dtypes.FLOATS or anchor.op in ("maximum", "minimum")
-            kernel, reason = choose_scan(problem, ctx.options, is_exact)
-        else:
-            kernel, reason = choose_reduction(problem)
+        return _Scheduler(graph, segment, anchor, ctx).schedule()
     except Error as error:
-        raise Error(error.cause, anchor.origin) from None
-    seen = ", ".join(map(str, loops))
-    ctx.note(f"{anchor.name} is seen as [outer, scan, inner] = [{seen}]")
-    ctx.note(f"{anchor.name} uses {kernel.strategy}: {reason}")
-    if crossed:
-        ctx.note(f"{anchor.name} is transposed too, so each {crossed} goes through shared memory")
-    if ctx.options.tile and kernel.tiling.span != ctx.options.tile:
-        ctx.note(f"the nearest tile that threads can share out has {kernel.tiling.span} positions")
-    return kernel, before, after
+        raise Error(error.cause, error.origin or anchor.origin) from None
 
 
-def _order(
-    graph: g.Graph,
-    segment: tuple[g.Tensor, ...],
-    anchor: g.Accumulate | g.Reduction,
-    scope: Scope,
-    ctx: PassContext,
-) -> tuple[list[int], g.Crossing]:
-    """The operand's axes from the slowest, and which side of a scan runs across them.
+class _Scheduler:
+    def __init__(
+        self,
+        graph: g.Graph,
+        segment: tuple[g.Tensor, ...],
+        anchor: g.Accumulate | g.Reduction,
+        ctx: PassContext,
+    ) -> None:
+        self.graph, self.segment, self.anchor, self.ctx = graph, segment, anchor, ctx
+        self.operand, self.along, self.scope = (
+            graph[anchor.args[0]],
+            g.along(anchor),
+            Scope.of(graph),
+        )
+        self.is_scan = isinstance(anchor, g.Accumulate)
+        is_exact = anchor.dtype not in dtypes.FLOATS or anchor.op in ("maximum", "minimum")
+        self.must_repeat = ctx.options.deterministic and not is_exact
+        """Whether the order of the operations may not vary from run to run."""
 
-    A reduction writes little, so it follows the memory of its largest input. A scan that reads
-    along one axis and writes along another has to turn its tiles.
-    """
-    shape, feeding = graph[anchor.args[0]].shape, prologue(segment)
-    logical = list(range(len(shape)))
-    reads = large([t for t in segment if isinstance(t, g.Read) and t.name in feeding], scope)
-    if not reads or not reads[0].domain or ZERO in shape:
-        return logical, ""
-    moving = Positions(graph).by_speed(reads[0].domain)[::-1]
-    if moving == sorted(moving):
-        return logical, ""
-    if isinstance(anchor, g.Reduction):
-        return [*(axis for axis in logical if axis not in moving), *moving], ""
-    read, written = moving[-1], max(axis for axis in logical if shape[axis] is not ONE)
-    is_free = ctx.options.scan in (None, "columns", "lookback", "two_pass") and not ctx.options.tile
-    is_large = min(typical(shape[axis], scope) for axis in (read, written)) >= MIN_CROSSED
-    if read == written or ctx.target.software or not (is_free and is_large):
-        return logical, ""
-    if anchor.axis == written:
-        return [*(axis for axis in logical if axis != read), read], "store"
-    return logical, "load" if anchor.axis == read else ""
+    def schedule(self) -> tuple[g.KernelSchedule, Schedules]:
+        if ZERO in self.operand.shape:
+            self.ctx.note(f"{self.anchor.name} is empty, so nothing is launched.")
+            return g.KernelSchedule("empty"), Schedules([], [], [])
+        kernel, schedules = self._by_hand() if self.ctx.options.schedule else self._chosen()
+        if kernel.strategy == "sweep":
+            return kernel, schedules
+        tiles = self._tiles(schedules.scan)
+        if tiles.chunks and kernel.strategy != "lookback":
+            kernel = replace(kernel, totals=self._over_totals(tiles.chunk_count))
+        if isinstance(self.anchor, g.Reduction):
+            after = self._after_reduction(self.anchor, schedules.load, kernel.totals)
+            schedules = Schedules(schedules.load, after, after)
+        return kernel, schedules
+
+    def _tiles(self, steps: Sequence[Transform]) -> Tiles:
+        return Tiles(Domain.of(axes_of(self.operand.shape), steps), self.along, self.is_scan)
+
+    def _by_hand(self) -> tuple[g.KernelSchedule, Schedules]:
+        """The loops say whether lines are cut into chunks, and so which strategies remain."""
+        options, name = self.ctx.options, self.anchor.name
+        if options.tile or options.scan not in (None, "lookback", "two_pass"):
+            raise Error("schedule= sets the tile and the strategy. Leave out tile= and scan=.")
+        steps = by_hand.transforms(self.operand, self.ctx, label=name)
+        tiles, strategy = self._tiles(steps), "by hand" if self.is_scan else "reduce"
+        if self.is_scan and tiles.chunks:
+            obstacle = strategies.against_look_back(self.ctx.target, self.must_repeat)
+            if not tiles.suits_look_back:
+                obstacle = "look-back needs one tile for each block, whole warps, and a thread for each line"
+            if obstacle and options.scan == "lookback":
+                raise Error(f"scan='lookback' cannot be used: {obstacle}. Use 'two_pass'.")
+            strategy = "two_pass" if obstacle else options.scan or "lookback"
+            because = f", and {obstacle}" if obstacle else ""
+            self.ctx.note(
+                f"{name} uses {strategy}: these loops cut each line into chunks{because}."
+            )
+        elif self.is_scan and options.scan:
+            raise Error(f"scan={options.scan!r} needs a block axis along the scan in schedule=.")
+        return g.KernelSchedule(strategy), Schedules(steps, steps, steps)
+
+    def _chosen(self) -> tuple[g.KernelSchedule, Schedules]:
+        order, crossed = self._order()
+        last = max(map(order.index, self.along))
+        outer = [axis for axis in order[:last] if axis not in self.along]
+        groups = outer, [axis for axis in order if axis in self.along], order[last + 1 :]
+        lines = as_lines(self.operand.shape, groups)
+        problem, name, options = self._problem(lines, crossed), self.anchor.name, self.ctx.options
+        if self.is_scan:
+            choice = strategies.choose_scan(problem, options, self.must_repeat)
+        else:
+            choice = strategies.choose_reduction(problem)
+        seen = ", ".join(
+            str(self.scope.simplify(lines.extent(n))) for n in ("outer", "scan", "inner")
+        )
+        self.ctx.note(f"{name} is seen as [outer, scan, inner] = [{seen}].")
+        self.ctx.note(f"{name} uses {choice.strategy}: {choice.reason}.")
+        for loser, reason in choice.losers.items():
+            self.ctx.note(f"{loser} lost: {reason}.")
+        if choice.strategy == "sweep":
+            steps = [*as_lines(self.operand.shape, groups, whole=True).steps, Squeeze(2)]
+            return g.KernelSchedule("sweep"), Schedules(steps, steps, steps)
+        if choice.planes:
+            kernel = g.KernelSchedule(choice.strategy, threads=tilings.MIN_THREADS)
+            return kernel, whole_planes(lines, choice.planes)
+        for remark in tilings.remarks(choice.factors, options.tile if self.is_scan else None):
+            self.ctx.note(remark)
+        return g.KernelSchedule(choice.strategy), tiled(
+            lines, choice.factors, choice.chunks, choice.strategy == "lookback"
+        )
+
+    def _problem(self, lines: Loops, crossed: Staging = "") -> Problem:
+        extents = (self.scope.simplify(lines.extent(name)) for name in ("outer", "scan", "inner"))
+        outer, length, inner = (Extent.of(extent, self.scope) for extent in extents)
+        # A reduction writes little, so only what it reads decides how wide a vector is.
+        kinds = (g.Read, g.Write) if self.is_scan else g.Read
+        moved = large([t for t in self.segment if isinstance(t, kinds)], self.scope) or [
+            self.anchor
+        ]
+        stored = self.ctx.target.stored_size
+        itemsize = stored(max(dtypes.itemsize(tensor.dtype) for tensor in moved))
+        value_size = stored(dtypes.itemsize(self.anchor.dtype))
+        return Problem(outer, length, inner, itemsize, value_size, self.ctx.target, crossed)
+
+    def _over_totals(self, chunks: Expr) -> Domain:
+        """The loops of the launch that scans or reduces the chunks' totals."""
+        outer, _, inner = (extent for extent, _ in self._kept(self.operand.shape).axes)
+        shape = outer, normalize(chunks), inner
+        lines = as_lines(shape, [[0], [1], [2]])
+        size = self.ctx.target.stored_size(dtypes.itemsize(dtypes.computed_as(self.anchor.dtype)))
+        problem = replace(self._problem(lines), itemsize=size, value_size=size)
+        return Domain.of(axes_of(shape), tiled(lines, tilings.direct(problem)).scan)
+
+    def _kept(self, shape: Sequence[Expr]) -> Loops:
+        outer, inner = g.around(len(shape), self.along)
+        return as_lines(shape, [outer, self.along, inner], whole=True)
+
+    def _after_reduction(
+        self, anchor: g.Reduction, before: list[Transform], totals: Domain | None
+    ) -> list[Transform]:
+        """The result joins the loops of the launch that finishes it, at the first position of each line."""
+        shape = self.operand.shape
+        steps: list[Transform] = [] if anchor.keepdims else [*map(Broadcast, self.along)]
+
+        def grow(axis: int, extent: Expr) -> list[Transform]:
+            return [Resize(axis, ZERO, normalize(extent - 1), grows=True)] * (extent is not ONE)
+
+        if not totals:
+            return [
+                *steps,
+                *(step for axis in self.along for step in grow(axis, shape[axis])),
+                *before,
+            ]
+        steps += self._kept(g.reduced_shape(shape, self.along, keep=True)).steps
+        return [*steps, *grow(1, totals.axes[1].extent), *totals.transforms]
+
+    def _order(self) -> tuple[list[int], Staging]:
+        """The operand's axes from the slowest, and which side of a scan runs across them.
+
+        A reduction writes little, so it follows the memory of its largest input. A scan that reads
+        along one axis and writes along another has to transpose its tiles.
+        """
+        shape, feeding, options = self.operand.shape, prologue(self.segment), self.ctx.options
+        logical = list(range(len(shape)))
+        reads = large(
+            [t for t in self.segment if isinstance(t, g.Read) and t.name in feeding], self.scope
+        )
+        if not reads or not reads[0].domain:
+            return logical, ""
+        moving = Positions(self.graph).by_speed(reads[0].domain)[::-1]
+        if moving == sorted(moving):
+            return logical, ""
+        if not self.is_scan:
+            return [*(axis for axis in logical if axis not in moving), *moving], ""
+        read, written = moving[-1], max(axis for axis in logical if shape[axis] is not ONE)
+        is_free = options.scan in (None, "columns", "lookback", "two_pass") and not options.tile
+        is_large = (
+            min(Extent.of(shape[axis], self.scope).size for axis in (read, written)) >= MIN_CROSSED
+        )
+        if read == written or self.ctx.target.software or not (is_free and is_large):
+            return logical, ""
+        if written in self.along:
+            return [*(axis for axis in logical if axis != read), read], "transposed store"
+        return logical, "transposed load" if read in self.along else ""

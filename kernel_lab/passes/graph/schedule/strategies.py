@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
+
+from kernel_lab.analysis.tiles import MAX_ITEMS
 from kernel_lab.errors import Error
-from kernel_lab.ir.graph import KernelSchedule, Tiling
-from kernel_lab.passes.context import Options
+from kernel_lab.passes.context import STRATEGIES, Options
+from kernel_lab.passes.graph.schedule import tilings
+from kernel_lab.passes.graph.schedule.tilings import Factors, Problem
 from kernel_lab.support.formatting import counted
 from kernel_lab.support.integers import ceil_div
-from kernel_lab.target import SECTOR_BYTES
-from kernel_lab.templates import tilings
-from kernel_lab.templates.tilings import Problem
+from kernel_lab.target import SECTOR_BYTES, Target
 
 # A GPU is busy when each multiprocessor has this many threads, or this many blocks.
 THREADS_PER_CORE = 512
@@ -22,96 +24,134 @@ SOFTWARE_LINES = 512
 SOFTWARE_WALK = 8192
 
 
-def choose_scan(p: Problem, options: Options, is_exact: bool) -> tuple[KernelSchedule, str]:
-    """`is_exact` says that the operator gives the same bits in any order."""
-    must_repeat = options.deterministic and not is_exact
-    if options.scan in (None, "transpose"):
-        name, reason = _best(p, options.tile, must_repeat)
-    else:
-        name, reason = str(options.scan), "it was asked for"
-    if options.scan in ("rows", "transpose", "naive_transpose") and not p.inner.is_one:
+@dataclass(frozen=True)
+class Choice:
+    strategy: str
+    reason: str
+    factors: Factors = field(default_factory=Factors)
+    chunks: int = 0
+    """The pieces that a line is cut into, for different threads to work on."""
+    planes: int = 0
+    """How many whole [scan, inner] planes a block takes, where those are small."""
+    losers: dict[str, str] = field(default_factory=dict)
+    """Why each other strategy was passed over."""
+
+
+def choose_scan(p: Problem, options: Options, must_repeat: bool) -> Choice:
+    name, tile, losers = options.scan, options.tile, dict[str, str]()
+    if name in ("rows", "transpose", "naive_transpose") and not p.inner.is_one:
         needs = "the innermost axis" if name == "rows" else "canonicalize to add its transposes"
-        raise Error(f"scan={options.scan!r} needs {needs}. Use 'columns', or leave scan= out.")
-    if name == "lookback" and p.target.kind != "cuda":
-        raise Error("WebGPU does not promise that blocks make progress together. Use 'two_pass'.")
-    if name == "lookback" and must_repeat:
-        raise Error("lookback adds floats in an order that varies. Use 'two_pass' to repeat bits.")
+        raise Error(f"scan={name!r} needs {needs}. Use 'columns', or leave scan= out.")
+    if name == "lookback" and (obstacle := against_look_back(p.target, must_repeat)):
+        raise Error(f"scan='lookback' cannot be used: {obstacle}. Use 'two_pass'.")
     if name == "naive_transpose":
-        return KernelSchedule(
-            "sweep"
-        ), "the baseline sweeps up and down a tree, a launch for each level"
-    if name == "serial":
-        return KernelSchedule(name, _checked(tilings.solo(p, options.tile), options.tile)), reason
-    if name in ("rows", "columns") and not options.tile and (planes := tilings.planes_per_block(p)):
-        reason += f"; they are short and ragged, so a block scans {planes} in shared memory"
-        return KernelSchedule(name, planes=planes), reason
-    if name == "two_pass" and p.target.software and _suits_one_thread(p, options.tile):
-        tiling = tilings.solo(p, options.tile)
-    else:
-        tiling = _checked(tilings.team(p, options.tile, name == "lookback"), options.tile)
-    return KernelSchedule(name, tiling, _chunks(p, tiling) if name == "two_pass" else 1), reason
-
-
-def _checked(tiling: Tiling, tile: int | None) -> Tiling:
-    if (items := tilings.items(tiling)) > tilings.MAX_ITEMS:
+        return Choice("sweep", "the baseline sweeps up and down a tree, a launch for each level")
+    if name in (None, "transpose"):
+        losers = _objections(p, tile, must_repeat)
+        name = next(strategy for strategy in STRATEGIES if strategy not in losers)
+        losers.setdefault("two_pass", f"it reads the input twice, and {name} only once")
+        losers = {other: losers[other] for other in STRATEGIES if other != name and other in losers}
+    assert name
+    asked = "it was asked for, and " * (options.scan == name)
+    if name in ("rows", "columns") and not tile and (planes := tilings.planes_per_block(p)):
+        reason = f"the lines are short and fill no whole vectors, so a block takes {planes} planes"
+        return Choice(name, asked + reason, planes=planes, losers=losers)
+    is_serial = name == "serial" or (name == "two_pass" and p.target.software and _fits(p, tile))
+    f = tilings.serial(p, tile) if is_serial else tilings.shared_out(p, tile, name == "lookback")
+    if f.items > MAX_ITEMS:
         raise Error(
-            f"tile={tile} would put {items} elements in each thread's registers. "
-            f"Here the largest tile is {tiling.span * tilings.MAX_ITEMS // items}."
+            f"tile={tile} would put {f.items} elements in each thread's registers. "
+            f"Here the largest tile is {f.span * MAX_ITEMS // f.items}."
         )
-    return tiling
+    chunks = _chunks(p, f) if name == "two_pass" else 0
+    reason = {
+        "serial": "each thread walks lines of its own, and waits for no other",
+        "rows": f"the lines are contiguous rows, and {counted(f.team_size, 'thread')} share each",
+        "columns": f"lanes go across {counted(f.columns, 'column')}, and warps along the scan",
+        "lookback": f"each line is cut into {counted(ceil_div(p.length.size, f.span), 'tile')}, with a block for each",
+        "two_pass": f"each line is cut into {counted(chunks, 'chunk')}, which are scanned side by side",
+    }[name]
+    return Choice(name, asked + reason, f, chunks, losers=losers)
 
 
-def _suits_one_thread(p: Problem, tile: int | None) -> bool:
-    return tilings.items(tilings.solo(p, tile)) <= tilings.MAX_ITEMS
+def against_look_back(target: Target, must_repeat: bool) -> str:
+    if target.kind != "cuda":
+        return "on WebGPU, blocks may not wait for each other"
+    return "look-back adds floats in an order that varies, and bits must repeat" * must_repeat
 
 
-def _best(p: Problem, tile: int | None, must_repeat: bool) -> tuple[str, str]:
-    lines, length = p.outer.size * p.inner.size, p.length.size
-    if p.target.software and _suits_one_thread(p, tile):
-        is_spread = p.strips(tilings.solo(p)) >= 2 * tilings.MIN_THREADS  # Over several cores.
-        if length <= (SOFTWARE_WALK if is_spread else SOFTWARE_LINES):
-            return "serial", "barriers are dear on a software adapter, so a thread walks each line"
-        return "two_pass", "the lines are few or long, so each thread walks a chunk of one"
-    is_coalesced = p.inner.size * p.itemsize >= 4 * SECTOR_BYTES and not tilings.planes_per_block(p)
-    trades = tilings.is_slab(p) or tilings.is_skewed(p) or p.crossed
-    is_plenty = p.strips(tilings.solo(p, tile)) >= THREADS_PER_CORE * p.target.cores
-    if is_coalesced and (is_plenty or length <= 8) and not trades and _suits_one_thread(p, tile):
-        return "serial", f"{lines:,} columns keep the device busy with a thread for each few"
-    tiling = tilings.team(p, tile)
-    blocks, tiles = ceil_div(p.strips(tiling), tiling.teams), ceil_div(length, tiling.span)
+def _objections(p: Problem, tile: int | None, must_repeat: bool) -> dict[str, str]:
+    """What speaks against each strategy. The first of `STRATEGIES` with nothing against it wins."""
+    other, why_not = ("columns", "the scan runs along contiguous rows")
+    if not p.inner.is_one:
+        other, why_not = "rows", "the scan is not along the innermost axis"
+    found = {other: why_not, "serial": _against_serial(p, tile)}
+    teams, obstacle = (
+        "rows" if p.inner.is_one else "columns",
+        against_look_back(p.target, must_repeat),
+    )
+    f = tilings.shared_out(p, tile)
+    blocks, tiles = ceil_div(p.strips(f), f.teams), ceil_div(p.length.size, f.span)
     is_idle = blocks < p.target.cores <= blocks * tiles
-    if is_idle or (blocks < BLOCKS_PER_CORE * p.target.cores and tiles >= MIN_TILES):
-        few = f"whole lines would give only {counted(blocks, 'block')}"
-        few += f" to {p.target.cores} multiprocessors"
-        if p.target.kind != "cuda":
-            return "two_pass", f"{few}, and on WebGPU blocks may not wait for each other"
-        if must_repeat:
-            return "two_pass", f"{few}, and look-back would not repeat bit for bit"
-        tiles = ceil_div(length, tilings.team(p, tile, whole_block=True).span)
-        return "lookback", f"{few}, so each line is cut into {counted(tiles, 'tile')}"
-    if p.inner.is_one:
-        return "rows", f"the lines are contiguous rows, and {tiling.team_size} threads share each"
-    return "columns", f"lanes go across {tiling.columns} columns, and warps along the scan"
+    if p.target.software and _fits(p, tile):
+        found[teams] = "it needs barriers, which are slow on a software adapter"
+    elif not found["serial"]:
+        found[teams] = "its threads would wait for each other, and there are lines enough without"
+    elif is_idle or (blocks < BLOCKS_PER_CORE * p.target.cores and tiles >= MIN_TILES):
+        found[teams] = (
+            f"whole lines give only {counted(blocks, 'block')} to {p.target.cores} multiprocessors"
+        )
+    if not (found["serial"] and teams in found):
+        is_short = found["serial"] and tiles < MIN_TILES
+        enough = (
+            f"a line is only {counted(tiles, 'tile')} long"
+            if is_short
+            else "whole lines keep the device busy"
+        )
+        obstacle = obstacle or f"{enough}, so blocks need not wait for each other"
+    return {name: reason for name, reason in (found | {"lookback": obstacle}).items() if reason}
 
 
-def choose_reduction(p: Problem) -> tuple[KernelSchedule, str]:
-    tiling = tilings.solo(p) if p.target.software else tilings.team(p, may_stage=False)
-    chunks = _chunks(p, tiling)
-    if ceil_div(p.length.size, tiling.span) < MIN_TILES * 2 or (p.target.software and chunks < 8):
+def _against_serial(p: Problem, tile: int | None) -> str:
+    threads = p.strips(tilings.serial(p))
+    if not _fits(p, tile):
+        return f"one thread cannot hold a tile of {tile}"
+    if p.target.software:
+        is_spread = threads >= 2 * tilings.MIN_THREADS  # Over several cores.
+        is_short = p.length.size <= (SOFTWARE_WALK if is_spread else SOFTWARE_LINES)
+        return "" if is_short else "the lines are too few or too long for a thread each"
+    is_wide = p.inner.size * p.itemsize >= 4 * SECTOR_BYTES and not tilings.planes_per_block(p)
+    if not is_wide or tilings.is_slab(p) or tilings.is_skewed(p) or p.crossed:
+        return "with a line for each thread, a warp's accesses would not be coalesced"
+    if threads < THREADS_PER_CORE * p.target.cores and p.length.size > 8:
+        return f"it has work for only {counted(threads, 'thread')}, on {p.target.cores} multiprocessors"
+    return ""
+
+
+def _fits(p: Problem, tile: int | None) -> bool:
+    return tilings.serial(p, tile).items <= MAX_ITEMS
+
+
+def choose_reduction(p: Problem) -> Choice:
+    f = tilings.direct(p)
+    chunks = _chunks(p, f)
+    if ceil_div(p.length.size, f.span) < MIN_TILES * 2 or (p.target.software and chunks < 8):
         chunks = 1 if p.length.size <= SOFTWARE_WALK or not p.target.software else chunks
     if chunks == 1:
-        return KernelSchedule("reduce", tiling), f"a team of {tiling.team_size} combines each line"
+        return Choice(
+            "reduce", f"each line is combined by {counted(f.team_size // f.across, 'thread')}", f
+        )
     reason = f"the lines are few, so each is cut into {chunks} chunks, for a second launch"
-    return KernelSchedule("reduce", tiling, chunks), reason
+    return Choice("reduce", reason, f, chunks)
 
 
-def _chunks(p: Problem, tiling: Tiling) -> int:
+def _chunks(p: Problem, f: Factors) -> int:
     """As many as fill the device, and no more than there are tiles."""
-    tiles = ceil_div(p.length.size, tiling.span)
+    tiles = ceil_div(p.length.size, f.span)
     if p.target.software:
         wanted = max(
-            ceil_div(4 * SOFTWARE_LINES, p.strips(tiling)), ceil_div(p.length.size, SOFTWARE_WALK)
+            ceil_div(4 * SOFTWARE_LINES, p.strips(f)), ceil_div(p.length.size, SOFTWARE_WALK)
         )
         return min(wanted, ceil_div(p.length.size, 64))
-    wanted = ceil_div(BLOCKS_PER_CORE * p.target.cores * tiling.teams, p.strips(tiling))
+    wanted = ceil_div(BLOCKS_PER_CORE * p.target.cores * f.teams, p.strips(f))
     return ceil_div(tiles, ceil_div(tiles, min(wanted, tiles)))

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from kernel_lab.ir.graph import Crossing, Tiling
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.analysis.sizes import typical
+from kernel_lab.analysis.tiles import MAX_ITEMS
+from kernel_lab.ir.domain import Domain
+from kernel_lab.ir.expr import ONE, Expr, static
+from kernel_lab.ir.layout import by_rows
 from kernel_lab.support.integers import ceil_div, largest_divisor, power_of_two, round_up
 from kernel_lab.target import SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE, Target
 
@@ -16,7 +22,6 @@ LINE_VECTORS = 4
 """Vectors that a thread loads before it uses the first, when a tile is part of one line."""
 PLANE_BYTES = 128
 """The same in bytes of registers, when a tile has several columns."""
-MAX_ITEMS = 128
 MAX_WIDTH = 8
 MAX_SLAB_COLUMNS = 128
 SLAB_BYTES = 16 * 1024
@@ -27,11 +32,58 @@ MIN_ROW_SECTORS = 10
 """A skewed row of a tile has so many, so that the one more that it touches is little."""
 
 
+Staging = Literal["", "slab", "rotated", "transposed load", "transposed store"]
+
+
+@dataclass(frozen=True)
+class Factors:
+    """The split factors of a tile, before they are written as transforms.
+
+    A position along the scan is [warp, round, lane, run], and a column [across, width]. A block has
+    `teams` such tiles, for different lines.
+    """
+
+    teams: int = 1
+    warps: int = 1
+    lanes: int = 1
+    across: int = 1
+    rounds: int = 1
+    run: int = 1
+    width: int = 1
+    align: int = 1
+    """Tiles start at a multiple of so many positions in memory, wherever their line starts."""
+    staging: Staging = ""
+    """How a tile is moved, if not by the threads that scan it."""
+    sector: int = 1
+    """In elements, for a tile that is moved rotated."""
+
+    @property
+    def team_size(self) -> int:
+        return self.warps * self.lanes * self.across
+
+    @property
+    def span(self) -> int:
+        return self.warps * self.rounds * self.lanes * self.run
+
+    @property
+    def columns(self) -> int:
+        return self.across * self.width
+
+    @property
+    def items(self) -> int:
+        """The elements in each thread's registers."""
+        return self.rounds * self.run * self.width
+
+
 class Extent(NamedTuple):
     size: int
     """Its value, or a guess at it."""
     multiple: int
     is_static: bool
+
+    @staticmethod
+    def of(extent: Expr, scope: Scope) -> Extent:
+        return Extent(typical(extent, scope), scope.multiple(extent), not extent.variables)
 
     @property
     def is_one(self) -> bool:
@@ -48,7 +100,7 @@ class Problem:
     value_size: int
     """The bytes of an element of the scan itself."""
     target: Target
-    crossed: Crossing = ""
+    crossed: Staging = ""
 
     @property
     def vector(self) -> int:
@@ -65,18 +117,18 @@ class Problem:
             not self.outer.is_one and self.length.multiple * self.inner.multiple % self.sector != 0
         )
 
-    def strips(self, tiling: Tiling) -> int:
+    def strips(self, f: Factors) -> int:
         """The bundles of neighbouring lines, each of which is one team's work."""
-        return self.outer.size * ceil_div(self.inner.size, tiling.columns)
+        return self.outer.size * ceil_div(self.inner.size, f.columns)
 
 
-def solo(p: Problem, tile: int | None = None) -> Tiling:
+def serial(p: Problem, tile: int | None = None) -> Factors:
     """Each thread has lines of its own, and loads a few rows ahead."""
     width = math.gcd(p.inner.multiple, p.vector)
     if p.inner.is_static and p.inner.size <= p.vector:
         width = p.inner.size
     run = tile or min(8 if width == 1 else 4, power_of_two(p.length.size))
-    return Tiling(teams=MIN_THREADS, width=width, run=run)
+    return Factors(teams=MIN_THREADS, width=width, run=run)
 
 
 def is_slab(p: Problem) -> bool:
@@ -102,71 +154,71 @@ def planes_per_block(p: Problem) -> int:
     return ceil_div(SLAB_BYTES // 2, size * p.sector) * p.sector
 
 
-def team(
+def shared_out(
     p: Problem, tile: int | None = None, whole_block: bool = False, may_stage: bool = True
-) -> Tiling:
+) -> Factors:
     """Teams of up to a block. With `whole_block`, or a slab to stage, a block is one team."""
     if p.crossed:
-        shape, steps = _crossed(p)
+        f, steps = _crossed(p)
     elif p.inner.is_one:
-        shape, steps = _along_a_line(p)
+        f, steps = _along_a_line(p)
     elif is_slab(p) and may_stage:
-        shape, steps = _through_a_slab(p)
+        f, steps = _through_a_slab(p)
     elif is_skewed(p) and may_stage:
-        shape, steps = _over_skewed_rows(p)
+        f, steps = _over_skewed_rows(p)
     else:
-        shape, steps = _across_columns(p)
+        f, steps = _across_columns(p)
     # A step is one more vector for each thread of a warp.
-    positions = tile or p.length.size + shape.align - 1
-    if not (whole_block or shape.trades):
-        shape = replace(shape, lanes=min(shape.lanes, power_of_two(ceil_div(positions, shape.run))))
-    needed = ceil_div(positions, shape.span)
-    most_warps = ceil_div(THREADS, shape.team_size)
+    positions = tile or p.length.size + f.align - 1
+    if not (whole_block or f.staging):
+        f = replace(f, lanes=min(f.lanes, power_of_two(ceil_div(positions, f.run))))
+    needed = ceil_div(positions, f.span)
+    most_warps = ceil_div(THREADS, f.team_size)
     if whole_block:
-        rows = min(MIN_COLUMN_BYTES, MAX_TILE_BYTES // shape.columns) // p.value_size
-        steps = max(steps, min(ceil_div(rows, most_warps * shape.span), MAX_ITEMS // shape.width))
+        rows = min(MIN_COLUMN_BYTES, MAX_TILE_BYTES // f.columns) // p.value_size
+        steps = max(steps, min(ceil_div(rows, most_warps * f.span), MAX_ITEMS // f.width))
     warps = min(most_warps, ceil_div(needed, steps))
     if whole_block:  # Look-back needs a thread for each column.
-        warps = max(warps, ceil_div(shape.width, shape.lanes))
+        warps = max(warps, ceil_div(f.width, f.lanes))
     steps = ceil_div(needed, warps) if tile else min(steps, ceil_div(needed, warps))
-    shape = replace(shape, warps=warps)
+    f = replace(f, warps=warps)
     # Steps along a run cost no shuffles, but then a warp's access has gaps.
-    fills_sectors = p.inner.multiple % p.sector == 0 and not shape.staged
-    if shape.lanes == 1 or fills_sectors or p.target.kind == "webgpu":
-        shape = replace(shape, run=shape.run * steps)
+    fills_sectors = p.inner.multiple % p.sector == 0 and f.staging != "slab"
+    if f.lanes == 1 or fills_sectors or p.target.kind == "webgpu":
+        f = replace(f, run=f.run * steps)
     else:
-        shape = replace(shape, rounds=steps)
-    teams = 1 if whole_block or shape.trades else ceil_div(MIN_THREADS, shape.team_size)
-    return replace(shape, teams=teams)
+        f = replace(f, rounds=steps)
+    teams = 1 if whole_block or f.staging else ceil_div(MIN_THREADS, f.team_size)
+    return replace(f, teams=teams)
 
 
-def _along_a_line(p: Problem) -> tuple[Tiling, int]:
+def _along_a_line(p: Problem) -> tuple[Factors, int]:
     if p.is_ragged and p.length.size * p.itemsize >= 1024:
-        return Tiling(lanes=WARP_SIZE, run=p.vector, align=p.sector), LINE_VECTORS
+        return Factors(lanes=WARP_SIZE, run=p.vector, align=p.sector), LINE_VECTORS
     run = p.vector if p.outer.is_one else math.gcd(p.length.multiple, p.vector)
-    return Tiling(lanes=WARP_SIZE, run=run), LINE_VECTORS
+    return Factors(lanes=WARP_SIZE, run=run), LINE_VECTORS
 
 
-def _through_a_slab(p: Problem) -> tuple[Tiling, int]:
+def _through_a_slab(p: Problem) -> tuple[Factors, int]:
     across = power_of_two(p.inner.size)
-    shape = Tiling(lanes=ceil_div(WARP_SIZE, across), across=across, staged=True)
+    f = Factors(lanes=ceil_div(WARP_SIZE, across), across=across, staging="slab")
     room = min(SLAB_BYTES, p.target.max_shared_bytes // 2)
     steps = room // max(p.value_size, 4) // THREADS
-    return replace(shape, align=p.sector if p.is_ragged else 1), max(steps, 1)
+    return replace(f, align=p.sector if p.is_ragged else 1), max(steps, 1)
 
 
-def _over_skewed_rows(p: Problem) -> tuple[Tiling, int]:
+def _over_skewed_rows(p: Problem) -> tuple[Factors, int]:
     strips = max(p.inner.size // (MIN_ROW_SECTORS * p.sector), ceil_div(p.inner.size, THREADS))
     across = round_up(ceil_div(p.inner.size, strips), WARP_SIZE)
-    return Tiling(across=across, skew=p.sector), 16
+    return Factors(across=across, staging="rotated", sector=p.sector), 16
 
 
-def _crossed(p: Problem) -> tuple[Tiling, int]:
+def _crossed(p: Problem) -> tuple[Factors, int]:
     steps = p.target.max_shared_bytes // 2 // max(p.value_size, 4) // THREADS
-    return Tiling(across=WARP_SIZE, crossed=p.crossed), min(steps, 8)
+    return Factors(across=WARP_SIZE, staging=p.crossed), min(steps, 8)
 
 
-def _across_columns(p: Problem) -> tuple[Tiling, int]:
+def _across_columns(p: Problem) -> tuple[Factors, int]:
     width = math.gcd(p.inner.multiple, p.vector)
     # Rows of 128 bytes are enough where they are aligned, and leave lanes to go along the scan.
     is_aligned = p.inner.multiple % p.sector == 0 and p.target.kind == "cuda"
@@ -175,15 +227,44 @@ def _across_columns(p: Problem) -> tuple[Tiling, int]:
         8 if is_aligned else min(WARP_SIZE, MAX_SLAB_COLUMNS // width),
     )
     steps = min(max(PLANE_BYTES // max(p.value_size, 4) // width, 1), 16)
-    return Tiling(lanes=WARP_SIZE // across, across=across, width=width), steps
+    return Factors(lanes=WARP_SIZE // across, across=across, width=width), steps
 
 
-def items(tiling: Tiling) -> int:
-    """The elements in each thread's registers."""
-    return tiling.rounds * tiling.run * tiling.width
+def direct(p: Problem) -> Factors:
+    """For a reduction, and for the chunks' totals. Each thread loads its own elements."""
+    return serial(p) if p.target.software else shared_out(p, may_stage=False)
 
 
-def in_shared_memory(outer: int, length: int, inner: int, threads: int, target: Target) -> Tiling:
+def remarks(f: Factors, tile: int | None) -> Iterator[str]:
+    """What is unusual about a tiling, and why."""
+    if f.align > 1:
+        yield "Rows do not start at a sector's edge, so each row's tiles start early, at one."
+    if f.staging:
+        yield {
+            "slab": "Rows are too short and odd for vectors, so a tile is moved as one run.",
+            "rotated": "Rows are not aligned to sectors, so each row's thread-to-column map is "
+            "rotated until every warp starts on one.",
+        }.get(f.staging, "It is transposed too, so a tile is moved along the scan on that side.")
+    if tile and f.span != tile:
+        yield f"The nearest tile that threads can share out has {f.span} positions."
+
+
+def layout_for(shape: tuple[Expr, ...], threads: int) -> Domain:
+    """A fragment's. Lanes lie along a row, for coalescing, and so do warps that find no rows.
+
+    It depends on the shape alone, so fragments that meet in a forall or a copy agree.
+    """
+    rows, columns = (static(extent) or 0 for extent in (ONE, *shape)[-2:])
+    vector = math.gcd(columns, 4)
+    while vector > 1 and rows * columns < threads * vector:
+        vector //= 2
+    lanes = math.gcd(power_of_two(ceil_div(columns, vector)), WARP_SIZE, threads)
+    groups = threads // lanes
+    spare = min(groups // rows, ceil_div(columns, lanes * vector)) if lanes == WARP_SIZE else 1
+    return by_rows(shape, threads, largest_divisor(groups, spare), lanes, vector)
+
+
+def in_shared_memory(outer: int, length: int, inner: int, threads: int, target: Target) -> Factors:
     """For a scan of a shared tile. On either axis, a warp's lanes touch neighbouring words."""
     across = math.gcd(power_of_two(inner), WARP_SIZE, threads)
     lanes = min(WARP_SIZE // across, power_of_two(length)) if has_shuffles(threads, target) else 1
@@ -193,7 +274,7 @@ def in_shared_memory(outer: int, length: int, inner: int, threads: int, target: 
     warps = largest_divisor(groups, spare)
     steps = max(min(ceil_div(length, lanes * warps), 8), 1)
     rounds, run = (steps, 1) if lanes > 1 else (1, steps)
-    return Tiling(groups // warps, warps, lanes, across, rounds, run)
+    return Factors(groups // warps, warps, lanes, across, rounds, run)
 
 
 def has_shuffles(threads: int, target: Target) -> bool:

@@ -1,0 +1,113 @@
+"""A builder for passes: it opens loops, and knows the ranges of their indices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from kernel_lab.analysis.indexing import Indexer
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.frontend.tiles.builder import Builder
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.domain import Domain
+from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Space, Var
+from kernel_lab.ir.names import Names
+
+Indices = tuple[Expr, ...]
+Around = Callable[[tuple[Var, ...], Indices, k.Body], k.Stmt]
+
+
+class LoopBuilder(Builder):
+    """An axis of one element gets no loop, and the index 0."""
+
+    def __init__(self, names: Names, scope: Scope) -> None:
+        super().__init__(names)
+        self.scope = scope
+
+    @contextmanager
+    def _within(self, variables: Sequence[Var], extents: Indices) -> Iterator[list[k.Stmt]]:
+        outer, self.scope = self.scope, self.scope.copy()
+        for var, extent in zip(variables, extents, strict=True):
+            self.scope.count(var, extent)
+        with self.block(*variables) as body:
+            yield body
+        self.scope = outer
+
+    @contextmanager
+    def _parallel(
+        self, names: Sequence[str], extents: Sequence[Expr], around: Around
+    ) -> Iterator[Indices]:
+        sizes = [self.scope.simplify(extent) for extent in extents]
+        used = {n: self.names.var(names[n]) for n, size in enumerate(sizes) if size is not ONE}
+        variables = tuple(used.values()) or (self.names.var("_"),)
+        sides = tuple(sizes[n] for n in used) or (ONE,)
+        with self._within(variables, sides) as body:
+            yield tuple(used.get(n, ZERO) for n in range(len(sizes)))
+        self.emit(around(variables, sides, tuple(body)))
+
+    def grid(
+        self, names: Sequence[str], extents: Sequence[Expr], threads: int
+    ) -> AbstractContextManager[Indices]:
+        def around(variables: tuple[Var, ...], sides: Indices, body: k.Body) -> k.Stmt:
+            return k.Grid(variables, sides, threads, body, "shared")
+
+        return self._parallel(names, extents, around)
+
+    def forall(
+        self, names: Sequence[str], extents: Sequence[Expr]
+    ) -> AbstractContextManager[Indices]:
+        return self._parallel(names, extents, k.Forall)
+
+    @contextmanager
+    def loop(self, name: str, extent: Expr, kind: k.LoopKind = "serial") -> Iterator[Expr]:
+        if (extent := self.scope.simplify(extent)) is ONE:
+            yield ZERO
+            return
+        with self._within([var := self.names.var(name)], (extent,)) as body:
+            yield var
+        self.emit(k.For(var, extent, tuple(body), kind))
+
+    @contextmanager
+    def loops(
+        self, names: Sequence[str], extents: Sequence[Expr], kind: k.LoopKind
+    ) -> Iterator[Indices]:
+        with ExitStack() as nest:
+            pairs = zip(names, extents, strict=True)
+            yield tuple(nest.enter_context(self.loop(*pair, kind)) for pair in pairs)
+
+    @contextmanager
+    def guarded(self, condition: Expr) -> Iterator[None]:
+        if (condition := self.scope.simplify(condition)) is TRUE:
+            yield
+            return
+        with self._within((), ()) as body:
+            self.scope.assume(condition)
+            yield
+        self.emit(k.If(condition, tuple(body)))
+
+    def allocate(
+        self,
+        name: str,
+        dtype: str,
+        shape: Sequence[Expr],
+        space: Space,
+        layout: Domain | None = None,
+        fill: Expr | None = None,
+    ) -> Buffer:
+        buffer = Buffer(self.names.fresh(name), dtype, tuple(shape) or (ONE,), space, layout=layout)
+        self.emit(k.Alloc(buffer, fill=fill))
+        return buffer
+
+    def named(self, name: str, value: Expr) -> Any:
+        """For a template: a name for an index or a condition, or its value if that is constant."""
+        value = self.scope.simplify(value)
+        if isinstance(value, Const):
+            return value.value
+        return self.let(name, value) if value.operands else value
+
+    def indexer(self, loops: Indices) -> Indexer:
+        def name(expr: Expr) -> Var:
+            return self.let("inside" if expr.dtype == "bool" else "index", expr)
+
+        return Indexer(loops, self.scope, name)

@@ -1,0 +1,206 @@
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from kernel_lab.frontend.tiles.statements import expand
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.accesses import all_accesses
+from kernel_lab.ir.expr import (
+    ONE,
+    THREAD,
+    TRUE,
+    ZERO,
+    Buffer,
+    Const,
+    Expr,
+    Load,
+    Var,
+    all_of,
+    apply,
+    cast,
+    delinearize,
+    product,
+    select,
+)
+from kernel_lab.ir.traversal import (
+    located,
+    operands,
+    rewrite,
+    statements,
+)
+from kernel_lab.passes.building import LoopBuilder
+from kernel_lab.passes.context import PassContext, needs
+from kernel_lab.passes.graph.schedule.tilings import has_shuffles
+from kernel_lab.passes.kernel.editing import when
+from kernel_lab.passes.kernel.expansion import expand_each
+from kernel_lab.passes.kernel.fragments import is_scalar, owner_of
+from kernel_lab.passes.kernel.lower_tile_ops.registers import Registers, indices_of
+from kernel_lab.passes.kernel.lower_tile_ops.scans import Steps
+from kernel_lab.target import WARP_SIZE
+from kernel_lab.templates.block_scan import block_total
+from kernel_lab.templates.combiner import Combiner
+
+
+def lower_tile_ops(module: k.Module, ctx: PassContext) -> k.Module:
+    """Say what one thread does. A fragment becomes a local array, and its layout becomes indices.
+
+    Before:                        After:
+        for i in T.forall(512):        for item in T.vectorized(4):
+            f[i] = x[i]                    i = T.thread_id() * 4 + item
+                                           f[item] = x[i]
+
+    A scan takes the textbook's three steps: each thread scans its own run, the lanes of a warp scan
+    their runs' totals, and the warps scan theirs. Then each thread adds what came before its run.
+    """
+
+    def lower(b: LoopBuilder, stmt: k.Stmt, grid: k.Grid) -> None:
+        _Lowering(b, module, grid.threads, ctx).statement(stmt)
+
+    lowered = expand_each(module, _is_for_tiles, lower)
+    # What is left is one thread's reading of a fragment of which all threads have a copy.
+    is_left = any(access.buffer.space == "fragment" for access in all_accesses(lowered.body))
+    return rewrite(lowered, _own_copy) if is_left else lowered
+
+
+def _is_for_tiles(stmt: k.Stmt) -> bool:
+    if isinstance(stmt, k.Forall):
+        return any(access.buffer.space == "fragment" for access in all_accesses(stmt.body))
+    is_fragment = isinstance(stmt, k.Alloc) and stmt.buffer.space == "fragment"
+    return is_fragment or isinstance(stmt, k.Copy | k.Scan | k.Reduce | k.ReduceAxis)
+
+
+def _own_copy(node: Any) -> Load | None:
+    if not (isinstance(node, Load | k.Store) and node.buffer.space == "fragment"):
+        return None
+    is_own = isinstance(node, Load) and is_scalar(node.buffer)
+    needs(is_own, "lower_tile_ops", "assign_layouts", f"other threads hold {node.buffer.name}")
+    return Load(Registers(node.buffer, 1).array, (ZERO,))
+
+
+class _Lowering:
+    def __init__(self, b: LoopBuilder, module: k.Module, threads: int, ctx: PassContext) -> None:
+        self.b, self.module, self.threads, self.note = b, module, threads, ctx.note
+        self.has_shuffles = has_shuffles(threads, ctx.target)
+
+    def statement(self, stmt: k.Stmt) -> None:
+        match stmt:
+            case k.Alloc(buffer, _, fill):
+                self.allocate(self.registers(buffer), fill)
+            case k.Copy(source, target):
+                self.forall(self.copy(stmt))
+                self.note(f"The copy from {source.buffer.name} to {target.buffer.name} is a loop.")
+            case k.Forall():
+                self.forall(stmt)
+            case k.Scan(region, axis, op, _, _, carry):
+                steps = Steps(self.b, self.registers(region.buffer), axis, op, self.has_shuffles)
+                steps.scan(stmt, self.registers(carry).array if carry else None)
+                self.note(f"The scan of {region.buffer.name} goes over {steps}.")
+            case k.ReduceAxis(tile, axis, op, out):
+                steps = Steps(self.b, self.registers(tile), axis, op, self.has_shuffles)
+                steps.reduce(self.registers(out).array)
+                self.note(f"The reduction of {tile.name} goes over {steps}.")
+            case k.Reduce(var):
+                self.reduce(stmt)
+                self.note(f"{var.name} is combined in each thread, and then in shared memory.")
+
+    def registers(self, buffer: Buffer) -> Registers:
+        is_held = buffer.space == "fragment"
+        needs(is_held, "lower_tile_ops", "stage_scans", f"{buffer.name} is not in registers")
+        return Registers(buffer, self.threads)
+
+    def allocate(self, tile: Registers, fill: Expr | None) -> None:
+        self.b.emit(k.Alloc(tile.array))
+        if fill is not None:
+            with tile.each(self.b, tile.own) as at:
+                self.b.emit(k.Store(tile.array, indices_of(tile.own, at), fill))
+        shape = " x ".join(map(str, tile.array.shape))
+        self.note(f"Each thread keeps its {shape} of {tile.array.name} in a local array.")
+
+    def copy(self, copy: k.Copy) -> k.Forall:
+        scope = self.b.scope
+        shape = tuple(scope.simplify(scope.expand(n)) for n in copy.target.shape)
+        position = tuple(self.b.names.var("ijk"[axis % 3]) for axis in range(len(shape)))
+        source, readable = _within_edges(copy.source, position)
+        target, writable = _within_edges(copy.target, position)
+        value = select(readable, source, Const(0, source.dtype))
+        store = k.Store(target.buffer, target.indices, cast(value, target.dtype))
+        variables = position or (self.b.names.var("_"),)
+        return k.Forall(variables, shape or (ONE,), when(writable, [store]))
+
+    def forall(self, forall: k.Forall) -> None:
+        """A forall that touches a fragment is run by the threads that hold its elements."""
+        owner, conflicts = owner_of(forall, self.threads)
+        for buffer, reason in conflicts.items():
+            needs(False, "lower_tile_ops", "assign_layouts", f"in {buffer.name}, {reason}")
+        if not owner:
+            self.emit(forall)
+            return
+        tile, indices = self.registers(owner.buffer), owner.indices or ()
+        written = {access.buffer.space for access in all_accesses(forall.body) if access.writes}
+        runs = tile.is_leader if written & {"global", "shared"} else TRUE
+        with self.b.guarded(runs), tile.each(self.b, tile.own, "vector") as at:
+            held = {(indices[register.axis], register.place): at[register] for register in at}
+
+            def in_registers(node: Any) -> Any:
+                if not (isinstance(node, Load | k.Store) and node.buffer.space == "fragment"):
+                    return None
+                other = self.registers(node.buffer)
+                own = {r: held[node.indices[r.axis], r.place] for r in other.own}
+                return replace(node, buffer=other.array, indices=indices_of(other.own, own))
+
+            element, exists = tile.element(self.b, at)
+            body = rewrite(forall.body, in_registers)
+            used = {var for stmt in statements(body) for x in operands(stmt) for var in x.variables}
+            pairs = zip(indices, element, strict=True)
+            body = (
+                *(k.Let(v, index) for v, index in pairs if isinstance(v, Var) and v in used),
+                *body,
+            )
+            with self.b.guarded(exists):
+                # With one element there is no loop, but the forall is still one step.
+                self.emit(*(body if tile.own else [k.Independent(body)]))
+
+    def emit(self, *body: k.Stmt) -> None:
+        self.b.statements.extend(located(body, self.b.origin))
+
+    def reduce(self, reduce: k.Reduce) -> None:
+        op, source = Combiner(reduce.op, self.module.storable(reduce.var.dtype)), reduce.source
+        if isinstance(source, k.Region):
+            source = self.partial_result(source, op)
+        lanes = WARP_SIZE if self.has_shuffles else 1
+        total = expand(self.b, block_total, op, cast(source, op.dtype), self.threads, lanes)
+        self.b.emit(k.Let(reduce.var, cast(total, reduce.var.dtype)))
+
+    def partial_result(self, region: k.Region, op: Combiner) -> Var:
+        """What this thread's share of a region comes to."""
+        total = self.b.let("partial", op.neutral, mutable=True)
+
+        def add(value: Expr) -> k.Stmt:
+            return k.Assign(total, apply(op.name, total, cast(value, op.dtype)))
+
+        if region.buffer.space == "fragment":
+            tile = self.registers(region.buffer)
+            with (
+                tile.each(self.b, tile.own) as at,
+                self.b.guarded(tile.is_leader),
+                self.b.guarded(tile.element(self.b, at).guard),
+            ):
+                self.emit(add(Load(tile.array, indices_of(tile.own, at))))
+        else:
+            shape, item = (
+                tuple(apply("maximum", n, ZERO) for n in region.shape),
+                self.b.names.var("item"),
+            )
+            element, inside = _within_edges(region, delinearize(item, shape))
+            body = (add(select(inside, cast(element, op.dtype), op.neutral)),)
+            self.emit(k.For(item, product(shape), body, start=THREAD, step=Const(self.threads)))
+        return total
+
+
+def _within_edges(region: k.Region, position: tuple[Expr, ...]) -> tuple[Load, Expr]:
+    element, inside = Load(region.buffer, region.at(position)), []
+    if region.buffer.space == "global":
+        for index, extent in zip(element.indices, region.buffer.shape, strict=True):
+            inside += [index >= 0, index < extent]
+    return element, all_of(inside)

@@ -1,0 +1,102 @@
+from __future__ import annotations
+
+from kernel_lab.analysis.sizes import typical
+from kernel_lab.analysis.tiles import Tiles
+from kernel_lab.errors import Error
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.domain import Domain, axes_of
+from kernel_lab.ir.expr import Buffer, Expr, static
+from kernel_lab.ir.layout import reduced
+from kernel_lab.ir.polynomial import normalize
+from kernel_lab.ir.traversal import substitute
+from kernel_lab.passes.building import Indices, LoopBuilder
+from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.graph.schedule import tilings
+from kernel_lab.passes.graph.schedule.loops import as_lines, tiled
+from kernel_lab.passes.kernel.expansion import expand_each
+from kernel_lab.passes.tile_loops import Sink, TileLoops, in_memory
+from kernel_lab.target import WARP_SIZE
+from kernel_lab.templates.combiner import Combiner
+
+
+def stage_scans(module: k.Module, ctx: PassContext) -> k.Module:
+    """Bring what is scanned in shared memory into fragments, since a scan works in registers.
+
+    Before:                      After:
+        T.cumsum(s)                  carry = T.fragment((1,), ..., fill=-0.0)
+                                     for tile in range(4):
+                                         items[i] = s[tile * 256 + i]
+                                         T.cumsum(items, carry=carry)
+                                         s[tile * 256 + i] = items[i]
+
+    The shared tile is scheduled as a tensor is, but within one block.
+    """
+
+    def is_in_shared_memory(stmt: k.Stmt) -> bool:
+        buffers = (k.totals_of(stmt) or ())[::2] or (
+            [stmt.tile.buffer] if isinstance(stmt, k.Scan) else []
+        )
+        return any(buffer.space == "shared" for buffer in buffers)
+
+    def stage(b: LoopBuilder, stmt: k.Scan | k.ReduceAxis, grid: k.Grid) -> None:
+        if isinstance(stmt, k.Scan) and not stmt.carry:
+            shape = " x ".join(map(str, _by_tiles(b, stmt, grid.threads, ctx)))
+            ctx.note(
+                f"{stmt.tile.buffer.name} is in shared memory, so it is scanned in fragments of {shape}."
+            )
+        else:
+            ctx.note(
+                f"{_whole(b, stmt, grid.threads)} and its totals are copied into registers and back."
+            )
+
+    return expand_each(module, is_in_shared_memory, stage)
+
+
+def _by_tiles(b: LoopBuilder, scan: k.Scan, threads: int, ctx: PassContext) -> Indices:
+    region, axis = scan.tile, scan.axis
+    shape = [normalize(extent) for extent in region.shape]
+    shape = [n if n.is_pure else b.let("extent", n) for n in shape]
+    lines = as_lines(shape, [range(axis), [axis], range(axis + 1, len(shape))], whole=True)
+
+    def guess(extent: Expr) -> int:
+        extent = b.scope.simplify(b.scope.expand(extent))
+        is_known = all(var in b.scope.ranges for var in extent.variables)
+        return typical(extent, b.scope) if is_known else WARP_SIZE
+
+    outer, length, inner = (guess(extent) for extent, _ in lines.axes)
+    factors = tilings.in_shared_memory(outer, length, inner, threads, ctx.target)
+    domain = Domain.of(axes_of(shape), tiled(lines, factors, in_one_block=True).scan)
+    op = Combiner(scan.op, region.buffer.dtype)
+    loops = TileLoops(b, Tiles(domain, (axis,), is_ordered=True), op, scan.exclusive, scan.reverse)
+    source, sink = in_memory(b, domain, region)
+
+    def write(at: Indices, value: Expr) -> None:
+        position = b.indexer(at)(domain).indices[axis]
+        sink.write(at, op.starting(position, shape[axis], scan.reverse, value))
+
+    with loops.lines():
+        loops.walk(source, Sink(domain, write) if scan.exclusive else sink)
+    return loops.shape
+
+
+def _whole(b: LoopBuilder, stmt: k.Scan | k.ReduceAxis, threads: int) -> str:
+    tile, axis, totals = k.totals_of(stmt) or ()  # type: ignore[misc]
+    if not tile.layout and not (len(tile.shape) in (1, 2) and static(tile.length)):
+        raise Error(
+            f"With carry= or out=, {tile.name} needs one or two static axes, or a layout.",
+            stmt.origin,
+        )
+    layout = tile.layout or tilings.layout_for(tile.shape, threads)
+    held: dict[Buffer, Buffer] = {}
+    for buffer, own in (tile, layout), (totals, reduced(layout, axis)):
+        if buffer.space == "shared":
+            held[buffer] = b.allocate(
+                f"{buffer.name}_held", buffer.dtype, buffer.shape, "fragment", own
+            )
+    is_scan = isinstance(stmt, k.Scan)
+    for buffer in (x for x in held if is_scan or x is tile):
+        b.emit(k.Copy(k.Region.whole(buffer), k.Region.whole(held[buffer])))
+    b.emit(substitute(stmt, held))
+    for buffer in (x for x in held if is_scan or x is totals):
+        b.emit(k.Copy(k.Region.whole(held[buffer]), k.Region.whole(buffer)))
+    return tile.name

@@ -1,0 +1,250 @@
+"""Builds the block level of a scan or a reduction from its iter domains: loops around whole tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernel_lab.analysis.algebra import without_division
+from kernel_lab.analysis.tiles import Tiles
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.domain import Domain
+from kernel_lab.ir.expr import ONE, THREAD, ZERO, Buffer, Expr, Load, apply, delinearize, select
+from kernel_lab.ir.layout import reduced
+from kernel_lab.ir.traversal import rewrite
+from kernel_lab.passes.building import Indices, LoopBuilder
+from kernel_lab.templates.combiner import Combiner
+
+TILE_INDICES = "ijk"
+
+
+class Source(NamedTuple):
+    """Where elements come from. `read` takes indices into the loops of `domain`."""
+
+    domain: Domain
+    read: Callable[[Indices], Expr]
+    is_staged: bool = False
+    """Whether those loops are not the scan's, so that a tile changes hands in shared memory."""
+
+
+class Sink(NamedTuple):
+    domain: Domain
+    write: Callable[[Indices, Expr], None]
+    is_staged: bool = False
+
+
+def in_memory(b: LoopBuilder, domain: Domain, region: k.Region) -> tuple[Source, Sink]:
+    """Both ends of a scan in place. The domain starts from the region's axes."""
+
+    def element(loops: Indices) -> Indices:
+        return region.at(b.indexer(loops)(domain).indices)
+
+    def write(loops: Indices, value: Expr) -> None:
+        b.emit(k.Store(region.buffer, element(loops), value))
+
+    return Source(domain, lambda loops: Load(region.buffer, element(loops))), Sink(domain, write)
+
+
+@dataclass
+class TileLoops:
+    b: LoopBuilder
+    tiles: Tiles
+    op: Combiner
+    exclusive: bool = False
+    reverse: bool = False
+
+    def __post_init__(self) -> None:
+        self.shape = self.tiles.shape
+        self._loops = self.tiles.domain.loops
+        self._at: list[Expr] = [ZERO] * len(self._loops)
+
+    # The loops around a tile
+
+    @contextmanager
+    def blocks(self, threads: int = 0, mirrors: bool = False) -> Iterator[None]:
+        """The grid, and the serial loops across the scan. Chunks lead the grid's axes.
+
+        With `mirrors`, a reverse scan's first block takes the last chunk.
+        """
+        chunks = [
+            n for link, n in self.tiles.chunks if not link.transform and n in self.tiles.blocks
+        ]
+        order = (
+            [*chunks, *(n for n in self.tiles.blocks if n not in chunks)]
+            if mirrors
+            else self.tiles.blocks
+        )
+        others = iter(
+            ["block"] if len(order) - len(chunks) == 1 else ["outer", *["strip"] * len(order)]
+        )
+        names = [("tile" if mirrors else "chunk") if n in chunks else next(others) for n in order]
+        with self.b.grid(names, self._extents(order), threads or self.tiles.threads) as indices:
+            self._enter(order, indices, mirrored=chunks if mirrors else ())
+            with self.lines():
+                yield
+
+    @contextmanager
+    def lines(self) -> Iterator[None]:
+        loops = self.tiles.lines
+        with self.b.loops(["strip"] * len(loops), self._extents(loops), "serial") as indices:
+            self._enter(loops, indices)
+            yield
+
+    @contextmanager
+    def steps(self) -> Iterator[None]:
+        """A reverse scan takes its tiles from the end, since subtracting from a total loses bits."""
+        loops = self.tiles.steps
+        with self.b.loops(["tile"] * len(loops), self._extents(loops), "serial") as indices:
+            self._enter(loops, indices, mirrored=loops)
+            yield
+
+    @property
+    def has_steps(self) -> bool:
+        return any(extent is not ONE for extent in self._extents(self.tiles.steps))
+
+    def _extents(self, loops: Sequence[int]) -> Indices:
+        return tuple(self.b.scope.simplify(self._loops[n].extent) for n in loops)
+
+    def _enter(self, loops: Sequence[int], indices: Indices, mirrored: Sequence[int] = ()) -> None:
+        for n, index, extent in zip(loops, indices, self._extents(loops), strict=True):
+            self._at[n] = extent - 1 - index if self.reverse and n in mirrored else index
+
+    def _loops_at(self, element: Indices) -> Indices:
+        for loops, index in zip(self.tiles.axes, element, strict=True):
+            self._enter(loops, delinearize(index, self._extents(loops)) if loops else ())
+        return tuple(self._at)
+
+    # Whole tiles
+
+    def fragment(self, name: str, fill: Expr | None = None) -> Buffer:
+        layout = self.tiles.layout(self.shape)
+        return self.b.allocate(name, self.op.dtype, self.shape, "fragment", layout, fill)
+
+    def per_line(self, name: str, fill: Expr | None = None) -> Buffer:
+        """A fragment with one element for each line of a tile."""
+        layout = reduced(self.tiles.layout(self.shape), self.tiles.axis)
+        shape = [extent for extent, _ in layout.axes]
+        return self.b.allocate(name, self.op.dtype, shape, "fragment", layout, fill)
+
+    @contextmanager
+    def elements(self, fragment: Buffer) -> Iterator[tuple[Load, Indices]]:
+        """A forall over a fragment. It gives the element, and where the loops are for it."""
+        with self.b.forall(TILE_INDICES, fragment.shape) as element:
+            yield Load(fragment, element), self._loops_at(element)
+
+    @contextmanager
+    def results(self, fragment: Buffer) -> Iterator[tuple[Load, Indices]]:
+        """As `elements`, to read them. If there is just one, all threads have it, and one acts."""
+        if fragment.length is not ONE:
+            with self.elements(fragment) as found:
+                yield found
+            return
+        with self.b.guarded(apply("equal", THREAD, 0)):
+            first = (ZERO,) * len(fragment.shape)
+            yield Load(fragment, first), self._loops_at(first)
+
+    def value(self, source: Source, loops: Indices) -> Expr:
+        """Past a line's end it is neutral, whatever the fused work would make of 0."""
+        return select(
+            self.b.indexer(loops)(source.domain).guard, source.read(loops), self.op.neutral
+        )
+
+    def put(self, sink: Sink, loops: Indices, value: Expr) -> None:
+        with self.b.guarded(self.b.indexer(loops)(sink.domain).guard):
+            sink.write(loops, value)
+
+    def load(self, source: Source) -> Buffer:
+        if source.is_staged:
+            staged = self.stage_in(source)
+            self.b.emit(
+                k.Copy(k.Region.whole(staged), k.Region.whole(items := self.fragment("items")))
+            )
+            return items
+        with self.elements(items := self.fragment("items")) as (item, loops):
+            self.b.emit(k.Store(items, item.indices, self.value(source, loops)))
+        return items
+
+    def scan(self, tile: Buffer, carry: Buffer | None = None) -> None:
+        flags = self.exclusive, self.reverse
+        self.b.emit(k.Scan(k.Region.whole(tile), self.tiles.axis, self.op.name, *flags, carry))
+
+    def store(self, sink: Sink, items: Buffer, prefix: Buffer | None = None) -> None:
+        """`prefix` is what comes before the tile, if the scan did not know that."""
+
+        def result(item: Load) -> Expr:
+            if not prefix:
+                return item
+            line = (ZERO if n == self.tiles.axis else index for n, index in enumerate(item.indices))
+            return apply(self.op.name, Load(prefix, tuple(line)), item)
+
+        if sink.is_staged:
+            staged = self._shared("results")
+            with self.elements(items) as (item, _):
+                self.b.emit(k.Store(staged, item.indices, result(item)))
+            self.stage_out(sink, staged)
+            return
+        with self.elements(items) as (item, loops):
+            self.put(sink, loops, result(item))
+
+    def reduce(self, source: Source) -> Buffer:
+        """Each line's total over all steps. Threads meet only once, at the end."""
+        if self.has_steps and source.is_staged:
+            partial = self.fragment("partial", self.op.neutral)
+            with self.steps():
+                staged = self.stage_in(source)
+                with self.elements(partial) as (item, _):
+                    self._add(item, Load(staged, item.indices))
+        elif self.has_steps:
+            partial = self.fragment("partial", self.op.neutral)
+            with self.steps(), self.elements(partial) as (item, loops):
+                self._add(item, self.value(source, loops))
+        else:
+            partial = self.load(source)
+        totals = self.per_line("totals")
+        self.b.emit(k.ReduceAxis(partial, self.tiles.axis, self.op.name, totals))
+        return totals
+
+    def _add(self, item: Load, value: Expr) -> None:
+        self.b.emit(k.Store(item.buffer, item.indices, apply(self.op.name, item, value)))
+
+    def walk(self, source: Source, sink: Sink, carry: Buffer | None = None) -> None:
+        """Scan the tiles one after another, each going on from the carry of the one before."""
+        if self.has_steps and not carry:
+            carry = self.per_line("carry", self.op.neutral)
+        with self.steps():
+            self.scan(items := self.load(source), carry)
+            self.store(sink, items)
+
+    # Through shared memory
+
+    def trim(self, *ends: Source | Sink) -> None:
+        """Threads may outnumber a tile's columns. Staged loops have the tile's true shape."""
+        for end in (end for end in ends if end.is_staged):
+            axes = self.tiles.staging(end.domain).axes
+            self.shape = tuple(extent for extent, _ in axes[-len(self.shape) :])
+
+    def stage_in(self, source: Source) -> Buffer:
+        staged = self._shared("staged")
+        with self._staging(source.domain) as (element, loops):
+            self.b.emit(k.Store(staged, element, self.value(source, loops)))
+        return staged
+
+    def stage_out(self, sink: Sink, staged: Buffer) -> None:
+        with self._staging(sink.domain) as (element, loops):
+            self.put(sink, loops, Load(staged, element))
+
+    def _shared(self, name: str) -> Buffer:
+        return self.b.allocate(name, self.op.stored, self.shape, "shared")
+
+    @contextmanager
+    def _staging(self, domain: Domain) -> Iterator[tuple[Indices, Indices]]:
+        """A forall over the domain's own loops. It gives the tile's element, and those loops."""
+        link = self.tiles.staging(domain)
+        outer = len(link.axes) - len(self.shape)
+        extents = [extent for extent, _ in domain.loops[outer:]]
+        with self.b.forall("nm", extents) as own:
+            loops = (*self._at[:outer], *own)
+            yield self.b.indexer(loops)(link).indices[outer:], loops
+        self.b.statements[-1] = rewrite(self.b.statements[-1], without_division)

@@ -1,0 +1,203 @@
+"""Scans and reductions: over a tile, among threads, and among blocks.
+
+None of this uses the passes that lower these statements, so it can judge them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.dtypes import Array
+from kernel_lab.ir.expr import Buffer, Expr
+from kernel_lab.ir.operations import neutral
+from kernel_lab.simulator.cohort import Frame, Lanes
+from kernel_lab.simulator.evaluator import Evaluator
+from kernel_lab.simulator.memory import check_size
+from kernel_lab.simulator.rounding import is_whole, scan, total
+from kernel_lab.simulator.values import Mask, Value, active, choose, narrowed, within
+
+
+class _Tile:
+    """A region with one lane for each of its elements. Those past a tensor's edge are idle."""
+
+    def __init__(self, run: Evaluator, region: k.Region) -> None:
+        self.run, self.buffer, outer = run, region.buffer, run.frame
+        mask = None if outer.mask is None else outer.mask[:, :1]
+
+        def uniform(expr: Expr) -> Any:
+            return np.atleast_2d(run.decisive(expr, outer.mask, "an index"))[:, :1]
+
+        extents = [uniform(extent) for extent in region.shape]
+        self.shape = tuple(max(int(active(mask, n)[0].max()), 0) for n in extents)
+        check_size("A tile's size", count := math.prod(self.shape))
+        position = np.indices(self.shape).reshape(len(self.shape), 1, count)
+        along = iter(position)
+        self.indices = [
+            uniform(axis.start) + next(along) if isinstance(axis, k.Span) else uniform(axis)
+            for axis in region.axes
+        ]
+        for index, extent in zip(position, extents, strict=True):
+            mask = narrowed(mask, index < extent)[1] if count > 1 else mask
+        if self.buffer.space == "global":
+            for index, extent in zip(self.indices, outer.names[self.buffer].shape, strict=True):
+                mask = within(mask, (index >= 0) & (index < extent))
+        self.mask: Mask = mask
+        lanes = Lanes(np.arange(count)[None], "element")
+        self._frame = Frame((), mask, outer.names, lanes, in_step=True)
+
+    def load(self, op: str) -> Value:
+        """As (blocks, *shape). Where a block's own tile is smaller, the rest is neutral."""
+        dtype, shape = self.buffer.dtype, (len(self.run.cohort), math.prod(self.shape))
+        value, self.run.frame = Value(self.run.convert(neutral(op, dtype), dtype)), self._frame
+        if shape[1]:
+            value = choose(self.mask, self.run.load(self.buffer, self.indices, self.mask)[0], value)
+        parts = (p if p is None else np.broadcast_to(p, shape) for p in value)
+        return Value(*(p if p is None else p.reshape(shape[0], *self.shape) for p in parts))
+
+    def store(self, value: Value) -> None:
+        self.run.frame = self._frame
+        if math.prod(self.shape):
+            flat = Value(*(p if p is None else p.reshape(len(p), -1) for p in value))
+            self.run.store(self.buffer, self.indices, self.mask, [flat])
+
+
+def _whole(run: Evaluator, buffer: Buffer) -> _Tile:
+    return _Tile(run, k.Region.whole(buffer))
+
+
+def _each(value: Value, change: Callable[[Array], Array]) -> Value:
+    return Value(*(part if part is None else change(part) for part in value))
+
+
+def _taken(value: Value, positions: Any, axis: int) -> Value:
+    return _each(value, lambda part: part.take(positions, axis))
+
+
+def _joined(parts: list[Value], axis: int) -> Value:
+    data = np.concatenate([part.data for part in parts], axis)
+    if all(part.taint is None for part in parts):
+        return Value(data)
+    taints = [np.zeros(p.data.shape, "int64") if p.taint is None else p.taint for p in parts]
+    return Value(data, np.concatenate(taints, axis))
+
+
+def _neutrals(shape: tuple[int, ...], op: str, dtype: str) -> Value:
+    return Value(dtypes.convert(np.full(shape, neutral(op, dtype), object), dtype))
+
+
+def _scanned(
+    run: Evaluator,
+    op: str,
+    value: Value,
+    dtype: str,
+    axis: int,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Value:
+    def combine(op: str, values: Array, dtype: str) -> Array:
+        return scan(op, values, axis, exclusive, reverse, dtype)
+
+    return _combined(run, op, value, dtype, combine)
+
+
+def _going_on(
+    run: Evaluator, op: str, start: Value, line: Value, axis: int, exclusive: bool, reverse: bool
+) -> tuple[Value, Value]:
+    """A scan with `start` as one more element in front, and its total."""
+    order = -1 if reverse else 1
+    sums = _scanned(
+        run, op, _joined([start, line][::order], axis), line.data.dtype.name, axis, False, reverse
+    )
+    positions = np.arange(sums.data.shape[axis])[::order]
+    kept = positions[:-1] if exclusive else positions[1:]
+    return _taken(sums, kept[::order], axis), _taken(sums, positions[-1:], axis)
+
+
+def fill(run: Evaluator, buffer: Buffer, value: Expr) -> None:
+    tile = _whole(run, buffer)
+    tile.store(Value(np.full((len(run.cohort), *tile.shape), run.value(value, None).data)))
+
+
+def scan_tile(run: Evaluator, stmt: k.Scan) -> None:
+    tile, how = _Tile(run, stmt.tile), (stmt.axis + 1, stmt.exclusive, stmt.reverse)
+    if not stmt.carry:
+        tile.store(_scanned(run, stmt.op, tile.load(stmt.op), tile.buffer.dtype, *how))
+        return
+    carry = _whole(run, stmt.carry)
+    sums, totals = _going_on(run, stmt.op, carry.load(stmt.op), tile.load(stmt.op), *how)
+    tile.store(sums)
+    carry.store(totals)
+
+
+def reduce_axis(run: Evaluator, stmt: k.ReduceAxis) -> None:
+    tile, out = _whole(run, stmt.tile), _whole(run, stmt.out)
+    start = _neutrals((len(run.cohort), *out.shape), stmt.op, stmt.out.dtype)
+    out.store(_going_on(run, stmt.op, start, tile.load(stmt.op), stmt.axis + 1, False, False)[1])
+
+
+def look_back(run: Evaluator, stmt: k.LookBack, seen: list[Value]) -> None:
+    """Such a grid's blocks come in order. `seen` has the totals of those that have come."""
+    tile, dtype, blocks = _whole(run, stmt.totals), stmt.totals.dtype, run.cohort.blocks[:, 0]
+    done, strips = sum(len(part.data) for part in seen), math.prod(run.sides[1:])
+    if not np.array_equal(blocks, done + np.arange(len(blocks))):
+        advice = "Blocks must reach T.look_back without waiting for each other."
+        raise run.fault("no_progress", "at a look-back", f"{run.who(True)} is out of turn", advice)
+    seen.append(tile.load(stmt.op))
+    first, rest = (
+        _neutrals((n, *tile.shape), stmt.op, dtype)
+        for n in (strips, -(done + len(blocks)) % strips)
+    )
+    lines = _each(_joined([first, *seen, rest], 0), lambda x: x.reshape(-1, strips, *tile.shape))
+    sums = _scanned(run, stmt.op, lines, dtype, 0)
+    tile.store(_each(sums, lambda part: part.reshape(-1, *tile.shape)[blocks]))
+
+
+def scan_threads(run: Evaluator, stmt: k.ThreadScan) -> None:
+    names, shape = run.frame.names, (len(run.cohort), run.frame.lanes.numbers.size)
+    groups = shape[0], shape[1] // (stmt.threads * stmt.stride)
+    grouped = *groups, stmt.threads, stmt.copies, stmt.stride // stmt.copies
+    start = _neutrals((*groups, 1, 1, grouped[-1]), stmt.op, stmt.values.dtype)
+    for n, own in enumerate(names[stmt.values]):
+        line = _each(own, lambda part: np.broadcast_to(part, shape).reshape(grouped)[:, :, :, :1])
+        before, totals = _going_on(run, stmt.op, start, line, 2, True, stmt.reverse)
+        for buffer, value in {stmt.values: before, stmt.totals or stmt.values: totals}.items():
+            spread = _each(value, lambda part: np.broadcast_to(part, grouped).reshape(shape))
+            names[buffer][n] = choose(run.frame.mask, spread, names[buffer][n])
+
+
+def reduce(run: Evaluator, stmt: k.Reduce) -> Value:
+    if isinstance(stmt.source, k.Region):
+        value = _Tile(run, stmt.source).load(stmt.op)
+    else:
+        shape = (len(run.cohort), run.frame.lanes.numbers.size)
+        parts = run.value(stmt.source, run.frame.mask)
+        value = Value(*(p if p is None else np.broadcast_to(p, shape) for p in parts))
+
+    def combine(op: str, values: Array, dtype: str) -> Array:
+        return total(op, values, tuple(range(1, values.ndim)), False, dtype)[:, None]
+
+    dtype = stmt.var.dtype
+    value = Value(run.convert(value.data, dtype), value.taint)
+    return _combined(
+        run, stmt.op, value, run.setup.index.name if dtype == dtypes.INDEX else dtype, combine
+    )
+
+
+def _combined(
+    run: Evaluator, op: str, value: Value, dtype: str, combine: Callable[[str, Array, str], Array]
+) -> Value:
+    data = combine(op, value.data, dtype)
+    if run.setup.nudge and dtype in dtypes.FLOATS:
+        count = combine("add", np.ones_like(value.data), dtype)
+        # The largest that a partial result can be, in any order.
+        sizes = np.maximum(np.abs(value.data), 1 if op == "multiply" else 0)
+        magnitude = combine("multiply" if op == "multiply" else "add", sizes, dtype)
+        data = run.setup.nudge.combined(op, data, count, magnitude, is_whole(value.data).all())
+    # No taint is negative, so like an unsigned number it has the identity 0.
+    return Value(data, None if value.taint is None else combine("maximum", value.taint, "uint64"))

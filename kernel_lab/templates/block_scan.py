@@ -1,0 +1,52 @@
+"""A scan and a reduction among threads of different warps, through shared memory."""
+
+from __future__ import annotations
+
+from kernel_lab import tile as T
+from kernel_lab.templates.combiner import Array, Combiner, Value
+
+MAX_UNROLLED = 32
+
+
+def across_warps(
+    op: Combiner,
+    values: Array,
+    totals: Array,
+    parts: int,
+    slots: int,
+    part: Value,
+    first: Value,
+    apart: int,
+    is_leader: Value,
+) -> None:
+    """Each thread adds up all `parts` of its group. A scan notes the sum before its own `part`.
+
+    The parts' slots are `apart` from each other, from `first` on. Of the threads that hold the same
+    values, only the leader writes them.
+    """
+    part_totals = T.shared((values.size, slots), op.dtype)
+    if is_leader:
+        for m in T.unroll(values.size):
+            part_totals[m, first + part * apart] = values.flat[m]
+    for m in T.unroll(values.size):
+        so_far = T.var(op.neutral, op.dtype)
+        for other in (T.unroll if parts <= MAX_UNROLLED else range)(parts):
+            if totals is not None and other == part:
+                values.flat[m] = so_far
+            so_far = op.combine(so_far, part_totals[m, first + other * apart])
+        (values if totals is None else totals).flat[m] = so_far
+
+
+def block_total(op: Combiner, value: Value, threads: int, lanes: int) -> Value:
+    """One value from each thread. Read from shared memory alone, the result is provably uniform."""
+    own = T.local(1, op.dtype)
+    own[0] = value
+    if lanes > 1:
+        T.warp_reduce(own, lanes, op=op.name)
+    warp_totals = T.shared(threads // lanes, op.dtype)
+    if T.thread_id() % lanes == 0:
+        warp_totals[T.thread_id() // lanes] = own[0]
+    total = T.var(op.identity, op.dtype)
+    for warp in range(threads // lanes):
+        total = op.combine(total, warp_totals[warp])
+    return total
