@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from kernel_lab.analysis.ranges import Scope
-from kernel_lab.ir.domain import Domain
-from kernel_lab.ir.expr import TRUE, Expr, all_of, as_expr
+from kernel_lab.ir.domain import Domain, Skew, Split
+from kernel_lab.ir.expr import TRUE, Expr, all_of, as_expr, conjuncts
 
 # Reshapes of transposes double an index at each turn, so a larger one is given a name.
 MAX_INDEX_SIZE = 48
@@ -45,8 +45,14 @@ class Indexer:
         if link.transform is None:
             return self._start
         indices, guards = link.transform.backward(after.indices, link.axes, as_expr)
-        guard = all_of([after.guard, *guards])
-        return Position(tuple(map(self._tidy, indices)), self._tidy(guard))
+        kept = conjuncts(after.guard)
+        if guards and kept and isinstance(link.transform, Split | Skew):
+            # A later split of the same axis has a looser bound, which this one implies.
+            assert link.rest
+            at = link.transform.axis + link.transform.takes - 1
+            implied = self._scope.simplify(after.indices[at] < link.rest.axes[at].extent)
+            kept = [condition for condition in kept if condition is not implied]
+        return Position(tuple(map(self._tidy, indices)), self._tidy(all_of([*kept, *guards])))
 
     def _tidy(self, expr: Expr) -> Expr:
         expr = self._scope.simplify(expr)

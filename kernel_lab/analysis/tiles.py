@@ -173,6 +173,7 @@ class Tiles:
             link
             and len(link.axes) == outer + len(self.axes)
             and link.axes[:outer] == other.loops[:outer] == self.domain.loops[:outer]
+            and all(kind in ("thread", "unroll") for _, kind in other.loops[outer:])
             and not any(
                 extent.variables for extent, _ in (*link.axes[outer:], *other.loops[outer:])
             )

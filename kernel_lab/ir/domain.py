@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from kernel_lab.ir.expr import ONE, Const, Expr, ceildiv
+import numpy as np
+
+from kernel_lab.ir.expr import ONE, Const, Expr, ceildiv, select
 from kernel_lab.ir.interning import interned
 from kernel_lab.ir.polynomial import normalize
 
@@ -155,7 +157,10 @@ class Skew(Transform):
         (*rows, index), extent = made, value(taken[-1].extent)
         start = sum(row * value(stride) for row, stride in zip(rows, self.strides, strict=True))
         index = index - start % self.period
-        return (*rows, (index + extent) % extent if self.wraps else index)
+        if self.wraps:
+            choose: Any = select if isinstance(index, Expr) else np.where
+            index = choose(index < 0, index + extent, index)
+        return (*rows, index)
 
     def guards(self, undone: Indices, taken: Axes, value: Value) -> list[Any]:
         return [] if self.wraps else [undone[-1] >= 0, undone[-1] < value(taken[-1].extent)]

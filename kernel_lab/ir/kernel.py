@@ -127,6 +127,8 @@ class Grid(Stmt):
     threads: int
     body: Body
     sync: Sync = "steps"
+    ordered: bool = False
+    """Whether blocks start in the order of their indices, so that one may wait for an earlier."""
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,9 @@ def show_statement(stmt: k.Stmt) -> str:
             return f"while {show_typed(condition)}:"
         case k.If(condition):
             return f"if {show_typed(condition)}:"
-        case k.Grid(variables, extents, threads, _, sync):
+        case k.Grid(variables, extents, threads, _, sync, ordered):
             options = f"threads={threads}" + ("" if sync == "steps" else f', sync="{sync}"')
+            options += ", ordered=True" * ordered
             return f"for {_list(variables)} in T.grid({_list(extents)}, {options}):"
         case k.Forall(variables, extents):
             return f"for {_list(variables)} in T.forall({_list(extents)}):"

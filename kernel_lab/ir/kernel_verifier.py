@@ -92,7 +92,7 @@ class _Verifier:
         if isinstance(stmt, k.Grid):
             self.host_variables = set(self.visible.values())
             self.declare([THREAD])
-            _check_grid(stmt)
+            _check_grid(stmt, is_top)
         for block in blocks(stmt):
             self.block(block, _place_within(stmt, place))
         if blocks(stmt):
@@ -136,7 +136,11 @@ class _Verifier:
             self.use(var)
 
 
-def _check_grid(grid: k.Grid) -> None:
+def _check_grid(grid: k.Grid, is_top: bool) -> None:
+    if grid.ordered or any(isinstance(stmt, k.LookBack) for stmt in grid.body):
+        # It gets temporaries, which are cleared once for each call.
+        _require(is_top, "A grid whose blocks wait cannot stand in a loop or a branch")
+        _require(grid.sync != "explicit", 'A grid whose blocks wait cannot be sync="explicit"')
     for stmt in statements(grid.body):
         if isinstance(stmt, k.LookBack):
             is_outermost = any(stmt is own for own in grid.body)

@@ -44,6 +44,7 @@ from kernel_lab.passes.kernel.lower_warp_scans import lower_warp_scans
 from kernel_lab.passes.kernel.merge_shared import merge_shared
 from kernel_lab.passes.kernel.simplify import simplify
 from kernel_lab.passes.kernel.stage_scans import stage_scans
+from kernel_lab.passes.kernel.take_tickets import take_tickets
 from kernel_lab.passes.kernel.vectorize import vectorize
 from kernel_lab.target import Target
 
@@ -62,6 +63,7 @@ GRAPH_PASSES: tuple[Pass, ...] = (
 KERNEL_PASSES: tuple[Pass, ...] = (
     eliminate_pad_predicates,
     lower_look_back,
+    take_tickets,
     assign_layouts,
     stage_scans,
     lower_tile_ops,

@@ -13,11 +13,13 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.domain import Domain
 from kernel_lab.ir.expr import ONE, THREAD, ZERO, Buffer, Expr, Load, apply, delinearize, select
 from kernel_lab.ir.layout import reduced
-from kernel_lab.ir.traversal import rewrite
+from kernel_lab.ir.traversal import rewrite, substitute
 from kernel_lab.passes.building import Indices, LoopBuilder
 from kernel_lab.templates.combiner import Combiner
 
 TILE_INDICES = "ijk"
+MAX_UNNAMED = 7
+"""A guard of more nodes gets a name, as it is used twice."""
 
 
 class Source(NamedTuple):
@@ -99,6 +101,7 @@ class TileLoops:
         with self.b.loops(["tile"] * len(loops), self._extents(loops), "serial") as indices:
             self._enter(loops, indices, mirrored=loops)
             yield
+        self._enter(loops, (ZERO,) * len(loops))
 
     @property
     def has_steps(self) -> bool:
@@ -147,9 +150,14 @@ class TileLoops:
 
     def value(self, source: Source, loops: Indices) -> Expr:
         """Past a line's end it is neutral, whatever the fused work would make of 0."""
-        return select(
-            self.b.indexer(loops)(source.domain).guard, source.read(loops), self.op.neutral
+        inside = guard = self.b.indexer(loops)(source.domain).guard
+        if guard.size > MAX_UNNAMED:
+            inside = self.b.let("inside", guard)
+        body, value = self.b.apart(lambda: source.read(loops))
+        self.b.statements.extend(
+            substitute(tuple(body), {guard: inside}) if inside is not guard else body
         )
+        return select(inside, value, self.op.neutral)
 
     def put(self, sink: Sink, loops: Indices, value: Expr) -> None:
         with self.b.guarded(self.b.indexer(loops)(sink.domain).guard):
@@ -181,12 +189,15 @@ class TileLoops:
 
         if sink.is_staged:
             staged = self._shared("results")
-            with self.elements(items) as (item, _):
-                self.b.emit(k.Store(staged, item.indices, result(item)))
+            if prefix:
+                with self.elements(items) as (item, _):
+                    self.b.emit(k.Store(staged, item.indices, result(item)))
+            else:
+                self.b.emit(k.Copy(k.Region.whole(items), k.Region.whole(staged)))
             self.stage_out(sink, staged)
             return
         with self.elements(items) as (item, loops):
-            self.put(sink, loops, result(item))
+            self.put(sink, loops, self.b.let("result", result(item)) if prefix else item)
 
     def reduce(self, source: Source) -> Buffer:
         """Each line's total over all steps. Threads meet only once, at the end."""
@@ -243,8 +254,13 @@ class TileLoops:
         """A forall over the domain's own loops. It gives the tile's element, and those loops."""
         link = self.tiles.staging(domain)
         outer = len(link.axes) - len(self.shape)
-        extents = [extent for extent, _ in domain.loops[outer:]]
-        with self.b.forall("nm", extents) as own:
-            loops = (*self._at[:outer], *own)
+        own = domain.loops[outer:]
+        threads, unrolled = ([n for n, kind in own if kind == one] for one in ("thread", "unroll"))
+        with (
+            self.b.forall(["n", *"m" * len(threads)], threads) as items,
+            self.b.loops(["step"] * len(unrolled), unrolled, "unroll") as steps,
+        ):
+            indices = {"thread": iter(items), "unroll": iter(steps)}
+            loops = (*self._at[:outer], *(next(indices[kind]) for _, kind in own))
             yield self.b.indexer(loops)(link).indices[outer:], loops
         self.b.statements[-1] = rewrite(self.b.statements[-1], without_division)

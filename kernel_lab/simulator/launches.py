@@ -119,7 +119,7 @@ class Simulation:
         names: dict[Any, Any] = {**self.views, **_host_variables(launch, machine)}
         seed = 0 if self.setup.nudge is None else 1 + self.setup.nudge.number
         order = np.random.default_rng(seed).permutation(launch.blocks)
-        if machine.looked_back:
+        if launch.grid.ordered or machine.looked_back:
             order.sort()  # On a device, tickets see to that.
         capacity = _cohort_size(launch)
         if machine.waiting_loops:

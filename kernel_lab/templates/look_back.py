@@ -15,7 +15,7 @@ NOTHING, TOTAL, PREFIX = 0, 1, 2
 
 
 def take_ticket(tickets: Array) -> Value:
-    """Blocks start in any order. Numbered by ticket, one waits only for blocks that are running."""
+    """One thread takes the block's ticket, and shares it."""
     ticket = T.shared(1, "int32")
     if T.thread_id() == 0:
         ticket[0] = T.atomic_add(tickets[0], 1)
@@ -48,11 +48,11 @@ def look_back(
             low = T.atomic_load(statuses[0, watched])
             if words(op) == 1:
                 status = T.uint32(low >> 32)
-                value = from_bits(op)(T.uint32(low), op.dtype)
+                value = reinterpret(op)(T.uint32(low), op.dtype)
             else:
                 high = T.atomic_load(statuses[1, watched])
                 status = T.uint32(low >> 32) if low >> 32 == high >> 32 else NOTHING
-                value = from_bits(op)(high << 32 | low & 0xFFFFFFFF, op.dtype)
+                value = reinterpret(op)(high << 32 | low & 0xFFFFFFFF, op.dtype)
         # A total extends further back. A prefix ends the search, and a gap makes it wait.
         for level in T.unroll(window.bit_length() - 1):
             further_status = T.shuffle_down(status, 1 << level, window)
@@ -79,13 +79,13 @@ def words(op: Combiner) -> int:
     return 2 if itemsize(op.dtype) == 8 else 1
 
 
-def from_bits(op: Combiner) -> Value:
+def reinterpret(op: Combiner) -> Value:
     return T.bitcast if op.dtype in FLOATS else T.cast
 
 
 def publish(op: Combiner, slot: Array, status: int, value: Value) -> None:
-    bits = T.uint64(from_bits(op)(value, "uint64" if words(op) == 2 else "uint32"))
-    for word in T.unroll(words(op)):
-        T.atomic_store(
-            slot[word], status << 32 | (bits >> 32 * word & 0xFFFFFFFF if words(op) == 2 else bits)
-        )
+    if words(op) == 1:
+        T.atomic_store(slot[0], status << 32 | T.uint64(reinterpret(op)(value, "uint32")))
+    else:
+        T.atomic_store(slot[0], status << 32 | reinterpret(op)(value, "uint64") & 0xFFFFFFFF)
+        T.atomic_store(slot[1], status << 32 | reinterpret(op)(value, "uint64") >> 32)

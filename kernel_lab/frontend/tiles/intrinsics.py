@@ -61,7 +61,9 @@ def intrinsic(build: Callable[..., Any]) -> Intrinsic:
 
 
 @intrinsic
-def grid(b: Builder, *extents: Any, threads: int = 128, sync: k.Sync = "steps") -> Loop:
+def grid(
+    b: Builder, *extents: Any, threads: int = 128, sync: k.Sync = "steps", ordered: bool = False
+) -> Loop:
     """Launch a block of `threads` threads for each index."""
     if constant(threads, "threads") < 1:
         raise Error("A block needs at least one thread.")
@@ -69,7 +71,8 @@ def grid(b: Builder, *extents: Any, threads: int = 128, sync: k.Sync = "steps") 
         raise unknown("sync", sync, ["steps", "shared", "explicit"])
     sides = tuple(map(b.index, extents))
     size = b.threads = int(threads)
-    return Loop(len(sides), lambda indices, body: k.Grid(indices, sides, size, body, sync), True)
+    how = sync, bool(constant(ordered, "ordered"))
+    return Loop(len(sides), lambda indices, body: k.Grid(indices, sides, size, body, *how), True)
 
 
 @intrinsic

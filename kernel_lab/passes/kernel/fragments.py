@@ -27,13 +27,15 @@ def owner_of(forall: k.Forall, threads: int) -> tuple[Access | None, dict[Buffer
     """
     touched = list(all_accesses(forall.body))
     digits = {a: _digits(a, forall) for a in touched if a.buffer.space == "fragment"}
-    owner = next((a for a, own in digits.items() if own and len(own) == len(forall.vars)), None)
+    needed = {
+        var for var, extent in zip(forall.vars, forall.extents, strict=True) if extent is not ONE
+    }
+    owner = next((a for a, own in digits.items() if own is not None and needed <= own.keys()), None)
     wanted, conflicts = (owner and digits[owner]) or {}, {}
     for access, own in digits.items():
-        if (
-            own is None
-            or not own.items() <= wanted.items()
-            or (access.writes and (own != wanted or not own))
+        is_whole = owner and own == wanted
+        if not (
+            is_whole or (own is not None and own.items() <= wanted.items() and not access.writes)
         ):
             indices = ", ".join(map(str, access.indices or ()))
             conflicts[access.buffer] = f"[{indices}] may be an element that another thread holds"
@@ -58,7 +60,7 @@ def _digits(access: Access, forall: k.Forall) -> dict[Expr, tuple[Digit, ...]] |
         access.indices or (), buffer.shape, digits_of(buffer.layout), strict=True
     ):
         if extents.get(index) is extent and index not in found:  # type: ignore[call-overload]
-            found[index] = digits
+            found |= {index: digits} if digits else {}
         elif (index, extent, digits) != (ZERO, ONE, ()):
             return None
     return found

@@ -9,7 +9,7 @@ from kernel_lab.errors import Error
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.domain import Domain
-from kernel_lab.ir.expr import Buffer, Expr, Var
+from kernel_lab.ir.expr import ONE, Buffer, Expr, Var
 from kernel_lab.ir.names import Names
 from kernel_lab.passes.building import Indices, LoopBuilder
 from kernel_lab.passes.context import PassContext, needs
@@ -122,7 +122,7 @@ def _lower_anchored(
     elif chunks:
         strategies.two_pass(loops, source, sink, chunks)
         then = "Three launches reduce each chunk, scan those totals, and scan each chunk."
-    elif loops.tiles.chunks:
+    elif b.scope.simplify(loops.tiles.chunk_count) is not ONE:
         strategies.look_back(loops, source, sink)
         then = "T.look_back turns the tile's total into the total of all the tiles before it."
     elif kernel.threads:

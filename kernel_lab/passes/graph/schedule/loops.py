@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir.domain import (
     Axes,
     Merge,
@@ -85,7 +86,12 @@ class Loops:
             self.apply(Parallelize(self.names.index(name), kind), name)
 
 
-def as_lines(shape: Sequence[Expr], groups: Sequence[Sequence[int]], whole: bool = False) -> Loops:
+def as_lines(
+    shape: Sequence[Expr],
+    groups: Sequence[Sequence[int]],
+    scope: Scope | None = None,
+    whole: bool = False,
+) -> Loops:
     """Merge the outer axes, those along the scan, and the inner ones. No data moves.
 
     Unless `whole`, an outer or inner axis of one element is left out.
@@ -97,6 +103,10 @@ def as_lines(shape: Sequence[Expr], groups: Sequence[Sequence[int]], whole: bool
     for position, group in enumerate(group for group in groups if group or whole):
         steps += merge_all(position, len(group))
     loops = Loops(names, transformed(axes_of(shape), steps), steps)
+    for axis, (extent, _) in enumerate(loops.axes):
+        # Where the facts fix a named extent, a tile can be that size.
+        if scope and extent.variables and isinstance(known := scope.simplify(extent), Const):
+            loops.apply(Resize(axis, ZERO, normalize(known - extent), grows=False), names[axis])
     for name in () if whole else ("outer", "inner"):
         if name in loops.names and loops.extent(name) is ONE:
             loops.apply(Squeeze(loops.names.index(name)))
@@ -138,9 +148,11 @@ def tiled(
         strides = {"outer": plane, "chunk": row * loops.extent("tile"), "tile": row, "i": inner}
         steps = tuple(normalize(strides.get(name, ZERO)) for name in loops.names[:-1])
         staged.apply(Skew(0, steps, f.sector, wraps=True), *loops.names)
+        staged.factor("i", warp=f.warps, run=f.rounds * f.run)
+        staged.mark("unroll", "run")
     else:
         staged.order("j", "i")
-    staged.mark("thread", "i", "j")
+    staged.mark("thread", "i", "warp", "j")
 
     if "j" in loops.names and (spare := f.columns - (static(loops.extent("j")) or 0)):
         loops.apply(Resize(len(loops.names) - 1, ZERO, Const(spare), grows=True), "j")

@@ -100,7 +100,7 @@ class _Scheduler:
         last = max(map(order.index, self.along))
         outer = [axis for axis in order[:last] if axis not in self.along]
         groups = outer, [axis for axis in order if axis in self.along], order[last + 1 :]
-        lines = as_lines(self.operand.shape, groups)
+        lines = as_lines(self.operand.shape, groups, self.scope)
         problem, name, options = self._problem(lines, crossed), self.anchor.name, self.ctx.options
         if self.is_scan:
             choice = strategies.choose_scan(problem, options, self.must_repeat)
@@ -142,7 +142,7 @@ class _Scheduler:
         """The loops of the launch that scans or reduces the chunks' totals."""
         outer, _, inner = (extent for extent, _ in self._kept(self.operand.shape).axes)
         shape = outer, normalize(chunks), inner
-        lines = as_lines(shape, [[0], [1], [2]])
+        lines = as_lines(shape, [[0], [1], [2]], self.scope)
         size = self.ctx.target.stored_size(dtypes.itemsize(dtypes.computed_as(self.anchor.dtype)))
         problem = replace(self._problem(lines), itemsize=size, value_size=size)
         return Domain.of(axes_of(shape), tiled(lines, tilings.direct(problem)).scan)
