@@ -156,7 +156,7 @@ def test_deterministic_floats_avoid_lookback():
 def test_the_tile_can_be_chosen(tile):
     x = counts(20_000)
     prog = assert_runs(np.cumsum, x, exact=True, scan="lookback", tile=tile)
-    assert prog.stages["schedule"].ir.kernels[0].tiling.span == tile
+    assert f"items = T.fragment(({tile},)" in prog.stages["lower_to_loops"].text
 
 
 @pytest.mark.parametrize("target", ["cuda", "webgpu:gpu", "webgpu:software"])
@@ -248,5 +248,5 @@ def test_the_baselines_move_more():
 @pytest.mark.parametrize("shape", [(1 << 20, 1), (20_001, 83)], ids=str)
 def test_the_note_counts_the_tiles_that_look_back_launches(shape):
     prog = kl.compile(lambda x: x.cumsum(0), kl.spec(shape, "float32"), target="cuda")
-    (tiles,) = re.findall(r"cut into ([\d,]+) tiles", prog.stages["schedule"].notes[-1])
+    (tiles,) = re.findall(r"cut into ([\d,]+) tiles", " ".join(prog.stages["schedule"].notes))
     assert f"T.grid({tiles.replace(',', '')}," in prog.stages[-1].text

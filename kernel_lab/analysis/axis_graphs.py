@@ -140,17 +140,25 @@ class AxisGraph:
                 self._map_expansions()
             self._map_equal_transforms()
 
-    def tensor_axes(self, name: str) -> Numbered:
-        return self.ways[name].logical
-
     def loop_axes(self, name: str) -> Numbered:
         """A tensor that has not been scheduled loops over its logical axes."""
         return self.ways[name].loops
 
     def share_loops(self, first: str, second: str) -> bool:
-        """Whether two tensors' loops are the same groups, so that a value stays in a register."""
-        ours, theirs = ([*map(self.group, self.loop_axes(name))] for name in (first, second))
-        return ours == theirs
+        return self._groups_of(self.loop_axes(first)) == self._groups_of(self.loop_axes(second))
+
+    def leads_through(self, name: str, other: str) -> bool:
+        """Whether a tensor reaches its loops by way of the other's logical axes.
+
+        In the loop graph, one thread then has the same element of both. Equal loops do not say
+        that: a skew on the way gives the thread another element.
+        """
+        way, wanted = self.ways[name], self._groups_of(self.ways[other].logical)
+        found = any(self._groups_of(axes) == wanted for _, axes in way.links)
+        return found or bool(way.joins and self.leads_through(way.joins, other))
+
+    def _groups_of(self, axes: Numbered) -> tuple[int, ...]:
+        return tuple(map(self.group, axes))
 
     def group(self, axis: IterDomain) -> int:
         return self._find(axis.number)
@@ -174,7 +182,7 @@ class AxisGraph:
         return tuple(dict.fromkeys(map(self._edge, self._steps)))
 
     def _edge(self, step: Step) -> Edge:
-        taken, made = (tuple(map(self.group, axes)) for axes in (step.taken, step.made))
+        taken, made = (self._groups_of(axes) for axes in (step.taken, step.made))
         return Edge(replace(step.transform, axis=0), taken, made)
 
     def _find(self, number: int) -> int:
@@ -222,7 +230,7 @@ class AxisGraph:
                 key = self._edge(step)[:2]
             elif step.before:
                 # A new axis comes from nothing, so it is known by the axes that it is put among.
-                key = step.transform, tuple(map(self.group, step.before))
+                key = step.transform, self._groups_of(step.before)
             else:
                 continue
             for low, high in self._unite(known.setdefault(key, step.made), step.made):

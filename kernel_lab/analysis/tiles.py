@@ -35,7 +35,7 @@ class Line(NamedTuple):
 
 
 class Tiles:
-    """Loops go by their positions in `domain.loops`. A reduction may take its elements in any order."""
+    """Loops go by their positions in `domain.loops`. A reduction may take any order."""
 
     def __init__(self, domain: Domain, along: tuple[int, ...], is_ordered: bool) -> None:
         self.domain, self._is_ordered = domain, is_ordered
@@ -162,7 +162,7 @@ class Tiles:
         return Line(indices, chunk, all_of(guards))
 
     def staging(self, other: Domain) -> Domain:
-        """For loops that cover the same tiles in another way: their link whose last axes are a tile.
+        """Of loops that cover the same tiles in another way, the link that ends in a tile's axes.
 
         Up to there the two domains have the same transforms.
         """

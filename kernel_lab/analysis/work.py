@@ -20,7 +20,7 @@ MAX_SIMULATED = 2**32
 
 
 def check_compiled(graph: g.Graph) -> None:
-    """A large call has its own sibling, whose facts say how large the named extents are."""
+    """A large call has its own specialization, whose facts say how large the named extents are."""
     scope = Scope.of(graph)
 
     def size(extent: Expr) -> float:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from kernel_lab import target as targets
 from kernel_lab.errors import Error
-from kernel_lab.frontend.source import Definition, Listing
+from kernel_lab.frontend.source import Definition, Listing, at_the_users_line
 from kernel_lab.frontend.tiles.expressions import TEXT_NAMES
 from kernel_lab.frontend.tiles.kernel import parse_function
 from kernel_lab.ir.kernel import Module
@@ -18,6 +18,7 @@ MAX_CHARACTERS = 4_000_000
 FILE = "IR text"
 
 
+@at_the_users_line
 def parse(text: str) -> Module:
     """Kernel IR from its printed text, at any stage. Nothing in the text is executed."""
     if not isinstance(text, str):

@@ -8,7 +8,7 @@ from kernel_lab.errors import Error
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import axes_of, transformed
-from kernel_lab.ir.expr import Expr
+from kernel_lab.ir.expr import Expr, static
 from kernel_lab.ir.operations import COMBINERS, OPERATIONS
 from kernel_lab.ir.polynomial import Polynomial
 
@@ -40,6 +40,8 @@ def verify_graph(graph: g.Graph) -> None:
 def _operation_fault(tensor: g.Tensor, args: list[g.Tensor]) -> str:
     shapes, kinds = [tensor.shape] * len(args), [tensor.dtype]
     match tensor:
+        case g.Captured(values) if values.shape != tuple(map(static, tensor.shape)):
+            return f"has values of the shape {values.shape}"
         case g.Argument() | g.Captured():
             kinds = []
         case g.Full(value):

@@ -24,15 +24,17 @@ class LoopBuilder(Builder):
     def __init__(self, names: Names, scope: Scope) -> None:
         super().__init__(names)
         self.scope = scope
+        self._bound: dict[Expr, Var] = {}
 
     @contextmanager
     def _within(self, variables: Sequence[Var], extents: Indices) -> Iterator[list[k.Stmt]]:
-        outer, self.scope = self.scope, self.scope.copy()
+        outer = self.scope, self._bound
+        self.scope, self._bound = self.scope.copy(), self._bound.copy()
         for var, extent in zip(variables, extents, strict=True):
             self.scope.count(var, extent)
         with self.block(*variables) as body:
             yield body
-        self.scope = outer
+        self.scope, self._bound = outer
 
     @contextmanager
     def _parallel(
@@ -107,7 +109,10 @@ class LoopBuilder(Builder):
         return self.let(name, value) if value.operands else value
 
     def indexer(self, loops: Indices) -> Indexer:
-        def name(expr: Expr) -> Var:
-            return self.let("inside" if expr.dtype == "bool" else "index", expr)
+        return Indexer(loops, self.scope, self.bind)
 
-        return Indexer(loops, self.scope, name)
+    def bind(self, expr: Expr) -> Var:
+        """A name for an index or a guard. One that is already in scope is used again."""
+        if expr not in self._bound:
+            self._bound[expr] = self.let("inside" if expr.dtype == "bool" else "index", expr)
+        return self._bound[expr]

@@ -1,4 +1,4 @@
-"""Builds the block level of a scan or a reduction from its iter domains: loops around whole tiles."""
+"""The block level of a scan or a reduction, from its iter domains: loops around whole tiles."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ class TileLoops:
 
     @contextmanager
     def steps(self) -> Iterator[None]:
-        """A reverse scan takes its tiles from the end, since subtracting from a total loses bits."""
+        """A reverse scan takes its tiles from the end: subtracting from a total loses bits."""
         loops = self.tiles.steps
         with self.b.loops(["tile"] * len(loops), self._extents(loops), "serial") as indices:
             self._enter(loops, indices, mirrored=loops)
@@ -152,7 +152,7 @@ class TileLoops:
         """Past a line's end it is neutral, whatever the fused work would make of 0."""
         inside = guard = self.b.indexer(loops)(source.domain).guard
         if guard.size > MAX_UNNAMED:
-            inside = self.b.let("inside", guard)
+            inside = self.b.bind(guard)
         body, value = self.b.apart(lambda: source.read(loops))
         self.b.statements.extend(
             substitute(tuple(body), {guard: inside}) if inside is not guard else body

@@ -39,7 +39,7 @@ class Combiner:
         return Const(operations.identity(self.name, self.dtype), self.dtype)
 
     def starting(self, position: Expr, length: Expr, reverse: bool, value: Expr) -> Expr:
-        """An element of an exclusive scan. A sum starts with 0.0, though it is computed from -0.0."""
+        """An element of an exclusive scan. A sum starts with 0.0, but is computed from -0.0."""
         if self.identity is self.neutral:
             return value
         return select(apply("equal", position, length - 1 if reverse else 0), self.identity, value)

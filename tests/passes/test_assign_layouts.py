@@ -11,9 +11,9 @@ for b in T.grid(1, threads=64):
 
 
 def test_a_fragment_becomes_each_threads_local(apply):
-    assert "layout=(2, 32, 4)" in apply(assign_layouts, FRAGMENT)[0]
+    assert 'layout=("T64 U4",)' in apply(assign_layouts, FRAGMENT)[0]
     text, _ = apply([assign_layouts, lower_tile_ops], FRAGMENT)
-    assert 'f = T.local((1, 1, 4), "float32")' in text and "forall" not in text
+    assert 'f = T.local((4,), "float32")' in text and "forall" not in text
 
 
 def test_other_indexing_moves_a_fragment_to_shared_memory(apply):

@@ -38,7 +38,11 @@ GOLDEN = {
     "recompute": (neighbours, (9,)),
     "cancel_reshapes": (lambda x: x.transpose(1, 0, 2).reshape(48, 64), (8, 6, 64)),
     "propagate_resizes": (lambda x: pad(np.sin(x), 1), (8,)),
+    "schedule": (lambda x: np.cumsum(x * 2, 1), (4, 256, 64)),
 }
+LEVELS = ["lower_to_loops", "lower_tile_ops", "lower_block_scans", "lower_warp_scans"]
+GOLDEN |= dict.fromkeys(LEVELS, GOLDEN["schedule"])
+GOLDEN |= dict.fromkeys(["lower_look_back", "take_tickets"], (np.cumsum, (40_000,)))
 
 
 @pytest.mark.parametrize("name", GOLDEN)

@@ -39,13 +39,18 @@ SKIPPED = {
     "schedule": (REFUSED, WORKS),
     "lower_to_loops": (REFUSED, WORKS),
     "eliminate_pad_predicates": (WORKS, WORKS),
+    "lower_look_back": (WORKS, WORKS),
+    "take_tickets": (WORKS, WORKS),
     "assign_layouts": (WORKS, REFUSED),
-    "lower_tile_ops": (WORKS, REFUSED),
+    "stage_scans": (WORKS, WORKS),
+    "lower_tile_ops": (REFUSED, REFUSED),
+    "lower_block_scans": (WORKS, REFUSED),
+    "lower_warp_scans": (REFUSED, WORKS),
     "flatten_indices": (WORKS, WORKS),
     "simplify": (WORKS, WORKS),
     "vectorize": (WORKS, WORKS),
     "distribute_forall": (REFUSED, REFUSED),
-    "lower_shuffles": (WORKS, REFUSED),
+    "lower_shuffles": (WORKS, WORKS),
     "hoist_scalars": (WORKS, WORKS),
     "merge_shared": (WORKS, WORKS),
     "insert_barriers": (RACES, RACES),
@@ -72,9 +77,6 @@ def test_what_skipping_a_pass_does(name):
     assert (traced, written) == SKIPPED[name]
 
 
-TERSE = {"schedule", "lower_to_loops", "assign_layouts", "lower_tile_ops", "hoist_scalars"}
-
-
 def softmax(x):
     e = np.exp(x - x.max(1, keepdims=True))
     return e / e.sum(1, keepdims=True)
@@ -99,8 +101,8 @@ def softmax(x):
 def test_each_pass_that_changes_something_says_so_in_sentences(fn, shapes, options, target):
     specs = [kl.spec(shape, "float32") for shape in shapes]
     stages = kl.compile(fn, *specs, target=target, **options).stages
-    assert not [s.name for s in stages if s.changed and not s.notes and s.name not in TERSE]
-    notes = [note for stage in stages if stage.name not in TERSE for note in stage.notes]
+    assert not [s.name for s in stages if s.changed and not s.notes]
+    notes = [note for stage in stages for note in stage.notes]
     assert not [n for n in notes if n[-1] != "." or re.search(r"(?<!IR )(?<!Python )line \d", n)]
 
 

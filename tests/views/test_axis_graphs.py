@@ -34,7 +34,7 @@ def graph_of(*tensors, kernels=0):
 
 
 def groups(axes, name):
-    return [axes.group(axis) for axis in axes.tensor_axes(name)]
+    return [axes.group(axis) for axis in axes.ways[name].logical]
 
 
 def test_exact_follows_a_transpose_and_a_reduction():
@@ -95,7 +95,7 @@ def test_numbers_are_those_of_the_printed_graph():
     graph = scheduled(2)
     axes, text = AxisGraph(graph), str(graph)
     for t in graph.tensors:
-        assert f"{t.name}: float32[{', '.join(map(str, axes.tensor_axes(t.name)))}]" in text
+        assert f"{t.name}: float32[{', '.join(map(str, axes.ways[t.name].logical))}]" in text
     assert re.findall(r"loop \[(.*)\]", text) == [", ".join(map(str, axes.loop_axes("t3")))]
 
 

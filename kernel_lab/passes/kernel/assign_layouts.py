@@ -22,11 +22,11 @@ def assign_layouts(module: k.Module, ctx: PassContext) -> k.Module:
     """Say which thread holds each element of a fragment, and pad shared tiles against conflicts.
 
     Before:                                After:
-        f = T.fragment((32, 128), ...)         f = T.fragment((32, 128), ..., layout=("T4 U8", "T32 U4"))
+        f = T.fragment((32, 128), ...)         f = T.fragment(..., layout=("T4 U8", "T32 U4"))
         s = T.shared((32, 32), ...)            s = T.shared((32, 32), ..., pad=(32, 1))
 
-    A layout splits each axis among (T)hreads and (U)nrolled registers. A fragment that is used where
-    its layout does not fit moves to shared memory. A tile that lanes walk down is padded, so that
+    A layout splits each axis among (T)hreads and (U)nrolled registers. A fragment whose
+    layout does not fit a use moves to shared memory. A tile that lanes walk down is padded, so that
     the elements of a column lie in different banks.
     """
     names = Names.of(module)
@@ -61,8 +61,8 @@ def _place_fragments(grid: k.Grid, names: Names, ctx: PassContext) -> k.Grid:
     for buffer in _allocated(grid, "fragment"):
         if buffer.layout and buffer in chosen.values():
             ctx.note(
-                f"{buffer.name} gets the layout {show_layout(buffer.layout)}: lanes lie along a row, "
-                f"so that accesses coalesce, and each thread holds {_held(buffer)} elements."
+                f"{buffer.name} gets the layout {show_layout(buffer.layout)}: lanes lie along a "
+                f"row, so that accesses coalesce, and each thread holds {_held(buffer)} elements."
             )
     return replace(grid, body=map_statements(grid.body, lambda stmt: _fill_by_forall(stmt, names)))
 
@@ -147,7 +147,7 @@ def _pad_tiles(grid: k.Grid, ctx: PassContext) -> k.Grid:
         if tile in walked_down and tile not in by_offset and columns and columns % (2 * by) == 0:
             every = math.lcm(columns, BANKS * BANK_BYTES // size)
             padded[tile] = replace(tile, padding=Padding(every, by))
-            ctx.note(f"{tile.name} skips {by} after every {every} elements: {walked_down[tile]}")
+            ctx.note(f"{tile.name} skips {by} after every {every} elements: {walked_down[tile]}.")
     return substitute(grid, padded) if padded else grid
 
 

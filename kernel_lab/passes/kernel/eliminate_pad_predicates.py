@@ -19,7 +19,7 @@ from kernel_lab.ir.expr import (
     select,
 )
 from kernel_lab.ir.operations import OPERATIONS
-from kernel_lab.ir.traversal import loads, statements
+from kernel_lab.ir.traversal import loads, statements, substitute
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_scoped
 
@@ -36,17 +36,22 @@ def eliminate_pad_predicates(module: k.Module, ctx: PassContext) -> k.Module:
     bit for bit: so for `x * 2`, but not for `x + 1`, and not for `-x`, which gives negative zero.
     """
     lets = [stmt for stmt in statements(module.body) if isinstance(stmt, k.Let)]
-    if {let.value.operands[1] for let in lets if _is_pad(let)}.isdisjoint(let.var for let in lets):
+    chosen = {let.value.then for let in lets if isinstance(let.value, Select)}
+    if chosen.isdisjoint(let.var for let in lets):
         return module
     bindings: dict[Expr, Expr] = {}
+    guards: dict[Expr, Expr] = {}
 
     def rule(stmt: k.Stmt, scope: Scope) -> list[k.Stmt] | None:
         if not isinstance(stmt, k.Let) or stmt.var.mutable:
             return None
         bindings.pop(stmt.var, None)
+        guards.pop(stmt.var, None)
         made = stmt
-        pad = stmt.value
-        chain = _chain(pad.then, bindings) if isinstance(pad, Select) and _is_pad(stmt) else {}
+        pad = substitute(stmt.value, guards) if guards else stmt.value
+        if pad.dtype == "bool" and pad.is_pure and _is_about_indices(pad):
+            guards[stmt.var] = pad
+        chain = _chain(pad.then, bindings) if isinstance(pad, Select) and _is_pad(pad) else {}
         if isinstance(pad, Select) and any(any(loads(value)) for value in chain.values()):
             if reason := _reason_to_keep(pad, chain, scope, ctx):
                 ctx.note(f"Kept the select of {stmt.var.name}: {reason}.")
@@ -54,16 +59,16 @@ def eliminate_pad_predicates(module: k.Module, ctx: PassContext) -> k.Module:
                 ctx.note(
                     f"{stmt.var.name} needs no select: its border holds {pad.otherwise} anyway."
                 )
-                made = replace(stmt, value=pad.then)
-        bindings[stmt.var] = made.value
+                made, pad = replace(stmt, value=pad.then), pad.then
+        bindings[stmt.var] = pad
         return [made]
 
     return replace(module, body=map_scoped(module.body, Scope.of(module), rule))
 
 
-def _is_pad(stmt: k.Stmt) -> bool:
-    match stmt:
-        case k.Let(Var(mutable=False), Select(inside, Var(mutable=False), fill)):
+def _is_pad(value: Expr) -> bool:
+    match value:
+        case Select(inside, Var(mutable=False), fill):
             return inside.is_pure and not fill.operands and _is_about_indices(inside)
     return False
 

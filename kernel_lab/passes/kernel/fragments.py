@@ -20,7 +20,7 @@ def has_copies(buffer: Buffer, threads: int) -> bool:
 
 
 def owner_of(forall: k.Forall, threads: int) -> tuple[Access | None, dict[Buffer, str]]:
-    """The access whose fragment says which thread runs an iteration, and why other fragments conflict.
+    """The access that says which thread runs an iteration, and why other fragments conflict.
 
     It is the first that has an axis for each of the forall's indices. Others may leave some out,
     and so broadcast, if they are only read.
@@ -48,7 +48,7 @@ def owner_of(forall: k.Forall, threads: int) -> tuple[Access | None, dict[Buffer
 
 
 def _digits(access: Access, forall: k.Forall) -> dict[Expr, tuple[Digit, ...]] | None:
-    """The layout along each of the forall's indices. None unless each axis has just one, or is of one element."""
+    """The layout along each of the forall's indices, if each axis longer than 1 has just one."""
     buffer, extents = (
         access.buffer,
         dict(zip(forall.vars, map(normalize, forall.extents), strict=True)),

@@ -28,8 +28,8 @@ def lower_look_back(module: k.Module, ctx: PassContext) -> k.Module:
                                          add the totals that a window of earlier tiles published
                                      publish this tile's prefix
 
-    A status is 0 for nothing yet, 1 for a total and 2 for a prefix. It shares a word with its value.
-    Blocks now wait for earlier ones, so the grid is marked as ordered.
+    A status is 0 for nothing yet, 1 for a total and 2 for a prefix. It shares a word with its
+    value. Blocks now wait for earlier ones, so the grid is marked as ordered.
     """
     if not any(isinstance(stmt, k.LookBack) for stmt in statements(module.body)):
         return module

@@ -33,8 +33,6 @@ def lower_warp_scans(module: k.Module, ctx: PassContext) -> k.Module:
         lane = THREAD // scan.stride % lanes
         lane = b.named("lane", lanes - 1 - lane if scan.reverse else lane)
         expand(b, kogge_stone, op, scan.values, scan.totals, lanes, scan.stride, lane, scan.reverse)
-        ctx.note(
-            f"{lanes} lanes scan their {name} by Kogge-Stone, in {levels} of shuffles, with no barrier."
-        )
+        ctx.note(f"{lanes} lanes scan their {name} by Kogge-Stone, in {levels} of shuffles.")
 
     return expand_each(module, lambda s: isinstance(s, k.ThreadScan) and s.is_in_a_warp, lower)

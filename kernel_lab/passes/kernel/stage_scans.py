@@ -42,11 +42,11 @@ def stage_scans(module: k.Module, ctx: PassContext) -> k.Module:
         if isinstance(stmt, k.Scan) and not stmt.carry:
             shape = " x ".join(map(str, _by_tiles(b, stmt, grid.threads, ctx)))
             ctx.note(
-                f"{stmt.tile.buffer.name} is in shared memory, so it is scanned in fragments of {shape}."
+                f"{stmt.tile.buffer.name} is shared, so it is scanned in fragments of {shape}."
             )
         else:
             ctx.note(
-                f"{_whole(b, stmt, grid.threads)} and its totals are copied into registers and back."
+                f"{_whole(b, stmt, grid.threads)} and its totals are copied to registers and back."
             )
 
     return expand_each(module, is_in_shared_memory, stage)

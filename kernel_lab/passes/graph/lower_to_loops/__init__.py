@@ -103,7 +103,7 @@ def _lower_anchored(
         emitter.store(after, at, emitter.compute([anchor, *after], at, given={anchor.name: value}))
 
     def is_staged(tensor: g.Tensor) -> bool:
-        return is_scan and not axes.share_loops(tensor.name, anchor.name)
+        return is_scan and not axes.leads_through(tensor.name, anchor.name)
 
     source = Source(_shared_domain([*before, operand], axes), read, is_staged(operand))
     sink = Sink(_shared_domain(after, axes), write, is_staged(after[-1]))

@@ -10,7 +10,7 @@ from kernel_lab.frontend.tiles.builder import Builder, Macro
 from kernel_lab.frontend.tiles.statements import expand
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.expr import Buffer, Expr, Load, all_of, apply, linearize, select
+from kernel_lab.ir.expr import ONE, Buffer, Expr, Load, all_of, apply, linearize, select
 from kernel_lab.passes.building import Indices
 from kernel_lab.passes.tile_loops import Sink, Source, TileLoops, in_memory
 from kernel_lab.templates.sweep import sweep
@@ -96,9 +96,12 @@ class Chunks:
         """Where the total belongs of the chunk that the loops are in, and whether there is one."""
         indices, chunk, exists = loops.tiles.line(at)
         shape = [extent for extent, _ in loops.tiles.domain.axes]
+        before, after = g.around(len(shape), self._along)
+        if self.domain.axes[0].extent is ONE:
+            before, after = [], [*before, *after]
         outer, inner = (
             linearize([indices[n] for n in axes], [shape[n] for n in axes])
-            for axes in g.around(len(shape), self._along)
+            for axes in (before, after)
         )
         return tuple(map(loops.b.scope.simplify, (outer, chunk, inner))), exists
 

@@ -37,7 +37,7 @@ class Schedules(NamedTuple):
 
 
 class Loops:
-    """Axes by name, and the transforms that led to them. A name that is not there is passed over."""
+    """Axes by name, and the transforms that led to them. A name that is absent is ignored."""
 
     def __init__(self, names: Sequence[str], axes: Axes, steps: Sequence[Transform] = ()) -> None:
         self.names, self.axes, self.steps = list(names), axes, list(steps)

@@ -83,7 +83,7 @@ class _Scheduler:
         if self.is_scan and tiles.chunks:
             obstacle = strategies.against_look_back(self.ctx.target, self.must_repeat)
             if not tiles.suits_look_back:
-                obstacle = "look-back needs one tile for each block, whole warps, and a thread for each line"
+                obstacle = "look-back needs a block a tile, whole warps, and a thread for each line"
             if obstacle and options.scan == "lookback":
                 raise Error(f"scan='lookback' cannot be used: {obstacle}. Use 'two_pass'.")
             strategy = "two_pass" if obstacle else options.scan or "lookback"
@@ -141,6 +141,9 @@ class _Scheduler:
     def _over_totals(self, chunks: Expr) -> Domain:
         """The loops of the launch that scans or reduces the chunks' totals."""
         outer, _, inner = (extent for extent, _ in self._kept(self.operand.shape).axes)
+        if self.is_scan and self._order()[1] == "transposed store":
+            # Lanes lie across the lines, so the lines' totals are neighbours in memory.
+            outer, inner = ONE, normalize(outer * inner)
         shape = outer, normalize(chunks), inner
         lines = as_lines(shape, [[0], [1], [2]], self.scope)
         size = self.ctx.target.stored_size(dtypes.itemsize(dtypes.computed_as(self.anchor.dtype)))
@@ -154,7 +157,7 @@ class _Scheduler:
     def _after_reduction(
         self, anchor: g.Reduction, before: list[Transform], totals: Domain | None
     ) -> list[Transform]:
-        """The result joins the loops of the launch that finishes it, at the first position of each line."""
+        """The result joins the loops of the last launch, at the first position of each line."""
         shape = self.operand.shape
         steps: list[Transform] = [] if anchor.keepdims else [*map(Broadcast, self.along)]
 

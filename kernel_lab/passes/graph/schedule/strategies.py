@@ -64,12 +64,13 @@ def choose_scan(p: Problem, options: Options, must_repeat: bool) -> Choice:
             f"Here the largest tile is {f.span * MAX_ITEMS // f.items}."
         )
     chunks = _chunks(p, f) if name == "two_pass" else 0
+    tiles = ceil_div(p.length.size, f.span)
     reason = {
         "serial": "each thread walks lines of its own, and waits for no other",
         "rows": f"the lines are contiguous rows, and {counted(f.team_size, 'thread')} share each",
         "columns": f"lanes go across {counted(f.columns, 'column')}, and warps along the scan",
-        "lookback": f"each line is cut into {counted(ceil_div(p.length.size, f.span), 'tile')}, with a block for each",
-        "two_pass": f"each line is cut into {counted(chunks, 'chunk')}, which are scanned side by side",
+        "lookback": f"each line is cut into {counted(tiles, 'tile')}, with a block for each",
+        "two_pass": f"each line is cut into {counted(chunks, 'chunk')}, to be scanned side by side",
     }[name]
     return Choice(name, asked + reason, f, chunks, losers=losers)
 
@@ -124,7 +125,7 @@ def _against_serial(p: Problem, tile: int | None) -> str:
     if not is_wide or tilings.is_slab(p) or tilings.is_skewed(p) or p.crossed:
         return "with a line for each thread, a warp's accesses would not be coalesced"
     if threads < THREADS_PER_CORE * p.target.cores and p.length.size > 8:
-        return f"it has work for only {counted(threads, 'thread')}, on {p.target.cores} multiprocessors"
+        return f"it gives only {counted(threads, 'thread')} to {p.target.cores} multiprocessors"
     return ""
 
 

@@ -16,7 +16,7 @@ from kernel_lab.passes.context import needs
 
 
 class Register(NamedTuple):
-    """A digit that counts a thread's own elements. `place` is its position among its axis's digits."""
+    """A digit that counts a thread's own elements. `place` is its position in its axis."""
 
     axis: int
     place: int
@@ -40,7 +40,7 @@ class Registers:
         self._covered = count(digit for digit in loop_digits(self._layout) if digit.stride)
         if threads % self._covered:
             raise Error(
-                f"The layout of {fragment.name} is for {self._covered} threads, and the block has {threads}."
+                f"The layout of {fragment.name} is for {self._covered} threads, not {threads}."
             )
         self.own = [
             Register(axis, place, digit.extent)
