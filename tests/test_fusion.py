@@ -186,8 +186,3 @@ def test_a_schedule_by_hand_changes_no_result(schedule, target, on):
 def test_an_illegal_schedule_is_refused(schedule, words):
     with pytest.raises(kl.Error, match=words):
         kl.compile(lambda x: x + 1, floats(16, 100), target="cuda", schedule=schedule)
-
-
-def test_a_scan_takes_no_schedule():
-    with pytest.raises(kl.Error, match="strategy"):
-        kl.compile(np.cumsum, floats(16), target="cuda", schedule=lambda t: t)

@@ -52,6 +52,11 @@ def test_blocks_along_the_scan_need_a_carry_through_memory():
         kl.compile(lambda x: x.cumsum(0), x, target="cuda", schedule=walk_down, scan="lookback")
 
 
+@pytest.mark.parametrize("shape", [(5, 300), (3, 1001), (3, 50_257), (7, 333, 3)], ids=str)
+def test_a_reduction_of_rows_that_start_between_sectors(shape):
+    assert_runs(lambda x: (x.sum(1), x.max(1, keepdims=True)), counts(*shape), exact=True)
+
+
 def test_only_a_scan_must_keep_its_order():
     def shuffled(t):
         return t.split(0, 4).reorder(1, 0)
@@ -128,7 +133,7 @@ def test_no_step_is_too_long_to_follow(shape, axis, scan, first, growth):
 def test_any_layout_is_right(layout, target, on):
     @T.kernel
     def scan_and_sum(x, out, sums):
-        for _ in T.grid(1, threads=64):
+        for _ in T.grid(1, threads=192):
             carry = T.fragment((8, 1), "float32", fill=0.0)
             for step in range(2):
                 f = T.fragment((8, 24), "float32", layout=layout)

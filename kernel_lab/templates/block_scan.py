@@ -12,28 +12,28 @@ def across_warps(
     op: Combiner,
     values: Array,
     totals: Array,
-    parts: int,
+    groups: int,
     slots: int,
-    part: Value,
+    group: Value,
     first: Value,
     apart: int,
     is_leader: Value,
 ) -> None:
-    """Each thread adds up all `parts` of its group. A scan notes the sum before its own `part`.
+    """Each thread adds up the totals of all `groups`, and a scan keeps the sum before its own.
 
-    The parts' slots are `apart` from each other, from `first` on. Of the threads that hold the same
-    values, only the leader writes them.
+    A group is the threads that hold the same values, such as a warp. Only its leader writes them.
+    The groups' slots are `apart` from each other, from `first` on.
     """
-    part_totals = T.shared((values.size, slots), op.dtype)
+    group_totals = T.shared((values.size, slots), op.dtype)
     if is_leader:
         for m in T.unroll(values.size):
-            part_totals[m, first + part * apart] = values.flat[m]
+            group_totals[m, first + group * apart] = values.flat[m]
     for m in T.unroll(values.size):
         so_far = T.var(op.neutral, op.dtype)
-        for other in (T.unroll if parts <= MAX_UNROLLED else range)(parts):
-            if totals is not None and other == part:
+        for other in (T.unroll if groups <= MAX_UNROLLED else range)(groups):
+            if totals is not None and other == group:
                 values.flat[m] = so_far
-            so_far = op.combine(so_far, part_totals[m, first + other * apart])
+            so_far = op.combine(so_far, group_totals[m, first + other * apart])
         (values if totals is None else totals).flat[m] = so_far
 
 

@@ -212,7 +212,8 @@ def f(x: T.InOut["float32", (64,)], y: T.Out["float32", (64,)]):
     [
         ("x[t + 1] = 1.0", "heap-buffer-overflow"),
         ("x[1:5] = v[0:4]", "misaligned"),
-        ("if t < 3:\n            T.barrier()", "never arrive"),
+        # It depends on data, or the launch would be refused before the harness saw it.
+        ("if x[t] == x[0]:\n            T.barrier()", "never arrive"),
     ],
 )
 def test_the_host_harness_notices_faults(line, complaint):

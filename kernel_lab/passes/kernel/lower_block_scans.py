@@ -17,11 +17,11 @@ def lower_block_scans(module: k.Module, ctx: PassContext) -> k.Module:
     """Expand each scan or reduction among different warps. They meet in shared memory.
 
     Before:                                  After:
-        T.block_scan(values, totals, 8)          part_totals[part] = values[0]
+        T.block_scan(values, totals, 8)          group_totals[group] = values[0]
                                                  for other in T.unroll(8):
-                                                     if other == part:
+                                                     if other == group:
                                                          values[0] = so_far
-                                                     so_far = so_far + part_totals[other]
+                                                     so_far = so_far + group_totals[other]
 
     Warps are few, so adding them up in turn is quicker than a tree with a barrier for each level.
     """
@@ -34,16 +34,16 @@ def lower_block_scans(module: k.Module, ctx: PassContext) -> k.Module:
         return not scan.is_in_a_warp or (ctx.target.kind != "cuda" and size <= MAX_WARP_BYTES)
 
     def lower(b: LoopBuilder, scan: k.ThreadScan, grid: k.Grid) -> None:
-        parts, apart, slots = scan.threads, scan.stride // scan.copies, grid.threads // scan.copies
-        part = THREAD // scan.stride % parts
-        part = b.named("part", parts - 1 - part if scan.reverse else part)
-        first = b.named("first", THREAD // (parts * scan.stride) * parts * apart + THREAD % apart)
+        groups, apart, slots = scan.threads, scan.stride // scan.copies, grid.threads // scan.copies
+        group = THREAD // scan.stride % groups
+        group = b.named("group", groups - 1 - group if scan.reverse else group)
+        first = b.named("first", THREAD // (groups * scan.stride) * groups * apart + THREAD % apart)
         is_leader = b.named("is_leader", THREAD % scan.stride < apart)
         op, arrays = Combiner(scan.op, scan.values.dtype), (scan.values, scan.totals)
-        expand(b, across_warps, op, *arrays, parts, slots, part, first, apart, is_leader)
+        expand(b, across_warps, op, *arrays, groups, slots, group, first, apart, is_leader)
         ctx.note(
-            f"{parts} parts of the block write their {scan.values.name} to shared memory, as "
-            "shuffles cannot reach from one to another, and each adds them up."
+            f"{groups} groups of threads write their {scan.values.name} to shared memory, as "
+            "no shuffle reaches from one group to another. Each thread then adds them up."
         )
 
     return expand_each(module, goes_through_memory, lower)

@@ -269,7 +269,7 @@ def in_shared_memory(outer: int, length: int, inner: int, threads: int, target: 
     across = math.gcd(power_of_two(inner), WARP_SIZE, threads)
     lanes = min(WARP_SIZE // across, power_of_two(length)) if has_shuffles(threads, target) else 1
     groups, strips = threads // (lanes * across), outer * ceil_div(inner, across)
-    # Threads that are left without a line of their own help along one, in up to 16 parts.
+    # Threads that are left without a line of their own help along one, up to 16 to a line.
     spare = min(groups // strips, ceil_div(length, lanes), 16) if strips else 1
     warps = largest_divisor(groups, spare)
     steps = max(min(ceil_div(length, lanes * warps), 8), 1)

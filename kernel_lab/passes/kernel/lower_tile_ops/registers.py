@@ -40,7 +40,8 @@ class Registers:
         self._covered = count(digit for digit in loop_digits(self._layout) if digit.stride)
         if threads % self._covered:
             raise Error(
-                f"The layout of {fragment.name} is for {self._covered} threads, not {threads}."
+                f"The layout of {fragment.name} is for {self._covered} threads. "
+                f"That must divide the block's {threads}."
             )
         self.own = [
             Register(axis, place, digit.extent)

@@ -1,7 +1,7 @@
 """A fragment's scan or reduction, in a step for each digit of its layout along the axis.
 
 Going up from the least significant digit, each step turns the totals of the step below into totals
-of its own. A scan's step also leaves what comes before each part, and those offsets are added last.
+of its own. A scan's step also leaves what comes before each run, and those offsets are added last.
 """
 
 from __future__ import annotations
@@ -70,12 +70,9 @@ class Steps:
         def describe(level: Register | Digit) -> str:
             if isinstance(level, Register):
                 return f"{counted(level.extent, 'value')} in each thread"
-            is_in_a_warp = k.fits_a_warp(*level)
-            return (
-                f"{level.extent} lanes of a warp"
-                if is_in_a_warp
-                else f"{level.extent} parts of the block"
-            )
+            if k.fits_a_warp(*level):
+                return f"{level.extent} lanes of a warp"
+            return f"{level.extent} {'warps' if level.stride == WARP_SIZE else 'groups of threads'}"
 
         return ", then ".join(describe(level) for level in self.levels if level) or "one element"
 
