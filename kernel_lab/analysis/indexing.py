@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from kernel_lab.analysis.ranges import Scope
-from kernel_lab.ir.domain import Domain, Skew, Split
+from kernel_lab.ir.domain import Domain, Skew, Split, Transform
 from kernel_lab.ir.expr import TRUE, Expr, all_of, as_expr, conjuncts
 
 # Reshapes of transposes double an index at each turn, so a larger one is given a name.
@@ -31,10 +31,12 @@ class Indexer:
         loops: Sequence[Expr],
         scope: Scope,
         name: Callable[[Expr], Expr] = lambda index: index,
+        instead: Mapping[Transform, Transform] = {},
     ) -> None:
         self._start = Position(tuple(loops))
         self._scope = scope
         self._name = name
+        self._instead = instead
         self._known: dict[Domain, Position] = {}
 
     def __call__(self, domain: Domain) -> Position:
@@ -44,7 +46,8 @@ class Indexer:
     def _step(self, link: Domain, after: Position) -> Position:
         if link.transform is None:
             return self._start
-        indices, guards = link.transform.backward(after.indices, link.axes, as_expr)
+        step = self._instead.get(link.transform, link.transform)
+        indices, guards = step.backward(after.indices, link.axes, as_expr)
         kept = conjuncts(after.guard)
         if guards and kept and isinstance(link.transform, Split | Skew):
             # A later split of the same axis has a looser bound, which this one implies.

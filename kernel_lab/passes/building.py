@@ -10,7 +10,7 @@ from kernel_lab.analysis.indexing import Indexer
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.frontend.tiles.builder import Builder
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.domain import Domain
+from kernel_lab.ir.domain import Domain, Transform
 from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Space, Var
 from kernel_lab.ir.names import Names
 
@@ -25,16 +25,19 @@ class LoopBuilder(Builder):
         super().__init__(names)
         self.scope = scope
         self._bound: dict[Expr, Var] = {}
+        self.instead: dict[Transform, Transform] = {}
+        """Transforms that come to simpler ones within the loops that are open."""
 
     @contextmanager
     def _within(self, variables: Sequence[Var], extents: Indices) -> Iterator[list[k.Stmt]]:
-        outer = self.scope, self._bound
+        outer = self.scope, self._bound, self.instead
         self.scope, self._bound = self.scope.copy(), self._bound.copy()
+        self.instead = self.instead.copy()
         for var, extent in zip(variables, extents, strict=True):
             self.scope.count(var, extent)
         with self.block(*variables) as body:
             yield body
-        self.scope, self._bound = outer
+        self.scope, self._bound, self.instead = outer
 
     @contextmanager
     def _parallel(
@@ -109,7 +112,7 @@ class LoopBuilder(Builder):
         return self.let(name, value) if value.operands else value
 
     def indexer(self, loops: Indices) -> Indexer:
-        return Indexer(loops, self.scope, self.bind)
+        return Indexer(loops, self.scope, self.bind, self.instead)
 
     def bind(self, expr: Expr) -> Var:
         """A name for an index or a guard. One that is already in scope is used again."""

@@ -8,10 +8,22 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernel_lab.analysis.algebra import without_division
+from kernel_lab.analysis.indexing import Indexer
 from kernel_lab.analysis.tiles import Tiles
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.domain import Domain
-from kernel_lab.ir.expr import ONE, THREAD, ZERO, Buffer, Expr, Load, apply, delinearize, select
+from kernel_lab.ir.domain import Domain, Resize, Skew
+from kernel_lab.ir.expr import (
+    ONE,
+    THREAD,
+    ZERO,
+    Buffer,
+    Expr,
+    Load,
+    Var,
+    apply,
+    delinearize,
+    select,
+)
 from kernel_lab.ir.layout import reduced
 from kernel_lab.ir.traversal import rewrite, substitute
 from kernel_lab.passes.building import Indices, LoopBuilder
@@ -163,7 +175,22 @@ class TileLoops:
         with self.b.guarded(self.b.indexer(loops)(sink.domain).guard):
             sink.write(loops, value)
 
+    def _name_start(self) -> None:
+        """Within a tile of one row, a skew is a resize. Guards on one `start` save registers."""
+        element = tuple(Var(f"element {n}") for n in range(len(self.shape)))
+        anywhere = Indexer(self._loops_at(element), self.b.scope)
+        first = self.b.indexer(self._loops_at((ZERO,) * len(element)))
+        for link in self.tiles.domain.links():
+            if isinstance(skew := link.transform, Skew) and not skew.wraps and link.rest:
+                axis = skew.axis + skew.takes - 1
+                row = anywhere(link.rest).indices[skew.axis : axis]
+                if all(index.variables.isdisjoint(element) for index in row):
+                    start = self.b.let("start", first(link).indices[axis])
+                    early = first(link.rest).indices[axis] - start
+                    self.b.instead[skew] = Resize(axis, early, skew.period - 1 - early, grows=True)
+
     def load(self, source: Source) -> Buffer:
+        self._name_start()
         if source.is_staged:
             staged = self.stage_in(source)
             self.b.emit(

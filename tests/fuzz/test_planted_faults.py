@@ -85,7 +85,7 @@ def test_a_status_array_that_is_not_cleared():
         return kl.parse(str(module).replace(", zeroed=True", ""))
 
     assert "uninitialized" in checked(
-        running, "lower_look_back", planted, floats(9000, 3), scan="lookback"
+        running, "take_tickets", planted, floats(9000, 3), scan="lookback"
     )
 
 

@@ -127,8 +127,9 @@ class Steps:
         if totals and levels:
             offsets = self._upward(levels, sums, totals, start, scan.reverse)
             with self.tile.each(self.b, rest) as outer:
-                parts: list[Expr] = [offset.at(outer) for offset in reversed(offsets)]
-                offset = self.b.let("offset", reduce(self._combine, parts))
+                terms: list[Expr] = [offset.at(outer) for offset in reversed(offsets)]
+                offset = reduce(self._combine, terms)
+                offset = self.b.let("offset", offset) if len(terms) > 1 else offset
                 with self._along(first, reverse=False) as inner:
                     finish(outer | inner, self._combine(offset, sums.at(outer | inner)))
 
