@@ -77,6 +77,28 @@ def test_what_skipping_a_pass_does(name):
     assert (traced, written) == SKIPPED[name]
 
 
+@T.kernel
+def in_shared_memory(x, out):
+    for _ in T.grid(1, threads=64):
+        s = T.shared((128,), "float32")
+        T.copy(x, s)
+        T.cumsum(s)
+        T.copy(s, out)
+
+
+@pytest.mark.parametrize(
+    "name, fn, shapes",
+    [
+        ("lower_look_back", np.cumsum, [40_000]),
+        ("take_tickets", np.cumsum, [40_000]),
+        ("lower_block_scans", np.cumsum, [40_000]),
+        ("stage_scans", in_shared_memory, [128, 128]),
+    ],
+)
+def test_an_expansion_that_is_needed_cannot_be_skipped(name, fn, shapes):
+    assert outcome(name, fn, *map(counts, shapes), target="cuda") == REFUSED
+
+
 def softmax(x):
     e = np.exp(x - x.max(1, keepdims=True))
     return e / e.sum(1, keepdims=True)

@@ -12,7 +12,7 @@ from kernel_lab.ir.accesses import accesses, all_accesses
 from kernel_lab.ir.expr import THREAD, TRUE, ZERO, Buffer, Expr, apply
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import blocks, bound_by, is_one_step, map_blocks, operands, statements
-from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.context import PassContext, needs
 from kernel_lab.passes.kernel.editing import map_grids
 from kernel_lab.passes.kernel.insert_barriers.branch_splitting import split_before
 
@@ -38,6 +38,7 @@ def insert_barriers(module: k.Module, ctx: PassContext) -> k.Module:
     names = Names.of(module)
 
     def synchronize(grid: k.Grid, host: Scope) -> k.Grid:
+        needs(not grid.ordered, "insert_barriers", "take_tickets", "a ticket needs a barrier too")
         while grid.sync != "explicit":
             notes: list[str] = []
             try:
