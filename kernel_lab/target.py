@@ -37,6 +37,21 @@ class Target:
     def arch(self) -> str:
         return self.name.partition(":")[2]
 
+    @property
+    def has_warps(self) -> bool:
+        """Whether lanes form warps of 32, which have shuffles. WebGPU promises none."""
+        return self.kind == "cuda"
+
+    @property
+    def blocks_may_wait(self) -> bool:
+        """Whether a block that has started goes on while another waits for it."""
+        return self.kind == "cuda"
+
+    @property
+    def can_alias(self) -> bool:
+        """Whether the same shared bytes may be used as different dtypes."""
+        return self.kind == "cuda"
+
     def stored_size(self, itemsize: int) -> int:
         """The bytes that an element takes on the device. WGSL has nothing narrower than a word."""
         return max(itemsize, 4) if self.kind == "webgpu" else itemsize

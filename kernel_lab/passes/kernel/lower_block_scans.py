@@ -31,7 +31,7 @@ def lower_block_scans(module: k.Module, ctx: PassContext) -> k.Module:
         if not isinstance(scan, k.ThreadScan):
             return False
         size = (static(scan.values.length) or 0) * ctx.target.stored_size(scan.values.itemsize)
-        return not scan.is_in_a_warp or (ctx.target.kind != "cuda" and size <= MAX_WARP_BYTES)
+        return not scan.is_in_a_warp or (not ctx.target.has_warps and size <= MAX_WARP_BYTES)
 
     def lower(b: LoopBuilder, scan: k.ThreadScan, grid: k.Grid) -> None:
         groups, apart, slots = scan.threads, scan.stride // scan.copies, grid.threads // scan.copies

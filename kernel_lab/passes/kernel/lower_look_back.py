@@ -38,7 +38,7 @@ def lower_look_back(module: k.Module, ctx: PassContext) -> k.Module:
     def rule(grid: k.Stmt, host: Scope) -> k.Body | None:
         if not (isinstance(grid, k.Grid) and any(isinstance(s, k.LookBack) for s in grid.body)):
             return None
-        if ctx.target.kind != "cuda":
+        if not ctx.target.blocks_may_wait:
             raise Error("T.look_back waits for other blocks, which WebGPU forbids.", grid.origin)
         b, allocations = LoopBuilder(names, host.enter(grid)), []
         for stmt in grid.body:

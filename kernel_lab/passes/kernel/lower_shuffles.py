@@ -23,7 +23,7 @@ def lower_shuffles(module: k.Module, ctx: PassContext) -> k.Module:
         b = T.shuffle_xor(a, 1)              lanes[t] = a
                                              b = lanes[t ^ 1]
     """
-    if ctx.target.kind != "webgpu":
+    if ctx.target.has_warps:
         return module
     names = Names.of(module)
 

@@ -53,7 +53,7 @@ class _Merger:
     def merge(self) -> k.Grid:
         aliases = [stmt for stmt in statements(self.grid.body) if isinstance(stmt, k.Alias)]
         mixes_types = any(alias.buffer.dtype != alias.arena.dtype for alias in aliases)
-        if mixes_types and self.ctx.target.kind == "webgpu":
+        if mixes_types and not self.ctx.target.can_alias:
             cause = "WGSL cannot alias types. Go on from a stage before merge_shared."
             raise Error(cause, self.grid.origin)
         self.grid = self.with_distinct_names({alias.arena for alias in aliases})
@@ -63,7 +63,7 @@ class _Merger:
         spans, copies = lifetimes(self.grid), self.copy_bindings()
         groups: dict[str, list[Buffer]] = defaultdict(list)
         for buffer in (alloc.buffer for alloc in self.allocations):
-            groups["uint8" if self.ctx.target.kind == "cuda" else buffer.dtype].append(buffer)
+            groups["uint8" if self.ctx.target.can_alias else buffer.dtype].append(buffer)
         moved = {b: substitute(b, copies) for group in groups.values() for b in group}
         size: Expr = ZERO
         for dtype, group in groups.items():

@@ -76,7 +76,7 @@ def choose_scan(p: Problem, options: Options, must_repeat: bool) -> Choice:
 
 
 def against_look_back(target: Target, must_repeat: bool) -> str:
-    if target.kind != "cuda":
+    if not target.blocks_may_wait:
         return "on WebGPU, blocks may not wait for each other"
     return "look-back adds floats in an order that varies, and bits must repeat" * must_repeat
 

@@ -141,7 +141,7 @@ def is_slab(p: Problem) -> bool:
 def is_skewed(p: Problem) -> bool:
     """Whether rows are too odd for vectors, and too long for a tile to have them whole."""
     is_odd = p.inner.multiple % p.vector != 0
-    return is_odd and p.inner.size > MAX_SLAB_COLUMNS and p.target.kind == "cuda"
+    return is_odd and p.inner.size > MAX_SLAB_COLUMNS and p.target.has_warps
 
 
 def planes_per_block(p: Problem) -> int:
@@ -149,7 +149,7 @@ def planes_per_block(p: Problem) -> int:
     size = p.length.size * p.inner.size * max(p.itemsize, p.value_size)
     is_small = p.length.is_static and p.inner.is_static and size * p.sector <= 2 * SLAB_BYTES
     is_awkward = (is_slab(p) or (p.is_ragged and p.inner.is_one)) and not p.crossed
-    if not (is_small and is_awkward and p.target.kind == "cuda" and p.outer.size >= 8 * p.sector):
+    if not (is_small and is_awkward and p.target.has_warps and p.outer.size >= 8 * p.sector):
         return 0
     return ceil_div(SLAB_BYTES // 2, size * p.sector) * p.sector
 
@@ -184,7 +184,7 @@ def shared_out(
     f = replace(f, warps=warps)
     # Steps along a run cost no shuffles, but then a warp's access has gaps.
     fills_sectors = p.inner.multiple % p.sector == 0 and f.staging != "slab"
-    if f.lanes == 1 or fills_sectors or p.target.kind == "webgpu":
+    if f.lanes == 1 or fills_sectors or not p.target.has_warps:
         f = replace(f, run=f.run * steps)
     else:
         f = replace(f, rounds=steps)
@@ -221,7 +221,7 @@ def _crossed(p: Problem) -> tuple[Factors, int]:
 def _across_columns(p: Problem) -> tuple[Factors, int]:
     width = math.gcd(p.inner.multiple, p.vector)
     # Rows of 128 bytes are enough where they are aligned, and leave lanes to go along the scan.
-    is_aligned = p.inner.multiple % p.sector == 0 and p.target.kind == "cuda"
+    is_aligned = p.inner.multiple % p.sector == 0 and p.target.has_warps
     across = min(
         power_of_two(ceil_div(p.inner.size, width)),
         8 if is_aligned else min(WARP_SIZE, MAX_SLAB_COLUMNS // width),
@@ -278,5 +278,5 @@ def in_shared_memory(outer: int, length: int, inner: int, threads: int, target: 
 
 
 def has_shuffles(threads: int, target: Target) -> bool:
-    """WebGPU promises no warps, and a warp that is not full has lanes that cannot be read."""
-    return target.kind == "cuda" and threads % WARP_SIZE == 0
+    """A warp that is not full has lanes that cannot be read."""
+    return target.has_warps and threads % WARP_SIZE == 0
