@@ -171,6 +171,16 @@ class TileLoops:
         )
         return select(inside, value, self.op.neutral)
 
+    def from_identity(self, sink: Sink, axis: int) -> Sink:
+        """An exclusive scan is computed from the neutral value, but starts with the identity."""
+
+        def write(loops: Indices, value: Expr) -> None:
+            position = self.b.indexer(loops)(sink.domain).indices[axis]
+            length = sink.domain.axes[axis].extent
+            sink.write(loops, self.op.starting(position, length, self.reverse, value))
+
+        return sink._replace(write=write) if self.exclusive else sink
+
     def put(self, sink: Sink, loops: Indices, value: Expr) -> None:
         with self.b.guarded(self.b.indexer(loops)(sink.domain).guard):
             sink.write(loops, value)

@@ -14,7 +14,7 @@ from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.schedule import tilings
 from kernel_lab.passes.graph.schedule.loops import as_lines, tiled
 from kernel_lab.passes.kernel.expansion import expand_each
-from kernel_lab.passes.tile_loops import Sink, TileLoops, in_memory
+from kernel_lab.passes.tile_loops import TileLoops, in_memory
 from kernel_lab.target import WARP_SIZE
 from kernel_lab.templates.combiner import Combiner
 
@@ -33,10 +33,10 @@ def stage_scans(module: k.Module, ctx: PassContext) -> k.Module:
     """
 
     def is_in_shared_memory(stmt: k.Stmt) -> bool:
-        buffers = (k.totals_of(stmt) or ())[::2] or (
-            [stmt.tile.buffer] if isinstance(stmt, k.Scan) else []
-        )
-        return any(buffer.space == "shared" for buffer in buffers)
+        if found := k.totals_of(stmt):
+            tile, _, totals = found
+            return "shared" in (tile.space, totals.space)
+        return isinstance(stmt, k.Scan) and stmt.tile.buffer.space == "shared"
 
     def stage(b: LoopBuilder, stmt: k.Scan | k.ReduceAxis, grid: k.Grid) -> None:
         if isinstance(stmt, k.Scan) and not stmt.carry:
@@ -69,18 +69,15 @@ def _by_tiles(b: LoopBuilder, scan: k.Scan, threads: int, ctx: PassContext) -> I
     op = Combiner(scan.op, region.buffer.dtype)
     loops = TileLoops(b, Tiles(domain, (axis,), is_ordered=True), op, scan.exclusive, scan.reverse)
     source, sink = in_memory(b, domain, region)
-
-    def write(at: Indices, value: Expr) -> None:
-        position = b.indexer(at)(domain).indices[axis]
-        sink.write(at, op.starting(position, shape[axis], scan.reverse, value))
-
     with loops.lines():
-        loops.walk(source, Sink(domain, write) if scan.exclusive else sink)
+        loops.walk(source, loops.from_identity(sink, axis))
     return loops.shape
 
 
 def _whole(b: LoopBuilder, stmt: k.Scan | k.ReduceAxis, threads: int) -> str:
-    tile, axis, totals = k.totals_of(stmt) or ()  # type: ignore[misc]
+    found = k.totals_of(stmt)
+    assert found
+    tile, axis, totals = found
     if not tile.layout and not (len(tile.shape) in (1, 2) and static(tile.length)):
         raise Error(
             f"With carry= or out=, {tile.name} needs one or two static axes, or a layout.",

@@ -97,9 +97,6 @@ def _lower_anchored(
         return emitter.compute(before, at)[operand.name]
 
     def write(at: Indices, value: Expr) -> None:
-        if isinstance(anchor, g.Accumulate) and anchor.exclusive:
-            position = b.indexer(at)(sink.domain).indices[anchor.axis]
-            value = loops.op.starting(position, anchor.shape[anchor.axis], anchor.reverse, value)
         emitter.store(after, at, emitter.compute([anchor, *after], at, given={anchor.name: value}))
 
     def is_staged(tensor: g.Tensor) -> bool:
@@ -107,6 +104,8 @@ def _lower_anchored(
 
     source = Source(_shared_domain([*before, operand], axes), read, is_staged(operand))
     sink = Sink(_shared_domain(after, axes), write, is_staged(after[-1]))
+    if isinstance(anchor, g.Accumulate):
+        sink = loops.from_identity(sink, anchor.axis)
     loops.trim(source, sink)
     chunks = strategies.Chunks(kernel, g.along(anchor)) if kernel.totals else None
     tile = f"{anchor.name}: a block works on a tile of {' x '.join(map(str, loops.shape))}"
