@@ -13,7 +13,7 @@ from kernel_lab.frontend.text import parse
 from kernel_lab.frontend.tracing.associative import reduce, scan
 from kernel_lab.frontend.tracing.indexing import materialize
 from kernel_lab.passes.pipeline import Pipeline
-from kernel_lab.runtime import devices
+from kernel_lab.runtime import devices, synchronize
 from kernel_lab.views.difference import diff
 from kernel_lab.workbench import explore
 
@@ -36,4 +36,5 @@ __all__ = [
     "reduce",
     "scan",
     "spec",
+    "synchronize",
 ]

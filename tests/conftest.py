@@ -5,6 +5,7 @@ The profile is `quick` by default. For more: `pytest tests/fuzz --hypothesis-pro
 
 import copy
 import importlib.util
+import os
 import re
 from unittest import mock
 
@@ -21,6 +22,12 @@ if importlib.util.find_spec("hypothesis"):
     settings.register_profile("quick", max_examples=12, derandomize=True, **_common)
     settings.register_profile("long", max_examples=300, derandomize=False, **_common)
     settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    with mock.patch.dict(os.environ, KERNEL_LAB_CACHE=str(tmp_path_factory.mktemp("cache"))):
+        yield
 
 
 def pytest_addoption(parser):

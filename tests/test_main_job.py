@@ -5,8 +5,8 @@ CI also runs this from a fresh install with each CUDA extra, which is where CuPy
 
 import sys
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ from host.places import in_every_place
 import kernel_lab as kl
 from kernel_lab.bench import workloads
 from kernel_lab.driver.program import compilation_of
-from kernel_lab.runtime import cuda, toolkit
+from kernel_lab.runtime import nvrtc
 
 
 def running_total():
@@ -53,30 +53,28 @@ def test_it_runs(run, job):
 
 @jobs
 @pytest.mark.parametrize("arch", ["75", "90"])
-def test_cupy_compiles_it_with_nothing_but_its_extra(job, arch, monkeypatch):
-    """RawModule's own steps, up to the one that hands the machine code to the driver."""
+def test_it_is_compiled_for_cupy_with_nothing_but_the_extra(job, arch):
+    """Every step up to the one that hands the machine code to the driver."""
     cupy = pytest.importorskip("cupy", reason="needs the cuda12 or cuda13 extra")
-    toolkit.prefer_cupys_nvrtc()
-    loaded = []
-
-    class Module(cupy.cuda.function.Module):
-        load = loaded.append
-
-    monkeypatch.setattr(cupy.cuda.compiler, "function", SimpleNamespace(Module=Module))
-    monkeypatch.setattr(cupy.cuda.compiler, "_get_arch", lambda: arch)
-    monkeypatch.setenv("CUPY_CACHE_IN_MEMORY", "1")
-    choose = cupy.cuda.compiler._get_arch_for_options_for_nvrtc.__wrapped__  # It asks for no GPU.
-    monkeypatch.setattr(cupy.cuda.compiler, "_get_arch_for_options_for_nvrtc", choose)
-
     fn, args, _ = job()
     prog = kl.compile(fn, *args, target=f"cuda:sm_{arch}")
-    cupy._core.core.compile_with_cache(prog.source, cuda.OPTIONS, prepend_cupy_headers=False)
-    (cubin,) = loaded
+    cubin = nvrtc.compiled(prog.source, f"sm_{arch}").cubin
     assert cubin.startswith(b"\x7fELF")
     assert all(kernel.name.encode() in cubin for kernel in compilation_of(prog).emitted.kernels)
+    # An older driver cannot load a newer compiler's code.
+    major = cupy.cuda.driver.get_build_version() // 1000
+    assert nvrtc._library()[1][0] == cupy.cuda.nvrtc.getVersion()[0] == major
 
+
+def test_cupy_has_all_that_we_and_its_stand_ins_take_it_to_have():
+    cupy = pytest.importorskip("cupy", reason="needs the cuda12 or cuda13 extra")
+    names = """Module.load Module.get_function Function.ptr UnownedMemory MemoryPointer.mem
+        using_allocator Stream.is_capturing Stream.from_external Device.synchronize
+        runtime.hostAlloc runtime.hostAllocPortable runtime.hostAllocMapped driver.funcSetAttribute
+        driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"""
+    assert all(attrgetter(name)(cupy.cuda) for name in names.split())
+    # Its own kernels copy the arrays that are not contiguous, and need the runtime's headers.
     options = cupy._core.core.assemble_cupy_compiler_options(())
     headers = [Path(option[2:]) for option in options if option.startswith("-I")]
     assert all(folder.is_relative_to(sys.prefix) for folder in headers)
     assert any((folder / "cuda_fp16.h").exists() for folder in headers)
-    assert cupy.cuda.nvrtc.getVersion()[0] == cupy.cuda.driver.get_build_version() // 1000

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 
 from kernel_lab import target
-from kernel_lab.runtime import cuda
+from kernel_lab.runtime import cuda, nvrtc
 
 _addresses = itertools.count(1 << 40, 1 << 40)
 
@@ -31,7 +31,7 @@ class _Pointer:
 
 class Array:
     flags = SimpleNamespace(c_contiguous=True)
-    nbytes, __setitem__ = 0, _nothing
+    nbytes, size, __setitem__ = 0, 0, _nothing
 
     def __init__(self, shape: Any, dtype: Any) -> None:
         self.shape, self.dtype, self.data = shape, dtype, _Pointer()
@@ -40,26 +40,34 @@ class Array:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return (1,) * self.ndim
+
     def __getitem__(self, part: slice) -> Array:
         return self
 
 
 @contextmanager
 def installed() -> Iterator[None]:
+    stream = SimpleNamespace(synchronize=_nothing, is_capturing=bool)
+    module = SimpleNamespace(get_function=lambda name: _nothing)
     cupy = SimpleNamespace(
         ndarray=Array,
         empty=Array,
         asarray=lambda x: x if isinstance(x, Array) else Array(x.shape, x.dtype),
-        may_share_memory=lambda a, b: a.data.ptr == b.data.ptr,
-        RawModule=lambda **_: SimpleNamespace(get_function=lambda name: _nothing),
+        get_default_memory_pool=lambda: SimpleNamespace(malloc=None),
         cuda=SimpleNamespace(
+            driver=None,
+            using_allocator=nullcontext,
             runtime=SimpleNamespace(getDevice=int),
-            get_current_stream=lambda: SimpleNamespace(synchronize=_nothing),
+            get_current_stream=lambda: stream,
         ),
     )
     device = cuda.CudaDevice("nothing", "none", target.cuda())
     with (
         mock.patch.dict(sys.modules, cupy=cupy),
+        mock.patch.object(nvrtc, "loaded", lambda *_: module),
         mock.patch.multiple(cuda, _cupy=lambda: cupy, _describe=lambda number: device),
     ):
         yield

@@ -43,7 +43,8 @@ def doctor() -> int:
         "simulator": lambda: "runs and checks every stage, with no device",
         "CUDA": lambda: device("cuda"),
         "WebGPU": lambda: device("webgpu"),
-        "NVRTC": lambda: prog.resources()[0].sass and "registers, PTX and SASS, with no GPU",
+        "NVRTC": lambda: prog.resources()[0].ptx and "registers and PTX, with no GPU",
+        "nvdisasm": lambda: prog.resources()[0].sass and "SASS, with no GPU",
         "Graphviz": lambda: prog.domains().svg and "draws graphs",
         "notebooks": jupyter,
     }

@@ -21,6 +21,9 @@ class Assertion(NamedTuple):
     message: str
     origin: Origin | None
 
+    def failure(self) -> Error:
+        return Error(self.message or "An assertion failed. prog.check names a thread.", self.origin)
+
 
 class Report(NamedTuple):
     buffer: Buffer
@@ -39,6 +42,6 @@ class Report(NamedTuple):
         return self.assertions.index(Assertion(stmt.message, stmt.origin))
 
     def raise_first_failure(self, words: Iterable[int]) -> None:
-        for (message, origin), has_failed in zip(self.assertions, words, strict=False):
+        for assertion, has_failed in zip(self.assertions, words, strict=False):
             if has_failed:
-                raise Error(message or "An assertion failed. prog.check names a thread.", origin)
+                raise assertion.failure()

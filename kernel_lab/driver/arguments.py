@@ -17,7 +17,7 @@ from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.evaluate import extents
 from kernel_lab.ir.expr import Const, Var
-from kernel_lab.runtime import array_module, dlpack
+from kernel_lab.runtime import array_module, dlpack, overlap
 from kernel_lab.target import VECTOR_BYTES
 
 
@@ -121,7 +121,7 @@ class Signature:
                     derived.append((name, slot, array))
             elif isinstance(slot, Var):
                 call.scalars[slot.name] = _number(name, slot, value)
-            elif type(value) is not type(slot) or value != slot:
+            elif not _is_same_constant(value, slot):
                 raise Error(
                     f"{name} was {slot!r} when {self.name} was compiled, and is fixed. Compile "
                     f"again for {value!r}, or use kl.jit. Only floats and arrays vary by call."
@@ -139,7 +139,7 @@ class Signature:
         A NumPy function would see its own writes through that input, so there it is refused.
         """
         for a, b in itertools.product(call.written, given):
-            if a != b and _overlap(given[a], given[b]):
+            if a != b and overlap.exists(given[a], given[b]):
                 if b in call.written:
                     raise Error(f"The kernel writes into both {a} and {b}, which share memory.")
                 if self.is_traced:
@@ -147,6 +147,13 @@ class Signature:
                         f"{self.name} changes {a}, which shares memory with {b}. Pass a copy."
                     )
                 call.arrays[b] = call.arrays[b].copy()
+
+
+def _is_same_constant(value: Any, fixed: Any) -> bool:
+    """1 and True are equal, but they trace differently. A `torch.Size` is as good as a tuple."""
+    if isinstance(value, tuple) and isinstance(fixed, tuple):
+        return len(value) == len(fixed) and all(map(_is_same_constant, value, fixed))
+    return type(value) is type(fixed) and bool(value == fixed)
 
 
 def shape_of(param: k.Param, scalars: Mapping[str, Any]) -> tuple[int, ...]:
@@ -228,9 +235,6 @@ def _writable(name: str, value: Any) -> Any:
         )
     if not getattr(value.flags, "writeable", True):
         raise Error(f"The kernel writes into {name}, which is read-only. Pass a copy.")
+    if overlap.repeats_elements(value):
+        raise Error(f"The kernel writes into {name}, which is a broadcast. Pass a copy.")
     return value
-
-
-def _overlap(a: Any, b: Any) -> bool:
-    xp = array_module(a)
-    return isinstance(b, xp.ndarray) and bool(xp.may_share_memory(a, b) and xp.shares_memory(a, b))

@@ -50,6 +50,7 @@ def compile(fn: Any, /, *args: Any, **options: Any) -> Program:
     overhang       strided, guarded or peeled: the form of a forall's last partial round.
     schedule       a function that transforms the reference tensor's loops.
     fuse           False gives each operation a kernel of its own.
+    checks         "deferred" lets a call on device arrays return before its assertions have run.
     """
     fn, options = unwrapped(fn, options)
     own = {parameter.name for parameter in parameters_of(fn)} - set(OPTIONS)

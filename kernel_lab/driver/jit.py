@@ -135,8 +135,8 @@ def _kind(value: Any) -> object:
         return type(value), *map(_kind, value)
     if not is_constant(value):
         return type(value), describe(value, "an argument")
-    if type(value) is tuple:
-        return tuple(map(_kind, value))
+    if isinstance(value, tuple):
+        return type(value), *map(_kind, value)
     if callable(value):
         return value if isinstance(value, Hashable) else id(value)
     return repr(value)  # 1 and True are equal, but they trace differently.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernel_lab.errors import Error
-from kernel_lab.support.trees import leaves_of
+from kernel_lab.support.trees import leaves_of, like
 
 _CONSTANTS = (int, str, type(None), type, np.dtype, np.ufunc, slice, enum.Enum)
 _NUMBERS = (int, float, np.generic)
@@ -17,7 +17,7 @@ _NUMBERS = (int, float, np.generic)
 
 def is_constant(value: Any) -> bool:
     """Whether an argument is fixed when compiling: an int, a bool, a name, a tuple of those."""
-    if type(value) is tuple:
+    if isinstance(value, tuple):
         return all(map(is_constant, value))
     return isinstance(value, _CONSTANTS) or callable(value)
 
@@ -52,8 +52,7 @@ def outline(value: Any, path: str) -> Any:
         }
     if not (is_nest(value) or (type(value) is list and not value)):
         return path
-    items = [outline(item, f"{path}[{n}]") for n, item in enumerate(value)]
-    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return like(value, [outline(item, f"{path}[{n}]") for n, item in enumerate(value)])
 
 
 def leaves(nest: Any, value: Any, name: str) -> Iterator[Any]:

@@ -137,7 +137,8 @@ class Program:
 
     def _load(self, device: runtime.Device) -> runtime.Executable:
         if device not in self._loaded:
-            self._loaded[device] = device.load(self._module, self._target)
+            defers_checks = self._compilation.options.checks == "deferred"
+            self._loaded[device] = device.load(self._module, self._target, defers_checks)
         return self._loaded[device]
 
     def _placed(

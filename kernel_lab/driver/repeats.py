@@ -46,7 +46,7 @@ def fingerprint(value: Any) -> object:
         return kind, value.shape, value.dtype, value.flags.c_contiguous, misalignment
     if isinstance(value, np.number):
         return kind, value.tobytes()
-    if kind is tuple and is_constant(value):
+    if isinstance(value, tuple) and is_constant(value):
         return None if None in (parts := tuple(map(fingerprint, value))) else parts
     return (kind, value) if isinstance(value, _CONSTANTS) else None
 

@@ -98,10 +98,11 @@ class InBounds(Tensor):
     """An index into an axis of `extent`, counted from its start. Any other is an error."""
 
     extent: Expr
+    message: str = ""
 
     @property
     def complaint(self) -> str:
-        return f"An index is out of range for an axis of size {self.extent}."
+        return self.message or f"An index is out of range for an axis of size {self.extent}."
 
 
 @dataclass(frozen=True)

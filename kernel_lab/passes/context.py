@@ -21,6 +21,7 @@ from kernel_lab.target import Target
 STRATEGIES = ("serial", "rows", "columns", "lookback", "two_pass")
 BASELINES = ("transpose", "naive_transpose")
 OVERHANGS = ("strided", "guarded", "peeled")
+CHECKS = ("immediate", "deferred")
 MAX_TILE = 1 << 16
 
 
@@ -34,6 +35,7 @@ class Options:
     overhang: str | None = None
     schedule: Callable[[Any], Any] | None = None
     fuse: bool = True
+    checks: str = "immediate"
 
     @staticmethod
     def of(given: dict[str, Any]) -> Options:
@@ -46,6 +48,8 @@ class Options:
             raise unknown("scan strategy", self.scan, [*STRATEGIES, *BASELINES])
         if self.overhang not in (None, *OVERHANGS):
             raise unknown("overhang", self.overhang, OVERHANGS)
+        if self.checks not in CHECKS:
+            raise unknown("value of checks=", self.checks, CHECKS)
         is_count = isinstance(self.tile, int | np.integer) and not isinstance(self.tile, bool)
         if self.tile is not None and not (is_count and 1 <= self.tile <= MAX_TILE):
             raise Error(

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from kernel_lab.errors import Error, unknown
 from kernel_lab.runtime import cuda, webgpu
-from kernel_lab.runtime.cuda import array_module
+from kernel_lab.runtime.cuda import array_module, synchronize
+from kernel_lab.runtime.cuda_resources import Resources, occupancy_of, resources
 from kernel_lab.runtime.device import Device, Executable
-from kernel_lab.runtime.nvrtc import Resources, occupancy_of, resources
 from kernel_lab.runtime.timing import HostTiming, Timing
 from kernel_lab.target import Target, named
 
@@ -25,6 +25,7 @@ __all__ = [
     "occupancy_of",
     "require_device",
     "resources",
+    "synchronize",
 ]
 
 _BACK_ENDS = {"cuda": cuda, "webgpu": webgpu}

@@ -15,12 +15,19 @@ import numpy as np
 from kernel_lab import target as targets
 from kernel_lab.errors import Error, first_line
 from kernel_lab.ir import kernel as k
-from kernel_lab.runtime import toolkit
-from kernel_lab.runtime.cuda_executable import FAILURES, OPTIONS, CudaExecutable, as_bytes, failure
+from kernel_lab.runtime import cuda_failures
+from kernel_lab.runtime.cuda_executable import (
+    FAILURES,
+    CudaExecutable,
+    as_bytes,
+    failure,
+    needs_warm_up,
+)
 from kernel_lab.runtime.cuda_timing import time_on_gpu
 from kernel_lab.runtime.device import Device
+from kernel_lab.runtime.nvrtc import loaded
 from kernel_lab.runtime.timing import Timing
-from kernel_lab.support.installation import command_for
+from kernel_lab.support.installation import command_for, installed_version
 from kernel_lab.target import Target
 
 _TRIAL = 'extern "C" __global__ void trial() {}'
@@ -48,6 +55,16 @@ def require_cupy() -> Any:
     return cupy
 
 
+def synchronize() -> None:
+    """Wait for the GPUs, and raise a failure that `checks="deferred"` or a CUDA graph put off."""
+    if sys.modules.get("cupy") and (device := find()):
+        try:
+            cuda_failures.wait(_cupy())
+            cuda_failures.raise_any(_cupy())
+        except FAILURES as error:
+            raise failure(device, error) from error
+
+
 def _find() -> CudaDevice | str:
     """The GPU, or why there is none."""
     cupy = _cupy()
@@ -65,7 +82,7 @@ def _cupy() -> Any:
         cause = "CuPy sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES."
     except ModuleNotFoundError:
         cause = "an NVIDIA driver is here, but CuPy is not."
-    except (ImportError, OSError, RuntimeError) as error:  # CuPy 13 raises on an old driver.
+    except (ImportError, OSError, RuntimeError) as error:
         cause = f"CuPy cannot start ({first_line(error)})."
     return _unusable(cause)
 
@@ -73,6 +90,8 @@ def _cupy() -> Any:
 def _unusable(cause: str) -> str:
     """Why CUDA is unusable, and what to do. A user who has a driver also gets a warning."""
     if not (driver := _driver_version()):
+        if installed_version("cupy-cuda13x") or installed_version("cupy-cuda12x"):
+            return "CuPy is installed, but no NVIDIA driver was found. Install one."
         return (
             "no NVIDIA driver was found. Install one, and then CuPy: "
             f"{command_for('cuda13')} (or cuda12, for an older driver)."
@@ -104,11 +123,10 @@ def _describe(number: int) -> CudaDevice | str:
     except Error as error:
         return error.cause
     try:
-        # Only a kernel that loads shows that NVRTC, the headers and the driver suit each other.
-        toolkit.prefer_cupys_nvrtc()
-        cupy.RawModule(code=_TRIAL, options=OPTIONS).get_function("trial")
+        # Only a kernel that loads shows that NVRTC and the driver suit each other.
+        loaded(cupy, _TRIAL, typical.arch).get_function("trial")
     except Exception as error:
-        return _unusable(f"CuPy cannot compile and load a kernel ({first_line(error)}).")
+        return _unusable(f"no kernel can be compiled and loaded ({first_line(error)}).")
     target = replace(
         typical,
         cores=gpu.attributes["MultiProcessorCount"],
@@ -121,13 +139,13 @@ def _describe(number: int) -> CudaDevice | str:
 
 @dataclass(frozen=True, eq=False)
 class CudaDevice(Device):
-    def _load(self, module: k.Module, target: Target) -> CudaExecutable:
-        return CudaExecutable(_cupy(), self, module, target)
+    def _load(self, module: k.Module, target: Target, defers_checks: bool) -> CudaExecutable:
+        return CudaExecutable(_cupy(), self, module, target, defers_checks)
 
     def time(self, bind: Callable[[], Callable[[], object]], size: int) -> Timing:
         """The time of any work on this GPU. See `time_on_gpu`."""
         try:
-            return time_on_gpu(_cupy(), bind, size, self.name)
+            return time_on_gpu(_cupy(), bind, size, self)
         except FAILURES as error:
             raise failure(self, error) from error
 
@@ -141,9 +159,15 @@ class CudaDevice(Device):
         return self.time(bind, 2 * size)
 
     def resident(self, array: Any) -> Any:
+        cupy = _cupy()
         try:
-            kept = _cupy().asarray(as_bytes(array))
-            _cupy().cuda.get_current_stream().synchronize()  # Any stream may read it later.
+            stream = cupy.cuda.get_current_stream()
+            if stream.is_capturing():
+                raise needs_warm_up("uploads the arrays that it captured")
+            # It outlives this call, so it must not come from an allocator that the caller lent.
+            with cupy.cuda.using_allocator(cupy.get_default_memory_pool().malloc):
+                kept = cupy.asarray(as_bytes(array))
+            stream.synchronize()  # Any stream may read it later.
         except FAILURES as error:
             raise failure(self, error) from error
         return kept

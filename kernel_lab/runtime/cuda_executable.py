@@ -13,6 +13,7 @@ from kernel_lab.codegen.cuda.printer import STATIC_SHARED_BYTES
 from kernel_lab.errors import Error, first_line
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import Var
+from kernel_lab.runtime import cuda_failures, nvrtc
 from kernel_lab.runtime.cuda_calls import Call, CudaLaunch, prepare
 from kernel_lab.runtime.device import Arrays, Device, Scalars
 from kernel_lab.runtime.late_scalars import LateScalars
@@ -22,10 +23,11 @@ from kernel_lab.target import VECTOR_BYTES, Target
 if TYPE_CHECKING:
     from kernel_lab.runtime.cuda import CudaDevice
 
-OPTIONS = ("--std=c++17",)
 MAX_CACHED_CALLS = 256
 FAILURES = MemoryError, RuntimeError
 """What CuPy raises for the driver and the runtime."""
+_IN_GRAPHS: dict[int, object] = {}
+"""What a replay may touch. CuPy does not tell when a graph is gone, so this is kept for good."""
 
 
 class _Step(NamedTuple):
@@ -41,10 +43,11 @@ class _Step(NamedTuple):
 
 
 class CudaExecutable:
-    def __init__(self, cupy: Any, device: CudaDevice, module: k.Module, target: Target) -> None:
+    def __init__(
+        self, cupy: Any, device: CudaDevice, module: k.Module, target: Target, defers_checks: bool
+    ) -> None:
         self._cupy, self._device, self._module = cupy, device, module
-        self._source = emit(module, target)
-        self._compiled = cupy.RawModule(code=self._source.text, options=OPTIONS)
+        self._source, self._defers_checks = emit(module, target), defers_checks
         self._params = {param.name: param for param in module.arrays}
         self._results = [name for name, param in self._params.items() if param.role != "In"]
         self._late = LateScalars(module)
@@ -53,42 +56,65 @@ class CudaExecutable:
         """The scalars that decide what is launched."""
         self._calls: dict[str, tuple[Call, list[_Step]]] = {}
         self._functions: dict[str, Any] = {}
+        self._allowed_bytes: dict[str, int] = {}
         self._report = self._source.report
+        self._deferred: np.uint64 | None = None
+        """The address of the report of the calls that do not wait."""
 
     def run(self, arrays: Arrays, scalars: Scalars) -> None:
         try:
+            stream = self._cupy.cuda.get_current_stream()
+            if stream.is_capturing():
+                self._capture(arrays, scalars)
+                return
+            cuda_failures.raise_any(self._cupy)
             on_device, copied = self._upload(arrays)
-            if copied:
-                self._run_and_fetch(on_device, scalars, {name: arrays[name] for name in copied})
+            fetched = [name for name in self._results if name in copied] if copied else []
+            if self._report.assertions:
+                ends_on_host = bool(fetched or (copied and not self._results))
+                self._run_checked(on_device, scalars, ends_on_host or not self._defers_checks)
             else:
                 self._enqueue(*self._bind(on_device, scalars))
+            for name in fetched:
+                if arrays[name].size:
+                    on_device[name].get(out=as_bytes(arrays[name]))
         except FAILURES as error:
             raise failure(self._device, error) from error
 
-    def _run_and_fetch(self, arrays: dict[str, Any], scalars: Scalars, on_host: Arrays) -> None:
-        """Reading the report waits for the GPU, so only a call that ends on the host does it."""
-        fetched = [name for name in self._results if name in on_host]
-        is_reported = self._report.assertions and (fetched or not self._results)
-        words = np.zeros(len(self._report.assertions), np.uint32)
-        if is_reported:
-            arrays[self._report.buffer.name] = self._cupy.asarray(words)
+    def _run_checked(self, arrays: dict[str, Any], scalars: Scalars, waits: bool) -> None:
+        # Reserving it now lets any later call be captured.
+        self._deferred = self._deferred or cuda_failures.reserve(self._cupy, self._report)
+        words: Any = self._new_report() if waits else self._deferred
+        arrays[self._report.buffer.name] = words
         self._enqueue(*self._bind(arrays, scalars))
-        if is_reported:
-            arrays[self._report.buffer.name].get(out=words)
-            self._report.raise_first_failure(words)
-        for name in fetched:
-            if on_host[name].size:
-                arrays[name].get(out=as_bytes(on_host[name]))
+        if waits:
+            self._report.raise_first_failure(words.get())
 
-    @functools.cached_property
-    def _unread_report(self) -> Any:
-        """The other calls all write here. Nobody looks, so it is never cleared."""
-        return self._cupy.empty(len(self._report.assertions), np.uint32)
+    def _new_report(self) -> Any:
+        return self._cupy.zeros(len(self._report.assertions), np.uint32)
+
+    def _capture(self, arrays: Arrays, scalars: Scalars) -> None:
+        """Record the launches into a CUDA graph, which can neither wait nor read the host."""
+        for name in self._params:
+            if not isinstance(arrays[name], self._cupy.ndarray):
+                raise Error(f"A CUDA graph is being captured, so {name} must be on the GPU.")
+        on_device, _ = self._upload(arrays)
+        if self._report.assertions:
+            if not self._deferred:
+                raise needs_warm_up("reserves memory for its checks")
+            on_device[self._report.buffer.name] = self._deferred
+        self._enqueue(*self._bind(on_device, scalars))
+        # Memory that another library lent is that library's to keep, as PyTorch's graphs do.
+        used = (array for array in on_device.values() if isinstance(array, self._cupy.ndarray))
+        own = [x for x in used if not isinstance(x.data.mem, self._cupy.cuda.UnownedMemory)]
+        _IN_GRAPHS.update((id(kept), kept) for kept in (self, *own))
 
     def time(self, arrays: Arrays, scalars: Scalars) -> Timing:
         def bind() -> Callable[[], None]:
             given, copied = self._upload(arrays)
             own = {name: x if name in copied else x.copy() for name, x in given.items()}
+            if self._report.assertions:
+                own[self._report.buffer.name] = self._new_report()
             return functools.partial(self._enqueue, *self._bind(own, scalars))
 
         return self._device.time(bind, sum(arrays[name].nbytes for name in self._params))
@@ -114,8 +140,6 @@ class CudaExecutable:
         """Allocate the temporaries. Gives what `_enqueue` takes."""
         key = repr([scalars[name] for name in self._planned])  # By its text, -0.0 is not 0.0.
         call, steps = self._calls.get(key) or self._prepare(key, scalars)
-        if self._report.assertions:
-            arrays.setdefault(self._report.buffer.name, self._unread_report)
         for name, size in call.temporaries.items():
             arrays[name] = self._cupy.empty(size, np.uint8)
         zeroed: Any = self._cupy.empty(call.zeroed_bytes, np.uint8) if call.zeroed else None
@@ -145,19 +169,30 @@ class CudaExecutable:
         scalars = enumerate((var.name for var in kernel.scalars), len(places))
         arguments = [*[None] * len(places), *values]
         places += [(position, name) for position, name in scalars if name in self._late.names]
-        function = self._function(kernel.name)
-        if shared_bytes > STATIC_SHARED_BYTES:
-            most = max(function.max_dynamic_shared_size_bytes, shared_bytes)
-            function.max_dynamic_shared_size_bytes = most
+        function = self._function(kernel.name, shared_bytes)
         return _Step(function, (blocks,), (threads,), shared_bytes, arguments, places)
 
-    def _function(self, name: str) -> Any:
+    @functools.cached_property
+    def _binary(self) -> Any:
+        """Machine code runs only on its own architecture, so it is compiled for the device's."""
+        return nvrtc.loaded(self._cupy, self._source.text, self._device.target.arch)
+
+    def _function(self, name: str, shared_bytes: int) -> Any:
         if name not in self._functions:
-            try:
-                self._functions[name] = self._compiled.get_function(name)
-            except (self._cupy.cuda.compiler.CompileException, RuntimeError, OSError) as error:
-                raise Error(f"CuPy could not compile the kernel: {first_line(error)}") from error
-        return self._functions[name]
+            self._functions[name] = self._binary.get_function(name)
+        function, driver = self._functions[name], self._cupy.cuda.driver
+        if shared_bytes > self._allowed_bytes.get(name, STATIC_SHARED_BYTES):
+            limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            driver.funcSetAttribute(function.ptr, limit, shared_bytes)
+            self._allowed_bytes[name] = shared_bytes
+        return function
+
+
+def needs_warm_up(work: str) -> Error:
+    return Error(
+        f"A CUDA graph is being captured, and this program's first call {work}. Call it once "
+        "before the capture, with arguments like these."
+    )
 
 
 def _check_pointer(param: k.Param, pointer: Any, current: int) -> None:
@@ -181,5 +216,5 @@ def failure(device: Device, error: Exception) -> Error:
 
 
 def as_bytes(array: Any) -> Any:
-    """NumPy arrays travel as bytes, because not every CuPy knows bfloat16."""
+    """NumPy arrays travel as bytes, so that their dtype is nothing to CuPy."""
     return array.reshape(-1).view(np.uint8)

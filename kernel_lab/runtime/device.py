@@ -45,18 +45,21 @@ class Device(ABC):
     def __str__(self) -> str:
         return f"{self.name} ({self.kind}{', software adapter' if self.software else ''})"
 
-    def load(self, module: Module, target: Target) -> Executable:
-        """Make a fully lowered module ready to run."""
+    def load(self, module: Module, target: Target, defers_checks: bool = False) -> Executable:
+        """Make a fully lowered module ready to run.
+
+        With `defers_checks`, a call waits for its assertions only if it must wait for its results.
+        """
         if target.kind != self.kind:
             raise Error(
                 f"This program was compiled for {target}, so it cannot run on {self.kind}. "
                 f"Compile it with target={self.kind!r}."
             )
-        return self._load(module, target)
+        return self._load(module, target, defers_checks)
 
     def resident(self, array: Any) -> Any:
         """What to pass for a constant array, so that not every call need upload it."""
         return array
 
     @abstractmethod
-    def _load(self, module: Module, target: Target) -> Executable: ...
+    def _load(self, module: Module, target: Target, defers_checks: bool) -> Executable: ...

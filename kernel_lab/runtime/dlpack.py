@@ -61,7 +61,7 @@ def _contents(capsule: Any) -> tuple[_Tensor, bool]:
 
 
 class _Export:
-    """Passes a capsule on with bfloat16 as uint16, which NumPy and every CuPy can import."""
+    """Passes a capsule on with bfloat16 as uint16, since NumPy cannot import that type."""
 
     def __init__(self, array: Any) -> None:
         self._array, self.is_bfloat16, self.is_writable = array, False, False
@@ -118,27 +118,9 @@ def imported(value: Any, name: str, is_written: bool = False) -> Any:
 
 
 def results_module(arguments: Iterable[Any]) -> Any:
-    """Results stay on the GPU if an argument is there.
-
-    The exception is a library such as JAX, whose arrays NumPy fetches by itself. Its calls have
-    always given NumPy arrays.
-    """
-    for value in arguments:
-        if (xp := cuda.array_module(value)) is not np:
-            return xp
-        if is_foreign(value) and is_on_gpu(value) and not _is_fetched_by_numpy(value):
-            return cuda.require_cupy()
-    return np
-
-
-_fetched_by_numpy: dict[type, bool] = {}
-
-
-def _is_fetched_by_numpy(value: Any) -> bool:
-    """Finding out costs a copy, so each type is asked once."""
-    if type(value) not in _fetched_by_numpy:
-        _fetched_by_numpy[type(value)] = _numpy_converts(value)
-    return _fetched_by_numpy[type(value)]
+    """Results stay on the GPU if an argument is there."""
+    is_there = any(cuda.array_module(value) is not np or is_on_gpu(value) for value in arguments)
+    return cuda.require_cupy() if is_there else np
 
 
 def _numpy_converts(value: Any) -> bool:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernel_lab.errors import Error, first_line
-from kernel_lab.ir.dtypes import NUMPY
-from kernel_lab.runtime import cuda, dlpack
+from kernel_lab.ir import dtypes
+from kernel_lab.runtime import cuda
 
-_BFLOAT16 = NUMPY["bfloat16"]
+_BFLOAT16 = dtypes.NUMPY["bfloat16"]
 
 
 def import_torch() -> Any:
@@ -25,6 +25,19 @@ def import_torch() -> Any:
     return torch
 
 
+def dtype_of(tensor: Any) -> str:
+    return dtypes.name_of(str(tensor.dtype).removeprefix("torch."))
+
+
+def device_of(tensors: Iterable[Any]) -> Any:
+    """As in PyTorch, a tensor with no axes may stay on the CPU."""
+    devices = {tensor.device for tensor in tensors if tensor.ndim or not tensor.is_cpu}
+    if len(devices) > 1:
+        listed = " and ".join(sorted(map(str, devices)))
+        raise Error(f"The tensors are on {listed}. Move them to one device with .to(device).")
+    return devices.pop() if devices else import_torch().device("cpu")
+
+
 class _Loan(NamedTuple):
     tensor: Any
     reachable: Any
@@ -33,86 +46,91 @@ class _Loan(NamedTuple):
 
 
 class Tensors:
-    """The tensors among one call's arguments."""
+    """The tensors among one call's arguments, and the memory that the call takes."""
 
     def __init__(self, arguments: Iterable[Any]) -> None:
         self._torch = torch = import_torch()
-        tensors = [value for value in arguments if isinstance(value, torch.Tensor)]
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            raise Error(
-                "A tensor requires a gradient, and a kernel has no backward pass. Pass "
-                "tensor.detach(), make the call under torch.no_grad(), or make it in a "
-                "torch.autograd.Function of your own."
-            )
-        # As in PyTorch, a tensor with no axes may stay on the CPU.
-        devices = {tensor.device for tensor in tensors if tensor.ndim or not tensor.is_cpu}
-        if len(devices) > 1:
-            listed = " and ".join(sorted(map(str, devices)))
-            raise Error(f"The tensors are on {listed}. Move them to one device with .to(device).")
-        self._device = devices.pop() if devices else torch.device("cpu")
+        self._device = device_of(value for value in arguments if isinstance(value, torch.Tensor))
         self._loans: dict[int, _Loan] = {}
-        """By the identity of the tensor, and by that of its array."""
+        """By the identity of the array."""
+        self._blocks: dict[int, Any] = {}
+        """What CuPy has allocated, by its address."""
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Makes the tensors' GPU current, and PyTorch's stream on it CuPy's as well."""
+        """Makes the tensors' GPU current, and has CuPy use PyTorch's stream and allocator.
+
+        Only of its own memory does PyTorch know which streams and CUDA graphs still need it.
+        """
         torch, index = self._torch, self._device.index
         if self._device.type != "cuda":
             yield
             return
-        cupy = cuda.require_cupy()
-        with torch.cuda.device(index), cupy.cuda.Device(index):  # noqa: SIM117
-            with _stream(cupy.cuda.Stream, index, torch.cuda.current_stream().cuda_stream):
-                yield
+        runtime = cuda.require_cupy().cuda
+        with (
+            torch.cuda.device(index),
+            runtime.Device(index),
+            _stream(runtime.Stream, index, torch.cuda.current_stream().cuda_stream),
+            runtime.using_allocator(self._allocate),
+        ):
+            yield
+
+    def _allocate(self, size: int) -> Any:
+        block = self._torch.empty(size, dtype=self._torch.uint8, device=self._device)
+        self._blocks[block.data_ptr()] = block
+        return _pointer_to(block, size)
 
     def as_array(self, value: Any) -> Any:
         if not isinstance(value, self._torch.Tensor):
             return value
-        if id(value) not in self._loans:
-            try:
-                loan = self._lend(value)
-            except (TypeError, RuntimeError) as error:
-                raise Error(f"A tensor cannot be made an array: {first_line(error)}") from None
-            self._loans[id(value)] = self._loans[id(loan.array)] = loan
-        return self._loans[id(value)].array
+        try:
+            loan = self._lend(value)
+        except (TypeError, RuntimeError) as error:
+            raise Error(f"A tensor cannot be made an array: {first_line(error)}") from None
+        self._loans[id(loan.array)] = loan
+        return loan.array
 
     def _lend(self, tensor: Any) -> _Loan:
-        reachable = tensor.detach().resolve_neg()
+        reachable, dtype = tensor.detach().resolve_neg(), dtypes.NUMPY[dtype_of(tensor)]
         if reachable.is_cuda:
-            return _Loan(tensor, reachable, dlpack.imported(reachable, "A tensor"))
+            # DLPack would only add a wait between two streams, and here there is one.
+            before = reachable.storage_offset() * dtype.itemsize
+            start = _pointer_to(reachable, reachable.untyped_storage().nbytes() - before)
+            strides = tuple(stride * dtype.itemsize for stride in reachable.stride())
+            array = cuda.require_cupy().ndarray(tuple(reachable.shape), dtype, start, strides)
+            return _Loan(tensor, reachable, array)
         reachable = reachable.cpu()
-        # Before version 2.2.5, NumPy took everything from DLPack as read-only.
-        if reachable.dtype == self._torch.bfloat16:
-            return _Loan(
-                tensor, reachable, reachable.view(self._torch.int16).numpy().view(_BFLOAT16)
-            )
-        return _Loan(tensor, reachable, reachable.numpy())
+        bits = reachable.view(self._torch.int16) if dtype == _BFLOAT16 else reachable
+        return _Loan(tensor, reachable, bits.numpy().view(dtype))
 
-    def mark_written(self, array: Any) -> None:
-        """Autograd learns of the write, so that it refuses a backward pass on the old values."""
+    def write_back(self, array: Any) -> None:
+        """After a write into the array, if it is only a copy of its tensor."""
         if id(array) in self._loans:
             tensor, reachable, _ = self._loans[id(array)]
             if reachable.data_ptr() != tensor.data_ptr():
                 tensor.detach().copy_(reachable)
-            self._torch.autograd.graph.increment_version(tensor)
 
     def as_tensor(self, result: Any) -> Any:
-        if id(result) in self._loans:
-            return self._loans[id(result)].tensor
-        xp, torch = cuda.array_module(result), self._torch
-        if not isinstance(result, xp.ndarray | np.generic):
-            return result
-        array, take = (
-            (np.asarray(result), torch.from_numpy) if xp is np else (result, torch.from_dlpack)
-        )
-        is_bfloat16 = array.dtype == _BFLOAT16
-        tensor = take(array.view(np.int16)).view(torch.bfloat16) if is_bfloat16 else take(array)
-        return tensor.to(self._device)
+        torch, kind = self._torch, getattr(self._torch, dtypes.name_of(result.dtype))
+        if cuda.array_module(result) is np:
+            array = np.asarray(result)
+            bits = array.view(np.int16) if array.dtype == _BFLOAT16 else array
+            return torch.from_numpy(bits).view(kind).to(self._device)
+        if self._device.type != "cuda":  # Only a CuPy array among the arguments was on a GPU.
+            return self.as_tensor(result.get())
+        tensor = torch.empty(0 if result.size else result.shape, dtype=kind, device=self._device)
+        if result.size:
+            tensor.set_(self._blocks[result.data.ptr].untyped_storage(), 0, result.shape)
+        return tensor
+
+
+def _pointer_to(tensor: Any, size: int) -> Any:
+    runtime = cuda.require_cupy().cuda
+    memory = runtime.UnownedMemory(tensor.data_ptr(), size, tensor, tensor.device.index)
+    return runtime.MemoryPointer(memory, 0)
 
 
 @functools.cache
 def _stream(kind: Any, index: int, handle: int) -> Any:
     """The wrapper is kept for good, so that no finalizer of CuPy's destroys PyTorch's stream."""
-    if not hasattr(kind, "from_external"):  # CuPy 13.
-        return cuda.require_cupy().cuda.ExternalStream(handle, index)
     return kind.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))

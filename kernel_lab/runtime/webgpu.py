@@ -35,7 +35,7 @@ class WebGpuDevice(Device):
     def has_dtypes(self, dtypes: Iterable[str]) -> bool:
         return {_FEATURE_OF[d] for d in dtypes if d in _FEATURE_OF} <= set(self.adapter.features)
 
-    def _load(self, module: Module, target: Target) -> Executable:
+    def _load(self, module: Module, target: Target, defers_checks: bool) -> Executable:
         return WebGpuExecutable(self, self.handle, module, target)
 
 

@@ -21,14 +21,18 @@ def write_text(path: str | os.PathLike[str], text: str) -> None:
 
 
 def replace_text(path: Path, text: str) -> None:
+    replace_bytes(path, text.encode(errors="replace"))
+
+
+def replace_bytes(path: Path, data: bytes) -> None:
     """A draft is renamed into place, so a failure leaves the old file as it was."""
     path = path.resolve()  # Write through a link, not over it.
     if path.exists() and not path.is_file():
         raise OSError(0, "It is a directory" if path.is_dir() else "It is not a regular file")
     draft = path.parent / f".{uuid.uuid4().hex}.tmp"
     try:
-        with draft.open("x", encoding="utf-8", errors="replace", newline="\n") as file:
-            file.write(text)
+        with draft.open("xb") as file:
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         if path.exists():

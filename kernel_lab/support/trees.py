@@ -12,11 +12,19 @@ def map_leaves(tree: Any, change: Callable[[Any], Any]) -> Any:
         return {key: map_leaves(value, change) for key, value in tree.items()}
     if isinstance(tree, tuple | list):
         items = [map_leaves(item, change) for item in tree]
-        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+        return like(tree, items)
     return change(tree)
 
 
+def like(sequence: Any, items: list[Any]) -> Any:
+    """A sequence of the same kind. Other kinds than named tuples may not take any items."""
+    if hasattr(sequence, "_fields"):
+        return type(sequence)(*items)
+    return tuple(items) if isinstance(sequence, tuple) else items
+
+
 def leaves_of(tree: Any) -> list[Any]:
-    leaves: list[Any] = []
-    map_leaves(tree, leaves.append)
-    return leaves
+    if isinstance(tree, dict | tuple | list):
+        items = tree.values() if isinstance(tree, dict) else tree
+        return [leaf for item in items for leaf in leaves_of(item)]
+    return [tree]

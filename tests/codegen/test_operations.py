@@ -116,22 +116,20 @@ def test_every_operation_on_floats(run, dtype):
         inputs, rtol, atol = [a, b][: row.ufunc.nin], 0.0, 0.0
         if not row.is_exact or row.name == "floor_divide":
             rtol, atol = (1e-13, 1e-300) if dtype == "float64" else (2e-5, 2e-38)
-        if run.place != "subnormals" and not row.is_test:
+        if run.kind == "webgpu" and not row.is_test:
             is_flushed = (got == 0) & (abs(want) < np.finfo(dtype).smallest_normal)
             got = np.where(is_flushed, want, got)
         if run.kind == "webgpu" and row.name in ("sin", "cos", "tan", "log", "log2", "log10"):
-            # WGSL bounds the absolute error of these, and only for angles of a modest size.
-            atol = 1e-14 if dtype == "float64" else 1e-6
-            got = np.where(np.isfinite(a) & (abs(a) > 100), want, got)
+            atol = 1e-14 if dtype == "float64" else 1e-6  # WGSL bounds their absolute error.
         faults += mismatch(row.name, got, want, inputs, rtol, atol)
     assert not faults, "\n".join(faults)
 
 
 @with_ieee_floats
-def test_subnormals_are_flushed_where_cupy_would(run):
+def test_subnormals_are_kept_on_cuda(run):
     (got,) = evaluate(run, [np.float32([1e-20])], lambda a: {"square": a * a})["square"]
     if run.kind == "cuda":
-        assert got == (np.float32(1e-20) ** 2 if run.place == "subnormals" else 0)
+        assert got == np.float32(1e-20) ** 2
     assert 0 <= got < 2e-40
 
 

@@ -31,13 +31,11 @@ class HostFault(Exception):
 
 
 class HostDevice(runtime.Device):
-    def _load(self, module, target):
-        return _Executable(module, target, flushes=self is HOST)
+    def _load(self, module, target, defers_checks):
+        return _Executable(module, target)
 
 
-# CuPy compiles with flush-to-zero, and a plain nvcc does not.
 HOST = HostDevice("g++", "none", target.cuda())
-HOST_WITH_SUBNORMALS = HostDevice("g++, with subnormals", "none", target.cuda())
 
 
 def run_on_host(prog, *args):
@@ -47,8 +45,7 @@ def run_on_host(prog, *args):
 
 
 class _Executable:
-    def __init__(self, module, target, flushes):
-        self.flushes = flushes
+    def __init__(self, module, target):
         self.module, self.target, self.source = module, target, emit(module, target)
 
     def run(self, arrays, scalars):
@@ -68,7 +65,7 @@ class _Executable:
         ]
         entries = tuple(f"host::call({kernel.name}, args)" for kernel in self.source.kernels)
         binary = build(f'#include "cuda_on_host.h"\n{self.source.text}', entries)
-        after = run_script(binary, buffers, launches, self.flushes)
+        after = run_script(binary, buffers, launches)
         report.raise_first_failure(np.frombuffer(after[report.buffer.name], "uint32"))
         for param in self.module.arrays:
             array = arrays[param.name]
@@ -76,9 +73,9 @@ class _Executable:
                 array[...] = np.frombuffer(after[param.name], array.dtype).reshape(array.shape)
 
 
-def run_script(binary, buffers, launches, flushes=False):
+def run_script(binary, buffers, launches):
     """Each buffer is a misalignment and its bytes. Gives the bytes after the launches."""
-    script = [_numbers(flushes, len(buffers))]
+    script = [_numbers(len(buffers))]
     script += [_numbers(offset, len(data)) + data for offset, data in buffers.values()]
     script.append(_numbers(len(launches)))
     for *entry_and_sizes, names, values in launches:

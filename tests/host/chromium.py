@@ -55,7 +55,7 @@ def complaints(text):
 
 
 class ChromiumDevice(runtime.Device):
-    def _load(self, module, target):
+    def _load(self, module, target, defers_checks):
         return _Executable(module, target)
 
 

@@ -128,15 +128,6 @@ int64_t number() {
     return value;
 }
 
-// Unlike a GPU's -ftz=true, this flushes doubles too.
-void flush_subnormals() {
-#ifdef __aarch64__
-    __builtin_aarch64_set_fpcr(__builtin_aarch64_get_fpcr() | 1 << 24);
-#else
-    __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
-#endif
-}
-
 }  // namespace
 
 void host::barrier() { pause_as(AT_BARRIER); }
@@ -161,7 +152,6 @@ void host::run_grid(Entry kernel, long blocks, long threads, long shared_bytes, 
 }
 
 int main() {
-    if (number()) flush_subnormals();  // The workers and their fibers inherit it.
     const int64_t count = number();
     char** buffers = new char*[count];
     int64_t* sizes = new int64_t[count];

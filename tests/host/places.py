@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import pytest
 from helpers import needs_cuda, needs_lavapipe, needs_webgpu
 
-from host import HOST, HOST_WITH_SUBNORMALS, needs_gxx, run_on_host
+from host import HOST, needs_gxx, run_on_host
 from host.chromium import CHROMIUM, needs_chromium, run_in_chromium
 from kernel_lab import runtime
 from kernel_lab.frontend.text import parse
 from kernel_lab.ir.kernel_verifier import verify_module
 
-_STAND_INS = {"host": HOST, "subnormals": HOST_WITH_SUBNORMALS, "chromium": CHROMIUM}
+_STAND_INS = {"host": HOST, "chromium": CHROMIUM}
 
 
 @dataclass
@@ -50,4 +50,4 @@ on_every_back_end = _on(host=needs_gxx, cuda=needs_cuda, webgpu=needs_webgpu)
 on_every_adapter = _on(webgpu=needs_webgpu, chromium=needs_chromium)
 in_every_place = _on(host=needs_gxx, cuda=needs_cuda, webgpu=needs_webgpu, chromium=needs_chromium)
 # For what WGSL leaves open, such as NaN and overflow. Lavapipe follows IEEE 754 there.
-with_ieee_floats = _on(host=needs_gxx, subnormals=needs_gxx, cuda=needs_cuda, webgpu=needs_lavapipe)
+with_ieee_floats = _on(host=needs_gxx, cuda=needs_cuda, webgpu=needs_lavapipe)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from helpers import needs_nvrtc
 
 import kernel_lab as kl
 from kernel_lab import runtime, target
@@ -13,7 +14,9 @@ from kernel_lab.bench import benchmark
 from kernel_lab.bench.records import Row
 from kernel_lab.errors import Error
 from kernel_lab.frontend.text import parse
-from kernel_lab.runtime import cuda, cuda_executable
+from kernel_lab.runtime import cuda, cuda_executable, cuda_failures, cuda_timing, nvrtc
+
+pytestmark = needs_nvrtc
 
 MODULE = parse("""
 @T.kernel
@@ -43,7 +46,9 @@ def cupy(monkeypatch):
         def __getitem__(self, part):
             return Array(self.host[part], self.data.ptr + part.start)
 
-        def get(self, out):
+        def get(self, out=None):
+            if out is None:
+                return self.host
             out[:] = self.host
 
         def copy(self):
@@ -51,11 +56,19 @@ def cupy(monkeypatch):
 
     class Function:
         max_dynamic_shared_size_bytes = 48 * 1024
+        ptr = property(lambda self: self)
 
         def __call__(self, grid, block, args, *, shared_mem):
             assert shared_mem <= self.max_dynamic_shared_size_bytes
             log.append(("launch", grid, block, args, shared_mem))
             args[1].host.view("float32")[:] = 7
+
+    class Module:
+        def load(self, cubin):
+            fake.loaded.append(cubin)
+
+        def get_function(self, name):
+            return Function() if name != "busy" else lambda *launch: log.append(("busy", *launch))
 
     class Event:
         def record(self, stream):
@@ -71,12 +84,18 @@ def cupy(monkeypatch):
         ndarray=Array,
         empty=lambda size, dtype: Array(np.empty(size, dtype)),
         asarray=lambda host: Array(host.copy()),
-        RawModule=lambda code, options: SimpleNamespace(get_function=lambda name: Function()),
+        zeros=lambda size, dtype: Array(np.zeros(size, dtype)),
+        loaded=[],
         cuda=SimpleNamespace(
+            Module=Module,
+            driver=SimpleNamespace(
+                CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES="max_dynamic_shared_size_bytes",
+                funcSetAttribute=setattr,
+            ),
             is_available=lambda: True,
             Device=lambda n=0: SimpleNamespace(compute_capability="75", attributes=attributes),
             Event=Event,
-            get_current_stream=object,
+            get_current_stream=lambda: SimpleNamespace(is_capturing=bool),
             get_elapsed_time=lambda start, end: end.at - start.at,
             runtime=SimpleNamespace(
                 getDevice=lambda: 0,
@@ -86,6 +105,7 @@ def cupy(monkeypatch):
         ),
     )
     monkeypatch.setitem(sys.modules, "cupy", fake)
+    monkeypatch.setattr(cuda_failures, "reserve", lambda *_: np.uint64(256))
     forget_devices()
     yield fake
     forget_devices()
@@ -171,20 +191,36 @@ def f(y: T.InOut["float32", (4,)]):
 
 def test_a_failed_assertion_is_raised_before_any_result_comes_back(cupy, asserting, monkeypatch):
     y, fetched, get = np.zeros(4, "float32"), [], cupy.ndarray.get
-    monkeypatch.setattr(cupy.ndarray, "get", lambda x, out: fetched.append(get(x, out) or x))
+    monkeypatch.setattr(cupy.ndarray, "get", lambda x, **out: fetched.append(x) or get(x, **out))
     with pytest.raises(Error, match="y must be positive"):
         asserting.run({"y": y}, {})
     assert fetched == [cupy.log[-1][3][1]]
     asserting.time({"y": y}, {})
 
 
-def test_an_assertion_costs_a_call_on_device_arrays_nothing(cupy, asserting, monkeypatch):
-    y = cupy.ndarray(np.zeros(4, "float32"))
-    asserting.run({"y": y}, {})
-    monkeypatch.setattr(cupy.ndarray, "get", None)
-    cupy.empty = cupy.asarray = None
-    asserting.run({"y": y}, {})
-    assert [entry[0] for entry in cupy.log] == ["launch", "launch"]
+def test_the_cubin_that_runs_is_the_one_that_is_shown_and_it_keeps_subnormals(cupy):
+    x = np.ones(64, "float32")
+    prog = kl.compile(lambda x: x + x * x, x)
+    prog(x)
+    (kernel,) = prog.resources()
+    assert cupy.loaded[-1] == kernel._cubin and "FFMA " in kernel.sass and "FTZ" not in kernel.sass
+
+
+def test_a_program_for_another_architecture_is_compiled_for_the_one_at_hand(cupy):
+    prog = kl.compile(np.negative, x := np.ones(64, "float32"), target="cuda:sm_90")
+    prog(x)
+    assert cupy.loaded[-1] == nvrtc.compiled(prog.source, "sm_75").cubin
+
+
+def test_timed_calls_are_all_queued_behind_a_busy_kernel(cupy, monkeypatch):
+    monkeypatch.setattr(
+        cuda_timing, "time", SimpleNamespace(perf_counter=lambda: len(cupy.log) / 1e5)
+    )
+    load().time({name: np.zeros(9, "float32") for name in "xy"}, {"n": 9, "given": 1.0})
+    kinds = [entry[0] for entry in cupy.log]
+    (nanoseconds,) = cupy.log[start := kinds.index("busy")][-1]
+    assert kinds[:start].count("launch") == 2 and kinds[start:].count("launch") >= 9
+    assert nanoseconds / 1e9 > len(kinds[start:]) / 1e5
 
 
 def test_timing_counts_the_memset_and_changes_no_array(cupy):
@@ -207,7 +243,7 @@ def test_the_ceiling_is_the_faster_copy(cupy, monkeypatch):
         monkeypatch.setattr(benchmark, "_judged", lambda *_, t=ours: replace(blank, median=t))
         row = benchmark._ceiling(blank, "float32", "cuda:sm_75")
         assert (row.median, row.note) == (min(ours, 1e-3), note)
-    assert set(cupy.log) == {("copy", 32)}
+    assert {entry for entry in cupy.log if entry[0] != "busy"} == {("copy", 32)}
 
 
 def test_a_callable_that_wants_device_arrays_gets_them_and_is_timed_by_events(cupy):
@@ -232,7 +268,8 @@ def test_a_callable_that_wants_device_arrays_gets_them_and_is_timed_by_events(cu
     cupy.array = OnDevice
     results = kl.compare({"cupy": cumsum}, np.ones(50, "float32"), expected=np.cumsum)
     assert [(row.status, row.median) for row in results.rows] == [("ok", 1e-3)]
-    assert "Timed on Tesla T4" in str(results) and len(set(map(id, cupy.log[2:]))) == 5
+    given = [entry for entry in cupy.log if isinstance(entry, OnDevice)]
+    assert "Timed on Tesla T4" in str(results) and len(set(map(id, given[2:]))) == 5
 
 
 def fail(*_, **__):
@@ -248,7 +285,7 @@ def test_a_fault_on_the_gpu_is_an_error_of_ours(cupy):
 @pytest.mark.parametrize("part", ["driver", "compiler"])
 def test_a_cupy_that_cannot_work_is_passed_over_with_the_reason(cupy, monkeypatch, part):
     monkeypatch.setattr(
-        *((cupy.cuda, "is_available") if part == "driver" else (cupy, "RawModule")), fail
+        *((cupy.cuda, "is_available") if part == "driver" else (cupy.cuda, "Module")), fail
     )
     monkeypatch.setattr(cuda, "_driver_version", lambda: 12040)
     with pytest.warns(UserWarning, match="it went wrong.*cuda12") as warned:
@@ -267,6 +304,12 @@ def test_a_driver_without_cupy_is_pointed_out_once(cupy, monkeypatch, version, e
         with pytest.raises(Error, match=extra):
             runtime.require_device("cuda")
     assert len(warned) == 1
+
+
+def test_without_a_driver_an_installed_cupy_is_not_asked_for(monkeypatch):
+    monkeypatch.setattr(cuda, "_driver_version", lambda: None)
+    monkeypatch.setattr(cuda, "installed_version", {"cupy-cuda13x": "14.2"}.get)
+    assert "driver" in cuda._unusable("") and "cuda13" not in cuda._unusable("")
 
 
 def test_the_default_target_without_a_gpu(monkeypatch):

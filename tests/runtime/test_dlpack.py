@@ -94,7 +94,7 @@ def test_an_array_on_the_gpu_is_not_copied_and_is_ordered_before_our_stream(gpu)
             return self.array.copy()
 
     out = jitted(LikeJax(x, on_gpu=True))
-    assert type(out) is np.ndarray and gpu.launches[-1] == (0, 0, x.ctypes.data)
+    assert isinstance(out, gpu.ndarray) and gpu.launches[-1] == (0, 0, x.ctypes.data)
     want = x * 2
     kl.jit(double)(foreign)
     assert_same(x, want, exact=True)

@@ -87,7 +87,6 @@ def test_a_repeat_that_ends_on_the_host_reports_a_bad_index(gpu, compiled):
         assert_same(fn(x, i), x[i])
         with pytest.raises(kl.Error, match="out of range"):
             fn(x, i + 1)
-    assert fn(gpu.asarray(x), gpu.asarray(i + 1)).get()[:2].tolist() == x[[4, 0]].tolist()
 
 
 def test_a_repeat_updates_its_own_argument_and_refuses_an_alias(gpu, compiled):

@@ -1,10 +1,13 @@
 """PyTorch is optional, and no dependency group has it. `.ci/run` installs it for this file."""
 
+import gc
 import subprocess
 import sys
+import weakref
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import host.gpu
 import numpy as np
 import pytest
 from helpers import needs_cuda
@@ -90,7 +93,7 @@ def test_a_gradient_is_refused_with_the_way_out():
         (torch.ones(4, device="meta"), "cpu and meta"),
         (torch.ones(4).to_sparse(), "[Ss]parse"),
         (torch.ones(4, dtype=torch.complex64), "complex64"),
-        (torch.ones(4).to(torch.float8_e5m2), "Float8"),
+        (torch.ones(4).to(torch.float8_e5m2), "float8"),
     ],
 )
 def test_a_tensor_that_no_kernel_can_take_is_refused(other, words):
@@ -119,30 +122,48 @@ def test_pytorch_is_not_imported_until_it_is_needed(monkeypatch):
         kl.for_torch(softmax)
 
 
-@needs_gxx
-def test_cuda_tensors_are_used_in_place_on_pytorchs_device_and_stream(gpu, monkeypatch):
-    class OnGpu(torch.Tensor):
-        is_cuda, is_cpu, device = True, False, torch.device("cuda:1")
-
-        def __dlpack_device__(self):
-            return 2, 1
-
-        def __dlpack__(self, *, stream, max_version):
-            assert stream == 55
-            return self.as_subclass(torch.Tensor).__dlpack__(max_version=max_version)
-
-        def to(self, device):
-            assert device == self.device
-            return self
-
-    stream = SimpleNamespace(cuda_stream=55)
+@pytest.fixture
+def on_gpu(gpu, monkeypatch):
+    """Makes every tensor that is on the CPU pass for one on the second GPU."""
+    empty, device = torch.empty, torch.device("cuda:1")
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(torch.Tensor, "device", device)
+    monkeypatch.setattr(torch, "empty", lambda *args, device, **named: empty(*args, **named))
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda: stream)
-    monkeypatch.setattr(torch, "from_dlpack", lambda x: torch.from_numpy(x.host).as_subclass(OnGpu))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=55))
+    yield gpu
+    monkeypatch.undo()
+
+
+@needs_gxx
+def test_cuda_tensors_are_used_in_place_on_pytorchs_device_and_stream(on_gpu):
     x = torch.rand(4, 40).bfloat16()
-    got = for_torch(softmax)(x.as_subclass(OnGpu))
-    assert gpu.launches == [(1, 55, x.data_ptr())] and not gpu.transfers and got.is_cuda
-    torch.testing.assert_close(got.as_subclass(torch.Tensor), x.softmax(-1))
+    got = for_torch(softmax)(x)
+    assert on_gpu.launches == [(1, 55, x.data_ptr())] and not on_gpu.transfers + on_gpu.waits
+    assert torch.allclose(got, x.softmax(-1), rtol=0.02)
+
+
+@needs_gxx
+def test_results_and_scratch_are_pytorchs_to_keep_and_to_free(on_gpu, monkeypatch):
+    x, op = torch.ones(2, 3000).T, kl.for_torch(lambda x: x.cumsum(0), scan="lookback")
+    monkeypatch.setattr(host.gpu, "malloc", None)
+    assert op(x).resize_(7000)[5999] == 3000  # Only memory of its own can PyTorch resize.
+    with on_gpu.capture():
+        result = weakref.ref(op(x).untyped_storage())
+    gc.collect()
+    assert result() is None
+
+
+@needs_gxx
+def test_cuda_tensors_that_overlap_are_seen_to(on_gpu):
+    t = torch.arange(40.0).reshape(5, 8)
+    want = t[1:] + 2 * t[:-1]
+    for_torch(axpy)(2.0, t[:-1], t[1:])
+    assert torch.equal(t[1:], want)
+    with pytest.raises(kl.Error, match="shares memory"):
+        for_torch(lambda a, b: np.add(a, b, out=a))(t[1:], t[:-1])
+    with pytest.raises(kl.Error, match="broadcast"):
+        for_torch(axpy)(2.0, t, torch.ones(8).expand(5, 8))
 
 
 @needs_cuda
@@ -161,3 +182,19 @@ def test_a_real_gpu_keeps_the_order_of_pytorchs_stream(dtype):
             torch.testing.assert_close(fn(x.T), x.T.softmax(-1))
         on_cupy = kl.jit(softmax, target="cuda")(x)
         torch.testing.assert_close(torch.from_dlpack(on_cupy), x.softmax(-1))
+
+
+@needs_cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs PyTorch's CUDA build")
+def test_a_real_cuda_graph_replays_it_and_reports_its_checks():
+    op = for_torch(lambda x, i: x.cumsum(0)[i])
+    x, i = torch.ones(1 << 22, device="cuda"), torch.tensor([-1], device="cuda")
+    op(x, i)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = op(x, i)
+    others = [op(x * 0, i) for _ in range(4)]
+    x.fill_(2), graph.replay()
+    assert y.item() == 2 << 22 and not any(other.item() for other in others)
+    i.fill_(1 << 22), graph.replay()
+    with pytest.raises(kl.Error, match="range"):
+        kl.synchronize()

@@ -143,7 +143,7 @@ class Places:
 
     def __init__(self, x: Tracer, arrays: dict[int, Any], in_place: bool = True) -> None:
         r, source = x.recorder, x.tensor.shape
-        self.x = x
+        self.x, self._given = x, arrays
         self.indices = {axis: in_bounds(r, index, source[axis]) for axis, index in arrays.items()}
         self.common = broadcast_shapes(r, [index.tensor.shape for index in self.indices.values()])
         self.kept = [axis for axis in range(x.ndim) if axis not in arrays]
@@ -153,6 +153,17 @@ class Places:
         extents = [source[axis] for axis in self.kept]
         self.shape = (*extents[: self.first], *self.common, *extents[self.first :])
 
+    def dropping(self, values: Any, nothing: Any, trailing: int = 0) -> Any:
+        """The values of a write, with `nothing` in place of each whose index is out of range.
+
+        A check that fails stops no thread, and its index is clamped onto another's element.
+        """
+        for axis, index in self._given.items():
+            if isinstance(index, Tracer | Symbol):
+                is_valid = is_in_range(as_tracer(self.x.recorder, index), self.x.shape[axis])
+                values = np.where(is_valid[(..., *[None] * trailing)], values, nothing)
+        return values
+
     def own_axis(self, kept: int) -> int:
         """Where one of the array's other axes ends up."""
         return (n := self.kept.index(kept)) + len(self.common) * (n >= self.first)
@@ -160,6 +171,12 @@ class Places:
     def operand(self, axis: int) -> Tracer:
         trailing = [None] * (len(self.shape) - self.after)
         return broadcast(self.indices[axis][(..., *trailing)], self.shape)
+
+
+def is_in_range(index: Tracer, size: Any) -> Any:
+    if not isinstance(size, int) and index.itemsize < 8:
+        index = index.astype("int64")  # A named extent need not fit the index's own type.
+    return index < size if index.dtype.kind == "u" else (index >= -size) & (index < size)
 
 
 def gathered(x: Tracer, arrays: dict[int, Any], in_place: bool = True) -> Tracer:
@@ -184,7 +201,7 @@ def _read(x: Tracer, shape: Shape, at: Sequence[Expr], operands: Sequence[Tracer
     return made_from(x, g.Read, at=tuple(at), shape=shape, args=args)
 
 
-def in_bounds(r: Recorder, index: Any, extent: Expr) -> Tracer:
+def in_bounds(r: Recorder, index: Any, extent: Expr, message: str = "") -> Tracer:
     """Indices that are known when compiling are checked then."""
     if not isinstance(index, Tracer | Symbol):
         index = np.asarray(index)
@@ -202,7 +219,7 @@ def in_bounds(r: Recorder, index: Any, extent: Expr) -> Tracer:
     if traced.itemsize < 8 and (wide := index_dtype(r, extent)) != traced.tensor.dtype:
         is_wide_enough = (traced.tensor.dtype, wide) == ("uint32", "int32")
         traced = traced if is_wide_enough else convert(traced, wide)
-    return made_from(traced, g.InBounds, extent)
+    return made_from(traced, g.InBounds, extent, message)
 
 
 @traces(np.take)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernel_lab.errors import Error
-from kernel_lab.frontend.tracing.indexing import Places, gathered, in_bounds, remapped
+from kernel_lab.frontend.tracing.indexing import Places, gathered, in_bounds, is_in_range, remapped
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces, unsupported
 from kernel_lab.frontend.tracing.shapes import broadcast, extent, new_extent, reshaped
@@ -39,7 +39,8 @@ def assigned(places: Places, values: Tracer) -> Any:
         return x
     count, sizes = normalize(product(places.common)), [x.shape[axis] for axis in places.indices]
     offsets = reshaped(broadcast(_offsets(places.indices.values(), sizes), places.common), (count,))
-    last = scattered("maximum", iota(x.recorder, (count,), 0), offsets, extent(math.prod(sizes)))
+    order = places.dropping(reshaped(iota(x.recorder, (count,), 0), places.common), -1)
+    last = scattered("maximum", reshaped(order, (count,)), offsets, extent(math.prod(sizes)))
     last = last.reshape(sizes)
     lines = reshaped(values, (*shape[:first], count, *shape[places.after :]))
     picked: Any = gathered(lines, {first: np.maximum(last, 0)})
@@ -58,6 +59,8 @@ def combined(places: Places, ufunc: np.ufunc, values: Tracer) -> Any:
             return places.operand(axis)
         return iota(x.recorder, places.shape, places.own_axis(axis))
 
+    nothing = np.array(identity(op, values.tensor.dtype), values.dtype)
+    values = places.dropping(values, nothing, trailing=len(places.shape) - places.after)
     totals = scattered(op, values, _offsets(map(index, range(x.ndim)), x.shape), extent(x.size))
     return ufunc(x, totals.reshape(x.shape)).astype(x.dtype)
 
@@ -96,8 +99,11 @@ def bincount(r: Recorder, x: Any, weights: Any = None, minlength: Any = None) ->
         raise Error("np.bincount takes an array of one axis, and weights of the same shape.")
     bins = bins.astype("int32") if bins.itemsize < 4 and bins.dtype.kind in "biu" else bins
     # A negative value is an error here, and does not count from the end.
-    offsets = in_bounds(r, np.where(bins < 0, minlength, bins), size)
+    bins = as_tracer(r, np.where(bins < 0, minlength, bins))
+    complaint = f"A value of np.bincount is out of range: negative, or not below minlength={size}."
+    offsets, counts = in_bounds(r, bins, size, complaint), is_in_range(bins, minlength)
     if weights is not None:
-        return scattered("add", convert(as_tracer(r, weights), "float64"), offsets, size)
-    shape = bins.tensor.shape
-    return scattered("add", full(r, 1, index_dtype(r, *shape), shape), offsets, size).astype(int)
+        terms: Any = np.where(counts, convert(as_tracer(r, weights), "float64"), 0)
+        return scattered("add", terms, offsets, size)
+    ones = convert(counts, index_dtype(r, *bins.tensor.shape))
+    return scattered("add", ones, offsets, size).astype(int)
