@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kernel_lab.errors import Error, unknown
+from kernel_lab.support.integers import round_up
 
 WARP_SIZE = 32
 VECTOR_BYTES = 16
@@ -68,6 +69,16 @@ class Target:
     def can_alias(self) -> bool:
         """Whether the same shared bytes may be used as different dtypes."""
         return self.kind == "cuda"
+
+    @property
+    def reassociates(self) -> bool:
+        """Whether its compiler may regroup floats, and not only fuse a product into a sum."""
+        return self.kind == "webgpu"
+
+    def shared_size(self, length: int, itemsize: int) -> int:
+        """The bytes that a shared buffer counts for. WebGPU rounds each up to a whole vector."""
+        size = length * self.stored_size(itemsize)
+        return round_up(size, VECTOR_BYTES) if self.kind == "webgpu" else size
 
     def stored_size(self, itemsize: int) -> int:
         """The bytes of an element that is not packed. WGSL has nothing narrower than a word."""

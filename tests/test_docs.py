@@ -39,4 +39,4 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("name", NODES)
 def test_the_ir_reference_lists_each_nodes_fields(name):
     text, fields = (ROOT / "docs/ir.md").read_text("utf-8"), getattr(ir, name).__match_args__
-    assert re.search(rf"`{name}\({', '.join(fields)}[*)]", text)
+    assert re.search(rf"`{name}\({', '.join(fields)}(, )?[*)]", text)

@@ -39,11 +39,14 @@ class Plan:
     temporaries: list[tuple[k.Alloc, tuple[int, ...]]] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     """In order, without those that have no blocks."""
+    scalars: dict[str, Any] = field(default_factory=dict)
+    """The value of every host variable at the end."""
 
 
 def plan(module: k.Module, scalars: Mapping[str, Any], target: Target) -> Plan:
     """`scalars` has the named extents and the scalar arguments."""
-    made, values, steps = Plan(), dict(scalars), iter(range(MAX_HOST_STEPS))
+    values, steps = dict(scalars), iter(range(MAX_HOST_STEPS))
+    made = Plan(scalars=values)
     numbers = {id(grid): number for number, grid in enumerate(grids(module))}
 
     def run(body: k.Body, within: k.Stmt | None = None) -> None:
@@ -87,7 +90,7 @@ def _launch(
     number: int, grid: k.Grid, sides: tuple[int, ...], host: Mapping[str, Any], target: Target
 ) -> Launch:
     shared = _shared_lengths(grid, host)
-    size = sum(length * target.stored_size(b.itemsize) for b, length in shared.items())
+    size = sum(target.shared_size(length, b.itemsize) for b, length in shared.items())
     return Launch(number, grid, sides, dict(host), shared, size)
 
 

@@ -55,6 +55,10 @@ class ExpressionPrinter(ABC):
         """The language's own operator or function."""
 
     @abstractmethod
+    def rounded(self, value: Expr) -> Code:
+        """The value, in a form that the compiler cannot merge with the operations that use it."""
+
+    @abstractmethod
     def select(self, expr: Select) -> Code: ...
 
     @abstractmethod
@@ -95,6 +99,8 @@ class ExpressionPrinter(ABC):
             case _ if expr.is_pure and not expr.variables:
                 # WGSL would evaluate it too, and reject one that overflows.
                 return self.literal(Const(evaluate(expr, {}).item(), expr.dtype))
+            case Op("rounded", (value,)):
+                return self.rounded(value)
             case Op():
                 return self.operation(expr)
             case Select():

@@ -18,15 +18,15 @@ class Facts:
         self._unlearned: list[Stmt] = []
 
     def enter(self, stmt: Stmt, branch: int) -> Facts:
-        return Facts(lambda: self._current().enter(stmt, branch))
+        return Facts(lambda: self.scope().enter(stmt, branch))
 
     def learn(self, stmt: Stmt) -> None:
         self._unlearned.append(stmt)
 
     def never_negative(self, index: Expr) -> bool:
-        return self._current().interval(index)[0] >= 0
+        return self.scope().interval(index)[0] >= 0
 
-    def _current(self) -> Scope:
+    def scope(self) -> Scope:
         self._scope = self._scope or self._start()
         for stmt in self._unlearned:
             self._scope.learn(stmt)

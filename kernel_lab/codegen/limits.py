@@ -34,7 +34,7 @@ def check_grid(grid: k.Grid, target: Target, more_shared: int = 0) -> None:
             raise not_lowered(what, skipped, kinds[kind])
     if grid.ordered:
         raise not_lowered("An ordered grid", "take_tickets", grid)
-    sizes = [(static(b.length) or 0) * target.stored_size(b.itemsize) for b in shared_buffers(grid)]
+    sizes = [target.shared_size(static(b.length) or 0, b.itemsize) for b in shared_buffers(grid)]
     check_shared(sum(sizes) + more_shared, grid, target)
 
 

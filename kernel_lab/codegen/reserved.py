@@ -21,8 +21,8 @@ _CUDA = {row.c for row in OPERATIONS.values()} | _words("""
     thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
     volatile wchar_t while xor xor_eq
     assert blockDim blockIdx gridDim threadIdx warpSize uint2 uint4 errno linux unix offsetof
-    atomicAdd atomicCAS atomicExch atomicMax atomicMin printf va_arg va_end va_start va_copy va_list
-    EOF INFINITY NAN NULL
+    atomicAdd atomicCAS atomicExch atomicMax atomicMin fma printf
+    va_arg va_end va_start va_copy va_list EOF INFINITY NAN NULL
 """)
 # A name that ends in a digit is let through, so that numbering one makes it safe.
 _CUDA_MACROS = re.compile(r"(cuda[A-Z]|CUDA|CU_|NV_)\w*?(?<!\d)")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from kernel_lab.codegen.assertions import Report
-from kernel_lab.ir.expr import Buffer, Var
+from kernel_lab.ir.expr import Buffer, Expr, Var
 from kernel_lab.ir.listing import Line
 
 
@@ -24,6 +24,15 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Pack:
+    """Arrays that lie in one `buffer`, which the kernels take in their place."""
+
+    buffer: Buffer
+    starts: Mapping[Buffer, Expr]
+    """In elements of `buffer`."""
+
+
+@dataclass(frozen=True)
 class Source:
     lines: tuple[Line, ...]
     kernels: tuple[Kernel, ...]
@@ -32,6 +41,7 @@ class Source:
     """The part of the text that comes from the library of helper functions."""
     report: Report
     """Its buffer is the last of the `buffers` of each kernel that has an assertion."""
+    packs: tuple[Pack, ...] = ()
 
     @cached_property
     def text(self) -> str:

@@ -25,6 +25,8 @@ class Code(NamedTuple):
     text: str
     level: int = ATOM
     operator: str = ""
+    bits: str = ""
+    """Of a float that is held as an unsigned integer: the text of that integer."""
 
     def __str__(self) -> str:
         return self.text

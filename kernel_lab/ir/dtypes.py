@@ -22,7 +22,8 @@ INDEX = "index"
 BOOL = "bool"
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 HALVES = ("float16", "bfloat16")
-FLOATS = (*HALVES, "float32", "float64")
+WIDE_FLOATS = ("float32", "float64")
+FLOATS = (*HALVES, *WIDE_FLOATS)
 STORABLE = (BOOL, *INTEGERS, *FLOATS)
 
 NUMPY: dict[str, np.dtype[Any]] = {

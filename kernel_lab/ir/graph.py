@@ -82,15 +82,23 @@ class Iota(Tensor):
 
 @dataclass(frozen=True)
 class Pointwise(Tensor):
-    """A scalar operation, `where` or `astype`, on operands of this tensor's own shape."""
+    """A scalar operation, `where`, `astype` or `fma`, on operands of this tensor's own shape."""
 
     op: str
+    rounded: bool = False
+    """Whether it must be the same number wherever it is used or computed. See `pin_roundings`."""
 
     def applied(self, args: Sequence[Expr]) -> Expr:
         """One element, from one of each operand. A 16-bit result is yet to be rounded."""
-        if self.op == "astype":
-            return cast(args[0], self.dtype)
-        return select(*args) if self.op == "where" else apply(self.op, *args)
+        match self.op:
+            case "astype":
+                return cast(args[0], self.dtype)
+            case "where":
+                return select(*args)
+            case "fma":
+                return apply("rounded", args[0] * args[1] + args[2])
+        value = apply(self.op, *args)
+        return apply("rounded", value) if self.rounded else value
 
 
 @dataclass(frozen=True)

@@ -156,8 +156,8 @@ def describe(tensor: g.Tensor) -> str:
             extra = [str(value)]
         case g.Iota(axis):
             extra = [f"axis={axis}"]
-        case g.Pointwise(op):
-            name = op
+        case g.Pointwise(op, rounded):
+            name, extra = op, ["rounded"] if rounded else []
         case g.View(_, _, fill) if fill is not None:
             name, extra = "pad", [f"fill={fill}"]
         case g.Join(axis, boundary):

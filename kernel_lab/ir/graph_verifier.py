@@ -53,6 +53,12 @@ def _operation_fault(tensor: g.Tensor, args: list[g.Tensor]) -> str:
             kinds = []
             if value.dtype != dtypes.computed_as(tensor.dtype):
                 return f"is {tensor.dtype}, but its value is {value.dtype}"
+        case g.Pointwise(op, rounded) if (
+            rounded or op == "fma"
+        ) and tensor.dtype not in dtypes.WIDE_FLOATS:
+            return f"is {tensor.dtype}, and only float32 and float64 are pinned"
+        case g.Pointwise("fma"):
+            kinds = [tensor.dtype] * 3
         case g.Pointwise("where"):
             kinds = [dtypes.BOOL, tensor.dtype, tensor.dtype]
         case g.Pointwise("astype"):

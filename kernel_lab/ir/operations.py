@@ -1,6 +1,7 @@
 """The scalar operations: what each is called, how it is typed, and how it is evaluated.
 
-An operation has the name and the meaning of a NumPy ufunc. Its operands all have one type.
+An operation has the name and the meaning of a NumPy ufunc. Its operands all have one type. The one
+addition is `rounded`, which changes no value, and keeps a device's compiler from changing it.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ class Operation:
 
     @property
     def ufunc(self) -> np.ufunc:
-        ufunc: np.ufunc = getattr(np, self.name)
+        ufunc: np.ufunc = np.positive if self.name == "rounded" else getattr(np, self.name)
         return ufunc
 
     def takes(self, dtype: str) -> bool:
@@ -64,6 +65,7 @@ _ROWS = (
     Operation("maximum", "if", c="max", wgsl="max"),
     Operation("minimum", "if", c="min", wgsl="min"),
     Operation("absolute", "if", c="fabs", wgsl="abs"),
+    Operation("rounded", "f"),
     Operation("copysign", "f", c="copysign"),
     Operation("floor", "f", c="floor", wgsl="floor"),
     Operation("ceil", "f", c="ceil", wgsl="ceil"),

@@ -28,6 +28,7 @@ from kernel_lab.passes.context import Options, PassContext
 from kernel_lab.passes.graph.cancel_reshapes import cancel_reshapes
 from kernel_lab.passes.graph.canonicalize import canonicalize
 from kernel_lab.passes.graph.lower_to_loops import lower_to_loops
+from kernel_lab.passes.graph.pin_roundings import pin_roundings
 from kernel_lab.passes.graph.propagate_resizes import propagate_resizes
 from kernel_lab.passes.graph.push_gathers import push_gathers
 from kernel_lab.passes.graph.recompute import recompute
@@ -46,6 +47,7 @@ from kernel_lab.passes.kernel.lower_shuffles import lower_shuffles
 from kernel_lab.passes.kernel.lower_tile_ops import lower_tile_ops
 from kernel_lab.passes.kernel.lower_warp_scans import lower_warp_scans
 from kernel_lab.passes.kernel.merge_shared import merge_shared
+from kernel_lab.passes.kernel.pin_products import pin_products
 from kernel_lab.passes.kernel.reuse_temporaries import reuse_temporaries
 from kernel_lab.passes.kernel.roll_launches import roll_launches
 from kernel_lab.passes.kernel.simplify import simplify
@@ -59,6 +61,7 @@ Pass = Callable[[Any, PassContext], IR]
 
 GRAPH_PASSES: tuple[Pass, ...] = (
     canonicalize,
+    pin_roundings,
     push_gathers,
     segment,
     recompute,
@@ -74,6 +77,7 @@ KERNEL_PASSES: tuple[Pass, ...] = (
     lower_look_back,
     take_tickets,
     assign_layouts,
+    pin_products,
     lower_dots,
     stage_scans,
     lower_tile_ops,

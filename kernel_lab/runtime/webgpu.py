@@ -51,14 +51,12 @@ def find() -> WebGpuDevice | None:
     if adapter is None:
         return None
     info, limits = adapter.info, adapter.limits
-    target = SOFTWARE_WEBGPU
-    if info["adapter_type"] != "CPU":
-        target = replace(
-            WEBGPU,
-            max_threads=limits["max-compute-invocations-per-workgroup"],
-            max_shared_bytes=limits["max-compute-workgroup-storage-size"],
-            max_buffers=limits["max-storage-buffers-per-shader-stage"] - 1,  # One is for reports.
-        )
+    target = replace(
+        SOFTWARE_WEBGPU if info["adapter_type"] == "CPU" else WEBGPU,
+        max_threads=limits["max-compute-invocations-per-workgroup"],
+        max_shared_bytes=limits["max-compute-workgroup-storage-size"],
+        max_buffers=limits["max-storage-buffers-per-shader-stage"] - 1,  # One is for reports.
+    )
     driver = f"{info['backend_type']} {info['description']}".strip()
     return WebGpuDevice(info["device"], driver, target, adapter)
 

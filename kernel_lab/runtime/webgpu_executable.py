@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,7 +24,7 @@ from kernel_lab.runtime.webgpu_calls import (
     dispatch_of,
     require_uniform_barriers,
 )
-from kernel_lab.runtime.webgpu_memory import Memory
+from kernel_lab.runtime.webgpu_memory import Memory, slots_of
 from kernel_lab.runtime.webgpu_probe import ProbedPrinter, check_probe
 from kernel_lab.runtime.webgpu_timing import time_pass
 from kernel_lab.support.integers import ceil_div
@@ -73,8 +72,8 @@ class _Report(NamedTuple):
 @dataclass
 class _Call:
     memory: Memory
-    buffers: dict[str, Any] = field(default_factory=dict)
     zeroed: list[Any] = field(default_factory=list)
+    """As bind groups take them."""
     dispatches: list[_Bound] = field(default_factory=list)
     reports: list[_Report] = field(default_factory=list)
 
@@ -98,7 +97,7 @@ class WebGpuExecutable:
                 self._source.report.raise_first_failure(words)
             for param in self._module.arrays:
                 if param.role != "In":
-                    call.memory.download(call.buffers[param.name], arrays[param.name])
+                    call.memory.download(param.name, arrays[param.name])
 
     def time(self, arrays: Arrays, scalars: Scalars) -> Timing:
         with self._prepared(arrays, scalars) as call:
@@ -116,19 +115,15 @@ class WebGpuExecutable:
 
         made = plan(self._module, scalars, self._target)
         probed = [self._check(launch) for launch in made.launches]
-        call = _Call(Memory(self._gpu, self._device.name, self._module.index))
+        call = _Call(memory := Memory(self._gpu, self._device.name))
         try:
+            memory.allocate(slots_of(self._module, self._source, made))
             for param in self._module.arrays:
-                array = arrays[param.name]
-                if not isinstance(array, np.ndarray):
+                if not isinstance(array := arrays[param.name], np.ndarray):
                     raise Error(f"WebGPU takes NumPy arrays. Pass {param.name}.get().")
-                call.buffers[param.name] = call.memory.allocate(param.buffer, array.size)
                 if param.role != "Out":
-                    call.memory.upload(call.buffers[param.name], array)
-            for alloc, shape in made.temporaries:
-                temporary = call.memory.allocate(alloc.buffer, math.prod(shape))
-                call.buffers[alloc.buffer.name] = temporary
-                call.zeroed += [temporary] if alloc.zeroed else []
+                    memory.upload(param.name, array)
+            call.zeroed = [memory.resource(a.buffer.name) for a, _ in made.temporaries if a.zeroed]
             for launch, is_probed in zip(made.launches, probed, strict=True):
                 call.dispatches.append(self._bind(call, launch, is_probed))
             yield call
@@ -141,9 +136,8 @@ class WebGpuExecutable:
     def _check(self, launch: Launch) -> bool:
         """Refuse what the adapter cannot do, and say whether the launch must be probed."""
         limits, kernel = self._gpu.limits, self._source.kernels[launch.number]
-        shared_bytes = limits["max-compute-workgroup-storage-size"]
         check_limits(launch, self._target)
-        check_limits(launch, replace(self._device.target, max_shared_bytes=shared_bytes))
+        check_limits(launch, self._device.target)
         is_probed = "Metal" in self._device.driver or launch.grid.threads > WEBGPU.max_threads
         if self._limits_loops:
             is_probed |= loop_limit.may_pass_limit(launch) or "for (" in self._source.helpers
@@ -164,25 +158,26 @@ class WebGpuExecutable:
         shader, kernels = self._shader(is_probed)
         dispatch = dispatch_of(self._module, kernels[launch.number], launch, self._target)
         report = self._source.report
-        if (name := report.buffer.name) in dispatch.buffers:
-            words = len(report.assertions) + ProbedPrinter.spare_words
-            call.buffers[name] = call.memory.allocate(report.buffer, words)
-            call.reports.append(_Report(call.buffers[name], launch.grid, is_probed))
-        bound = [call.buffers[name] for name in dispatch.buffers]
+        bound = [call.memory.resource(it) for it in dispatch.buffers if it != report.buffer.name]
+        if report.buffer.name in dispatch.buffers:
+            size = report.buffer.itemsize * (len(report.assertions) + ProbedPrinter.spare_words)
+            words = call.memory.create(size, "STORAGE|COPY_SRC")
+            call.reports.append(_Report(words, launch.grid, is_probed))
+            bound.append({"buffer": words})
         if dispatch.uniform:
-            bound.append(call.memory.uniform(dispatch.uniform))
+            bound.append({"buffer": call.memory.uniform(dispatch.uniform)})
         pipeline, layout = self._pipeline(shader, dispatch, is_probed)
         return _Bound(pipeline, self._group(layout, bound), dispatch.sides)
 
-    def _clearing(self, buffer: Any) -> _Bound:
+    def _clearing(self, resource: Any) -> _Bound:
         shader = {"module": self._gpu.create_shader_module(code=_CLEAR), "entry_point": "clear"}
         pipeline = self._gpu.create_compute_pipeline(layout="auto", compute=shader)
-        blocks = min(ceil_div(buffer.size, 256 * VECTOR_BYTES), WEBGPU.max_grid_side)
-        group = self._group(pipeline.get_bind_group_layout(0), [buffer])
+        blocks = min(ceil_div(resource["size"], 256 * VECTOR_BYTES), WEBGPU.max_grid_side)
+        group = self._group(pipeline.get_bind_group_layout(0), [resource])
         return _Bound(pipeline, group, (blocks, 1))
 
-    def _group(self, layout: Any, buffers: list[Any]) -> Any:
-        entries = [{"binding": n, "resource": {"buffer": b}} for n, b in enumerate(buffers)]
+    def _group(self, layout: Any, resources: list[Any]) -> Any:
+        entries = [{"binding": n, "resource": it} for n, it in enumerate(resources)]
         return self._gpu.create_bind_group(layout=layout, entries=entries)
 
     def _pipeline(self, shader: Any, dispatch: Dispatch, is_probed: bool) -> tuple[Any, Any]:

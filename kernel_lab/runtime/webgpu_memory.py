@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernel_lab.analysis.launches import Plan
+from kernel_lab.codegen import Source
 from kernel_lab.codegen.registers import register, width
 from kernel_lab.errors import Error
 from kernel_lab.ir.dtypes import BOOL, HALVES, NUMPY, Array
-from kernel_lab.ir.expr import Buffer
+from kernel_lab.ir.evaluate import evaluate, extents
+from kernel_lab.ir.kernel import Module
 from kernel_lab.support.integers import round_up
 from kernel_lab.target import VECTOR_BYTES
 
@@ -21,47 +25,99 @@ def stored_dtype(dtype: str, index: str) -> np.dtype[Any]:
     return np.dtype(f"{held[0]}{width(held) // 8}")
 
 
+class Slot(NamedTuple):
+    """Where an array is on the device."""
+
+    storage: str
+    """The name of the buffer that is allocated: its pack's, or else its own."""
+    offset: int
+    """In bytes."""
+    dtype: np.dtype[Any]
+    length: int
+
+    @property
+    def size(self) -> int:
+        return _whole_vectors(self.length * self.dtype.itemsize)
+
+
+def _whole_vectors(size: int) -> int:
+    """A binding cannot be empty, and one of vectors must hold whole ones."""
+    return round_up(max(size, 1), VECTOR_BYTES)
+
+
+def slots_of(module: Module, source: Source, made: Plan) -> dict[str, Slot]:
+    """For each argument, temporary and pack."""
+    whole = [*(param.buffer for param in module.arrays), *(it.buffer for it in source.packs)]
+    shapes = {buffer: extents(buffer.shape, made.scalars) for buffer in whole}
+    shapes |= {alloc.buffer: shape for alloc, shape in made.temporaries}
+    slots = {
+        buffer.name: Slot(
+            buffer.name, 0, stored_dtype(buffer.dtype, module.index), math.prod(shape)
+        )
+        for buffer, shape in shapes.items()
+    }
+    for pack in source.packs:
+        outer = slots[pack.buffer.name]
+        for member, start in pack.starts.items():
+            if slots[member.name].length:
+                offset = int(evaluate(start, made.scalars)) * outer.dtype.itemsize
+                slots[member.name] = slots[member.name]._replace(
+                    storage=outer.storage, offset=offset
+                )
+    return slots
+
+
 class Memory:
-    def __init__(self, gpu: Any, device_name: str, index: str) -> None:
-        self._gpu, self._device_name, self._index = gpu, device_name, index
-        self._dtypes: dict[Any, np.dtype[Any]] = {}
+    def __init__(self, gpu: Any, device_name: str) -> None:
+        self._gpu, self._device_name = gpu, device_name
+        self._slots: dict[str, Slot] = {}
+        self._storage: dict[str, Any] = {}
         self._created: list[Any] = []
 
     def create(self, size: int, usage: str) -> Any:
-        """Zeroed memory. A binding cannot be empty, and one of vectors must hold whole ones."""
-        whole = round_up(max(size, 1), VECTOR_BYTES)
-        self._created.append(self._gpu.create_buffer(size=whole, usage=usage))
+        """Zeroed memory."""
+        self._created.append(self._gpu.create_buffer(size=_whole_vectors(size), usage=usage))
         return self._created[-1]
 
-    def allocate(self, buffer: Buffer, length: int) -> Any:
-        dtype = stored_dtype(buffer.dtype, self._index)
-        size, limit = length * dtype.itemsize, self._gpu.limits["max-storage-buffer-binding-size"]
-        if size > limit:
-            raise Error(
-                f"{buffer.name} takes {size:,} bytes on the device, and {self._device_name} binds "
-                f"at most {limit:,} at once. Work on it in parts."
-            )
-        made = self.create(size, "STORAGE|COPY_SRC|COPY_DST")
-        self._dtypes[made] = dtype
-        return made
+    def allocate(self, slots: dict[str, Slot]) -> None:
+        self._slots, limit = slots, self._gpu.limits["max-storage-buffer-binding-size"]
+        for name in dict.fromkeys(slot.storage for slot in slots.values()):
+            if (size := slots[name].size) > limit:
+                members = [n for n, slot in slots.items() if slot.storage == name and n != name]
+                what = f"One binding for {' and '.join(members)}" if members else name
+                raise Error(
+                    f"{what} takes {size:,} bytes on the device, and {self._device_name} binds "
+                    f"at most {limit:,} at once. Work on it in parts."
+                )
+            self._storage[name] = self.create(size, "STORAGE|COPY_SRC|COPY_DST")
+
+    def resource(self, name: str) -> dict[str, Any]:
+        """An array, as a bind group takes it."""
+        slot = self._slots[name]
+        return {"buffer": self._storage[slot.storage], "offset": slot.offset, "size": slot.size}
 
     def uniform(self, record: bytes) -> Any:
         made = self.create(len(record), "UNIFORM|COPY_DST")
         self._gpu.queue.write_buffer(made, 0, record)
         return made
 
-    def upload(self, target: Any, array: Array) -> None:
+    def upload(self, name: str, array: Array) -> None:
         if array.size:
-            stored = array.reshape(-1).astype(self._dtypes[target], copy=False)
-            words = np.ascontiguousarray(stored).view("uint8")
-            spare = -words.size % 4  # A write has whole words.
-            self._gpu.queue.write_buffer(target, 0, np.pad(words, (0, spare)) if spare else words)
+            storage, offset, dtype, _ = self._slots[name]
+            words = np.ascontiguousarray(array.reshape(-1).astype(dtype, copy=False)).view("uint8")
+            if spare := -words.size % 4:  # A write has whole words.
+                words = np.pad(words, (0, spare))
+            self._gpu.queue.write_buffer(self._storage[storage], offset, words)
 
-    def download(self, source: Any, array: Array) -> None:
+    def download(self, name: str, array: Array) -> None:
         if array.size:
-            stored = np.frombuffer(self._gpu.queue.read_buffer(source), self._dtypes[source])
+            slot = self._slots[name]
+            stored = self._gpu.queue.read_buffer(
+                self._storage[slot.storage], slot.offset, slot.size
+            )
+            values = np.frombuffer(stored, slot.dtype, array.size).reshape(array.shape)
             with np.errstate(all="ignore"):
-                np.copyto(array, stored[: array.size].reshape(array.shape), casting="unsafe")
+                np.copyto(array, values, casting="unsafe")
 
     def free(self) -> None:
         for buffer in self._created:

@@ -23,13 +23,14 @@ class ProbedPrinter(WgslPrinter):
     spare_words = 2
 
     def __init__(self, module: k.Module, target: Target, limits_loops: bool) -> None:
+        super().__init__(module, target)
         # Whether the adapter has a binding left for the report is checked before each launch.
-        super().__init__(module, replace(target, max_buffers=target.max_buffers + 1))
+        self.target = replace(target, max_buffers=target.max_buffers + 1)
         self._limits_loops = limits_loops
 
     def epilogue(self) -> None:
         first_spare = len(self.report.assertions)
-        with self.braces(f"if ({self._lane} | {self._group}.x | {self._group}.y) == 0u"):
+        with self.braces(f"if ({self._lane} | {self.group}.x | {self.group}.y) == 0u"):
             self.set_flag(first_spare + _RAN)
         if self._limits_loops:
             # Past the limit, a loop of a few trips makes only the first.

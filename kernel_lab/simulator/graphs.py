@@ -113,6 +113,8 @@ def gather(array: Array, place: Place, fill: Any) -> Array:
 def pointwise(tensor: g.Pointwise, args: Sequence[Array]) -> Array:
     if tensor.op == "where":
         return np.where(*args)
+    if tensor.op == "fma":  # As the user wrote it. A device may round once, and not twice.
+        return np.asarray(args[0] * args[1] + args[2])
     exact = args[0] if tensor.op == "astype" else OPERATIONS[tensor.op].evaluate(*args)
     return dtypes.convert(exact, tensor.dtype)
 

@@ -19,7 +19,7 @@ from kernel_lab.support import prefixes
 from kernel_lab.support.prefixes import State
 
 MAX_TRIPLES = 4096
-_EXACT = ("maximum", "minimum", "negative", "absolute", "copysign")
+_EXACT = ("maximum", "minimum", "negative", "absolute", "copysign", "rounded")
 
 
 def scan(op: Operator, state: Sequence[Array], axis: int, *flags: bool) -> State:

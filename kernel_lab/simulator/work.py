@@ -37,7 +37,8 @@ class WorkCounter(Observer):
         self._counts: dict[int, tuple[k.Stmt, Counter[str]]] = {}
 
     def operation(self, run: Evaluator, expr: Expr, mask: Mask) -> None:
-        if not isinstance(expr, Bitcast | Bounded):  # These change no bit.
+        is_free = isinstance(expr, Bitcast | Bounded) or getattr(expr, "name", "") == "rounded"
+        if not is_free:
             is_flop = isinstance(expr, Op) and expr.dtype in FLOATS
             self._count(run.stmt, run.cohort, run.frame, mask, is_flop)
 

@@ -15,9 +15,10 @@ from kernel_lab.support.files import replace_bytes
 
 def entry(kind: str, *key: object) -> Path:
     """The file for what follows from `key`."""
-    import platformdirs
+    if not (folder := os.environ.get("KERNEL_LAB_CACHE")):
+        import platformdirs
 
-    folder = os.environ.get("KERNEL_LAB_CACHE") or platformdirs.user_cache_dir("kernel_lab", False)
+        folder = platformdirs.user_cache_dir("kernel_lab", False)
     digest = hashlib.sha256(repr(key).encode()).hexdigest()
     return Path(folder, kind, f"{digest}.zip").expanduser()
 

@@ -94,8 +94,9 @@ def test_one_file_serves_every_length(export, scan, memsets):
     launch = export(running_total, kl.spec(("n", 4), "float32"), scan=scan)
     for n in 1, 2500:
         x, out = counts(n, 4), floats(n, 4)
-        done = launch(x, out, n)
+        done = launch(x, out, n, is_capturing=n == 1)
         assert (done.status, done.allocations, done.memsets, done.waits) == (0, 1, memsets, 0)
+        assert not done.released, "the pool must keep the workspace over a synchronize"
         assert_same(out, x.cumsum(0), exact=True)
     assert (done := launch(None, None, 0)).status == done.launches == 0
 
@@ -211,7 +212,7 @@ def test_launches_are_listed_for_arrays_and_for_specs():
     assert max(one.blocks * one.threads for one in launches) == profile.threads
     assert prog.launches(kl.spec(1 << 33, "float32"))[0].blocks > launches[0].blocks
     (launch,) = kl.compile(reverse, target="webgpu").launches(kl.spec(100, "float32"))
-    assert launch[1:] == (1, 64, 412)
+    assert launch[1:] == (1, 64, 416)
     assert len(kl.compile(np.negative, kl.spec(1 << 30, "float32")).launches()) == 1
 
 

@@ -1,6 +1,7 @@
 """How emitted text reads, what NVRTC makes of it, and what is refused."""
 
 import re
+from dataclasses import replace
 
 import pytest
 from helpers import needs_nvrtc
@@ -58,6 +59,15 @@ def test_restrict_is_dropped_where_threads_exchange():
     assert "storageBarrier" not in emit(kernel("y[t] = x[t]", "T.barrier()"), WEBGPU).text
 
 
+@pytest.mark.parametrize(
+    "second, is_fenced",
+    [("y[63 - t]", True), ("y[T.index(x[0])]", True), ("y[t]", False), ("y[t + 64]", False)],
+)
+def test_two_writes_are_ordered_if_threads_may_share_an_element(second, is_fenced):
+    text = emit(kernel("y[t] = 0.0", "T.barrier()", f"{second} = 1.0"), WEBGPU).text
+    assert ("storageBarrier" in text) == is_fenced
+
+
 def test_a_buffer_is_bound_as_vectors_only_if_every_access_is_one():
     moves = 'v = T.local((4,), "float32")', "v[0:4] = x[0:4]", "y[0:4] = v[0:4]"
     text = emit(kernel(*moves, "y[5] = 0.0"), WEBGPU).text
@@ -75,7 +85,7 @@ def test_a_buffer_is_bound_as_vectors_only_if_every_access_is_one():
         (WEBGPU, ["y[t] = 0.0"], {"threads": 512}, "512 threads"),
         (WEBGPU, ["y[t] = T.shuffle_up(x[t], 1)"], {}, "lower_shuffles"),
         (
-            WEBGPU,
+            replace(CUDA, max_buffers=8),
             [f"y[t] = {' + '.join(f'z{i}[0]' for i in range(8))}"],
             {"more": "".join(f', z{i}: T.In["float32", (1,)]' for i in range(8))},
             "9 buffers",

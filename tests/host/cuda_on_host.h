@@ -81,6 +81,8 @@ void ptx(To& to, From from) {
 }  // namespace host
 
 inline void __syncthreads() { host::barrier(); }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
 inline void __nanosleep(unsigned) {}
 inline void __syncwarp() { host::exchange(0xffffffff, 0, -1); }
 inline int __any_sync(unsigned mask, int value) { return host::exchange(mask, value != 0, -1); }

@@ -24,15 +24,50 @@ enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8 };
 struct Stream {
     int64_t failing_step;  // Counted from 1.
     int64_t status, steps, allocations, frees, memsets, launches, waits;
+    int64_t is_capturing, released;  // The allocations that a synchronize would give back.
     bool fails() { return ++steps == failing_step; }
 };
 using cudaStream_t = Stream*;
 
-inline cudaError_t cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t stream) {
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone = 0, cudaStreamCaptureStatusActive = 1 };
+enum cudaMemAllocationType { cudaMemAllocationTypePinned = 1 };
+enum cudaMemLocationType { cudaMemLocationTypeDevice = 1 };
+enum cudaMemPoolAttr { cudaMemPoolAttrReleaseThreshold = 4 };
+struct cudaMemPoolProps {
+    cudaMemAllocationType allocType;
+    struct { cudaMemLocationType type; int id; } location;
+};
+struct Pool { uint64_t release_threshold = 0; };
+using cudaMemPool_t = Pool*;
+
+inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
+
+inline cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+    *status = cudaStreamCaptureStatus(stream->is_capturing);
+    return cudaSuccess;
+}
+
+inline cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
+    if (!properties->allocType || !properties->location.type) return cudaErrorInvalidValue;
+    return *pool = new Pool, cudaSuccess;
+}
+
+inline cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, cudaMemPoolAttr, void* value) {
+    return pool->release_threshold = *(uint64_t*)value, cudaSuccess;
+}
+
+inline cudaError_t cudaMallocFromPoolAsync(void** pointer, size_t bytes, cudaMemPool_t pool,
+                                           cudaStream_t stream) {
     if (stream->fails()) return cudaErrorMemoryAllocation;
     stream->allocations++;
+    stream->released += !stream->is_capturing && bytes > pool->release_threshold;
     *pointer = memset(aligned_alloc(256, bytes), 0xff, bytes);
     return cudaSuccess;
+}
+
+inline cudaError_t cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t stream) {
+    static Pool default_pool;
+    return cudaMallocFromPoolAsync(pointer, bytes, &default_pool, stream);
 }
 
 inline cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {

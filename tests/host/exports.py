@@ -8,7 +8,10 @@ import numpy as np
 from host import build, run_script
 
 INVALID_VALUE, ASSERT = 1, 710
-_STREAM = "failing_step status steps allocations frees memsets launches waits".split()  # noqa: SIM905
+_STREAM = (
+    *("failing_step", "status", "steps", "allocations", "frees", "memsets", "launches", "waits"),
+    *("is_capturing", "released"),
+)
 
 
 class Exported:
@@ -18,12 +21,12 @@ class Exported:
         self.text = self.path.read_text("ascii")
         self.functions = re.findall(r'(?m)^extern "C" cudaError_t (\w+)', self.text)
 
-    def __call__(self, *args, misalign=0, failing_step=0):
+    def __call__(self, *args, misalign=0, failing_step=0, is_capturing=False):
         """Arrays are updated in place, and ints are int64_t. Gives what was done on the stream."""
         arrays = {id(arg): arg for arg in args if isinstance(arg, np.ndarray)}
         buffers = {key: (misalign, array.tobytes()) for key, array in arrays.items()}
         stream = np.zeros(len(_STREAM), "int64")
-        stream[0] = failing_step
+        stream[0], stream[_STREAM.index("is_capturing")] = failing_step, is_capturing
         buffers |= {"stream": (0, stream.tobytes()), "message": (0, bytes(200))}
         pointers = [id(arg) for arg in args if id(arg) in arrays]
         values = [np.array(arg or 0) for arg in args if id(arg) not in arrays]

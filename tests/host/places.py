@@ -1,6 +1,6 @@
 """The places where a lowered module can run, with no pass between it and the printer."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pytest
 from helpers import needs_cuda, needs_lavapipe, needs_webgpu
@@ -26,7 +26,7 @@ class Runner:
         module = parse(module) if isinstance(module, str) else module
         verify_module(module)
         device = _STAND_INS.get(self.place) or runtime.require_device(self.place)
-        return device.load(module, replace(device.target, max_buffers=24))
+        return device.load(module, device.target)
 
     def program(self, prog, *args):
         stand_in = {"host": run_on_host, "chromium": run_in_chromium}.get(self.place)

@@ -36,6 +36,7 @@ GOLDEN = {
     "push_gathers": (lambda x: np.exp(x - 1)[x[:3, 0].astype("int32"), np.arange(3)], (4, 6)),
     "lower_dots": (lambda x: x @ x, (16, 16)),
     "canonicalize": (with_waste, (4,)),
+    "pin_roundings": (lambda x: (y := x * x + x * 3) - y.max(), (8,)),
     "segment": (lambda x: x - x.max(0), (4, 6)),
     "recompute": (neighbours, (9,)),
     "cancel_reshapes": (lambda x: x.transpose(1, 0, 2).reshape(48, 64), (8, 6, 64)),

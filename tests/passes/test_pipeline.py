@@ -32,6 +32,8 @@ WORKS, REFUSED, RACES = "works", "refused", "races"
 # What skipping a pass does to `fused` on CUDA, and to `tiled` on WebGPU.
 SKIPPED = {
     "canonicalize": (WORKS, WORKS),
+    "pin_roundings": (WORKS, WORKS),
+    "pin_products": (WORKS, WORKS),
     "push_gathers": (WORKS, WORKS),
     "segment": (REFUSED, WORKS),
     "recompute": (REFUSED, WORKS),

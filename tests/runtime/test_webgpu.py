@@ -74,7 +74,7 @@ def test_each_timed_repeat_clears_its_temporaries():
     with executable._prepared({"x": np.ones(5000, "int32")}, {"n": 5000}) as call:
         executable._make(call)
         executable._submit([*map(executable._clearing, call.zeroed), *call.dispatches], None)
-        assert not any(adapter.handle.queue.read_buffer(call.buffers["x"]))
+        assert not any(adapter.handle.queue.read_buffer(call.memory.resource("x")["buffer"]))
 
 
 @pytest.mark.parametrize("driver, threads", [("Metal", 64), ("Vulkan", 512)])

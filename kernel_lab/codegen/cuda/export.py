@@ -19,7 +19,7 @@ from kernel_lab.target import Target
 _HEADERS = (
     ("cuda_runtime.h",),
     ("math.h", "stdint.h", "stdio.h", "string.h"),
-    ("algorithm", "initializer_list", "type_traits"),
+    ("algorithm", "initializer_list", "map", "mutex", "type_traits"),
 )
 _ROLES = {"In": "read", "Out": "written", "InOut": "read and written"}
 _CHECKER = """\

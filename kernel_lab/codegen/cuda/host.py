@@ -59,6 +59,10 @@ class HostPrinter(WithHeaders):
             return call("nearest_float16", self.code(value))
         return super().cast(value, to)
 
+    def rounded(self, value: Expr) -> Code:
+        """The intrinsics are the device's. Every kernel gets the host's one result anyway."""
+        return self.code(value)
+
     def select(self, expr: Select) -> Code:
         """A choice between two literals would be an int."""
         is_narrow = expr.dtype == INDEX and not (expr.then.variables or expr.otherwise.variables)

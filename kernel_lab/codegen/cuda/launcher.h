@@ -31,7 +31,37 @@ static bool are_usable(std::initializer_list<Array> arrays) {
 // Temporaries that share an allocation are each aligned as an allocation is.
 static int64_t padded(int64_t bytes) { return (bytes + 255) / 256 * 256; }
 
-// One allocation from the stream's memory pool. It goes back after the work that was queued.
+// The default pool hands its memory back at each synchronize, and every call would then wait for
+// the driver. This file's own pool keeps it, and leaves the program's settings alone.
+static cudaError_t own_pool(cudaMemPool_t* pool) {
+    static std::mutex mutex;
+    static std::map<int, cudaMemPool_t> pools;
+    const std::lock_guard<std::mutex> lock(mutex);
+    cudaMemPoolProps properties = {};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    TRY(cudaGetDevice(&properties.location.id));
+    cudaMemPool_t& kept = pools[properties.location.id];
+    if (!kept) {
+        uint64_t never = UINT64_MAX;
+        TRY(cudaMemPoolCreate(&kept, &properties));
+        TRY(cudaMemPoolSetAttribute(kept, cudaMemPoolAttrReleaseThreshold, &never));
+    }
+    *pool = kept;
+    return cudaSuccess;
+}
+
+// A CUDA graph owns what is allocated while it is captured, and no pool may be made meanwhile.
+static cudaError_t allocate_on(cudaStream_t stream, void** start, int64_t bytes) {
+    cudaStreamCaptureStatus capture;
+    TRY(cudaStreamIsCapturing(stream, &capture));
+    if (capture != cudaStreamCaptureStatusNone) return cudaMallocAsync(start, bytes, stream);
+    cudaMemPool_t pool;
+    TRY(own_pool(&pool));
+    return cudaMallocFromPoolAsync(start, bytes, pool, stream);
+}
+
+// One allocation, which goes back to its pool after the work that was queued.
 struct Workspace {
     cudaStream_t stream;
     void* start = nullptr;
@@ -40,7 +70,7 @@ struct Workspace {
         if (start) cudaFreeAsync(start, stream);
     }
     cudaError_t allocate(int64_t bytes, int64_t zeroed_bytes) {
-        if (bytes != 0) TRY(cudaMallocAsync(&start, bytes, stream));
+        if (bytes != 0) TRY(allocate_on(stream, &start, bytes));
         return zeroed_bytes != 0 ? cudaMemsetAsync(start, 0, zeroed_bytes, stream) : cudaSuccess;
     }
     template <class T>

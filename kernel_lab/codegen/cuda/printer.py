@@ -11,10 +11,10 @@ from kernel_lab.codegen.limits import shared_buffers
 from kernel_lab.codegen.printer import Printer
 from kernel_lab.codegen.registers import width
 from kernel_lab.codegen.source import Kernel
-from kernel_lab.codegen.syntax import LOGIC, TERNARY, UNARY, Code, call
+from kernel_lab.codegen.syntax import LOGIC, TERNARY, UNARY, Code, call, unary
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import HALVES, INDEX
-from kernel_lab.ir.expr import TRUE, Buffer, Cast, Expr, Load, Select, static
+from kernel_lab.ir.expr import TRUE, Buffer, Cast, Expr, Load, Op, Select, static
 from kernel_lab.ir.listing import Line
 from kernel_lab.ir.operations import Operation
 from kernel_lab.ir.traversal import statements
@@ -25,6 +25,8 @@ STATIC_SHARED_BYTES = 48 * 1024
 """More shared memory than this must be dynamic, and the launch must opt in to it."""
 UNBOUNDED_THREADS = 256
 """A block of up to this many threads always fits a multiprocessor's 65,536 registers."""
+LEAST_BOUND = 512
+"""Under a lower bound ptxas has finer steps of occupancy in reach, and spills for the next one."""
 
 _TYPES = {
     "bool": "bool",
@@ -96,7 +98,7 @@ class CudaPrinter(Printer):
         head = ['extern "C" __global__ void']
         # With __launch_bounds__, ptxas may spill to raise occupancy, so only large blocks get it.
         if self.grid.threads > UNBOUNDED_THREADS:
-            head[0] += f" __launch_bounds__({self.grid.threads})"
+            head[0] += f" __launch_bounds__({max(self.grid.threads, LEAST_BOUND)})"
         head.append(f"{name}({', '.join(params)}) {{")
         if len(head[-1]) > 100:
             head[-1:] = (f"{name}(\n{INDENT}" + f",\n{INDENT}".join(params) + "\n) {",)
@@ -213,6 +215,19 @@ class CudaPrinter(Printer):
 
     def built_in(self, row: Operation) -> str:
         return row.c
+
+    def rounded(self, value: Expr) -> Code:
+        """Only a plain product is ever contracted, and only into a plain sum."""
+        match value:
+            case Op("multiply", factors):
+                intrinsic = "__fmul_rn" if value.dtype == "float32" else "__dmul_rn"
+                return call(intrinsic, *map(self.code, factors))
+            case Op("add" | "subtract" as name, (Op("multiply", (a, b)), c)):
+                addend = self.rounded(c) if name == "add" else unary("-", self.rounded(c))
+                return call("fma", self.code(a), self.code(b), addend)
+            case Op("add" | "subtract" as name, (c, Op("multiply", (a, b)))):
+                return call("fma", self.code(a if name == "add" else -a), *map(self.code, (b, c)))
+        return self.code(value)
 
     def select(self, expr: Select) -> Code:
         condition, then, otherwise = map(self.code, expr.operands)

@@ -64,13 +64,12 @@ fn infinity_f64() -> f64 {
 fn nan_$float() -> $T { return bitcast<$T>(bitcast<$U>(infinity_$T()) | (~$U(0) >> 1)); }
 
 // Compilers may assume that no float is a NaN, so only its bits can tell.
-fn isnan_$float(a: $T) -> bool {
-    return (bitcast<$U>(a) << 1) > (bitcast<$U>(infinity_$T()) << 1);
-}
+fn isnan_$float(a: $T) -> bool { return isnan_bits_$T(bitcast<$U>(a)); }
 
-fn isinf_$float(a: $T) -> bool {
-    return (bitcast<$U>(a) << 1) == (bitcast<$U>(infinity_$T()) << 1);
-}
+fn isinf_$float(a: $T) -> bool { return isinf_bits_$T(bitcast<$U>(a)); }
+
+// No compiler can know that `zero` is 0, so none can fuse or regroup across this.
+fn rounded_$float(a: $T, zero: u32) -> $T { return bitcast<$T>(bitcast<$U>(a) ^ $U(zero)); }
 
 fn signbit_$float(a: $T) -> bool { return (bitcast<$U>(a) >> ($BITS - 1)) != 0; }
 

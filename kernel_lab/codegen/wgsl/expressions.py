@@ -11,12 +11,15 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from kernel_lab.codegen import reserved
 from kernel_lab.codegen.library import Library
 from kernel_lab.codegen.printer import Printer
-from kernel_lab.codegen.syntax import SUM, TERNARY, Code, binary, call
-from kernel_lab.codegen.wgsl.memory import MemoryUse
-from kernel_lab.ir import dtypes
+from kernel_lab.codegen.registers import width
+from kernel_lab.codegen.syntax import ATOM, SUM, TERNARY, Code, binary, call
+from kernel_lab.codegen.wgsl.infinities import Infinities
+from kernel_lab.codegen.wgsl.memory import MemoryUse, holds_pairs
 from kernel_lab.ir.dtypes import BOOL
 from kernel_lab.ir.expr import (
     FALSE,
@@ -41,9 +44,8 @@ _TYPES = {name: name for name in ("i32", "u32", "i64", "u64", "f32", "f64")}
 
 
 class Place(NamedTuple):
-    """Where a buffer's elements are: in `root`, which is called `name`, from `start` on."""
+    """Where a buffer's elements are: in the variable called `name`, from `start` on."""
 
-    root: Buffer
     name: str
     start: Code | None = None
 
@@ -52,7 +54,12 @@ class WgslExpressions(Printer):
     library = Library("wgsl", "wgsl", _TYPES)
     suffixes = {"i32": "", "u32": "u", "i64": "li", "u64": "lu", "f32": "f", "f64": "lf"}  # noqa: RUF012
 
+    group: str
+    """The name of the workgroup's number."""
+    infinities: Infinities
     memory: MemoryUse
+    as_integers: set[Buffer]
+    """The roots whose floats are stored as their bits."""
     places: dict[Buffer, Place]
     constants: dict[Var, Expr]
     """The values of the variables of unrolled loops, and of bindings that follow from them."""
@@ -64,7 +71,9 @@ class WgslExpressions(Printer):
         return row.wgsl
 
     def code(self, expr: Expr) -> Code:
-        return super().code(self.folded(expr))
+        code = super().code(expr := self.folded(expr))
+        is_held_as_bits = isinstance(expr, Var) and self.may_be_infinite(expr)
+        return from_bits(code, self.register(expr.dtype)) if is_held_as_bits else code
 
     def folded(self, expr: Expr) -> Expr:
         if not self.constants or self.constants.keys().isdisjoint(expr.variables):
@@ -73,25 +82,69 @@ class WgslExpressions(Printer):
             return self.constants[expr]
         return _rebuilt(expr, *map(self.folded, expr.operands))
 
+    # Floats that a driver must not touch
+
+    def may_be_infinite(self, value: Expr | Buffer) -> bool:
+        return self.infinities.reach(value, self.grid)
+
+    def held(self, value: Expr, like: Expr) -> Code:
+        """The value in the form that `like` has: as bits, if that may be infinite."""
+        code = self.code(value)
+        return as_bits(code, self.register(value.dtype)) if self.may_be_infinite(like) else code
+
+    def literal(self, constant: Const) -> Code:
+        code = super().literal(constant)
+        if not self.may_be_infinite(constant):
+            return code
+        unsigned = f"uint{width(self.register(constant.dtype))}"
+        bits = np.array(constant.value, constant.dtype).view(unsigned).item()
+        return code._replace(bits=self.literal(Const(bits, unsigned)).text)
+
+    def rounded(self, value: Expr) -> Code:
+        """WGSL's `fma` may round once or twice, so the product in a sum is pinned too."""
+        if isinstance(value, Op) and value.name in ("add", "subtract"):
+            is_product = [isinstance(x, Op) and x.name == "multiply" for x in value.args]
+            terms = zip(value.args, is_product, strict=True)
+            value = Op(value.name, tuple(Op("rounded", (x,)) if pin else x for x, pin in terms))
+        # No dispatch has a third dimension, and no compiler can know it.
+        return call(f"rounded_{self.register(value.dtype)}", self.code(value), f"{self.group}.z")
+
+    def _on_bits(self, expr: Op) -> Code | None:
+        register = self.register(expr.args[0].dtype)
+        helper = f"{expr.name}_bits_{register}"
+        if helper not in self.library or not any(map(self.may_be_infinite, expr.args)):
+            return None
+        result = call(helper, *(as_bits(self.code(arg), register) for arg in expr.args))
+        return result if expr.dtype == BOOL else from_bits(result, register)
+
     # Short-circuit evaluation
 
     def select(self, expr: Select) -> Code:
+        chosen = self._choose(expr)
+        is_held_as_bits = self.may_be_infinite(expr)
+        return from_bits(chosen, self.register(expr.dtype)) if is_held_as_bits else chosen
+
+    def _choose(self, expr: Select) -> Code:
         condition, then, otherwise = expr.operands
         if not _guards_a_load(expr):
             # A bare `a < b, c > d` would be read as the template `a<b, c>`.
             level = SUM if expr.dtype == BOOL else TERNARY
-            sides = [self.code(side).within(level) for side in (otherwise, then)]
+            sides = [self.held(side, expr).within(level) for side in (otherwise, then)]
             return call("select", *sides, self.code(condition))
         # select() evaluates both sides, and a load out of bounds may end the invocation.
         test, name = self.code(condition), self.names.local("chosen")
-        is_simple = isinstance(otherwise, Const | Var)
-        first = f" = {self.code(otherwise)}" if is_simple else f": {self.register(expr.dtype)}"
-        self.draft.add(f"var {name}{first};")
+        if is_simple := isinstance(otherwise, Const | Var):
+            self.draft.add(f"var {name} = {self.held(otherwise, expr)};")
+        else:
+            kind = self.register(expr.dtype)
+            self.draft.add(
+                f"var {name}: {_unsigned(kind) if self.may_be_infinite(expr) else kind};"
+            )
         with self.braces(f"if {test}"):
-            self.draft.add(f"{name} = {self.code(then)};")
+            self.draft.add(f"{name} = {self.held(then, expr)};")
         if not is_simple:
             with self.braces("else"):
-                self.draft.add(f"{name} = {self.code(otherwise)};")
+                self.draft.add(f"{name} = {self.held(otherwise, expr)};")
         return Code(name)
 
     def operation(self, expr: Op) -> Code:
@@ -99,7 +152,7 @@ class WgslExpressions(Printer):
             first, second = expr.args
             sides = (second, FALSE) if expr.name == "logical_and" else (TRUE, second)
             return self.select(Select(first, *sides))
-        return super().operation(expr)
+        return self._on_bits(expr) or super().operation(expr)
 
     # Types
 
@@ -114,7 +167,7 @@ class WgslExpressions(Printer):
         return value if source == to else call(to, value)
 
     def bitcast(self, value: Code, to: str) -> Code:
-        return call(f"bitcast<{to}>", value)
+        return call(f"bitcast<{to}>", value.bits or value)
 
     def wrap(self, value: Code, dtype: str) -> Code:
         return call(f"wrap_to_{dtype}", value)
@@ -122,14 +175,23 @@ class WgslExpressions(Printer):
     def stored_type(self, buffer: Buffer) -> str:
         return "u32" if buffer.dtype == BOOL or holds_pairs(buffer) else self.register(buffer.dtype)
 
-    def atomic_type(self, buffer: Buffer) -> str:
-        """Only integers can be atomic, so a float is stored as its bits."""
-        return self.stored_type(buffer).replace("f", "u")
+    def declared_type(self, buffer: Buffer) -> str:
+        stored = self.stored_type(buffer)
+        return _unsigned(stored) if self._holds_bits(buffer) else stored
+
+    def _holds_bits(self, buffer: Buffer) -> bool:
+        return self.memory.root(buffer) in self.as_integers and self.stored_type(buffer)[0] == "f"
+
+    def from_memory(self, buffer: Buffer, word: Code) -> Code:
+        return from_bits(word, self.stored_type(buffer)) if self._holds_bits(buffer) else word
+
+    def to_memory(self, buffer: Buffer, value: Code) -> Code:
+        return as_bits(value, self.stored_type(buffer)) if self._holds_bits(buffer) else value
 
     # Memory
 
     def is_atomic(self, buffer: Buffer) -> bool:
-        return self.places[buffer].root in self.memory.atomic
+        return self.memory.root(buffer) in self.memory.atomic
 
     def position(self, buffer: Buffer, offset: Expr) -> Code:
         start = self.places[buffer].start
@@ -152,18 +214,17 @@ class WgslExpressions(Printer):
         return Code(f"{self.places[buffer].name}[{position}]")
 
     def read(self, buffer: Buffer, offset: Expr) -> Code:
-        """A word as it is stored."""
+        """A word, in the buffer's stored type."""
         element = self.element(buffer, offset)
-        if self.is_atomic(buffer):
-            return self.from_atomic(buffer, call("atomicLoad", f"&{element}"))
-        return element
+        word = call("atomicLoad", f"&{element}") if self.is_atomic(buffer) else element
+        return self.from_memory(buffer, word)
 
     def write(self, buffer: Buffer, offset: Expr, value: Code) -> None:
-        element = self.element(buffer, offset)
+        element, word = self.element(buffer, offset), self.to_memory(buffer, value)
         if self.is_atomic(buffer):
-            self.draft.add(f"atomicStore(&{element}, {self.to_atomic(buffer, value)});")
+            self.draft.add(f"atomicStore(&{element}, {word});")
         else:
-            self.draft.add(f"{element} = {value};")
+            self.draft.add(f"{element} = {word};")
 
     def write_half(self, buffer: Buffer, offset: Expr, value: Code) -> None:
         """Two atomics change one half of a word, whatever happens to the other meanwhile."""
@@ -176,14 +237,6 @@ class WgslExpressions(Printer):
     def _shift_of_half(self, offset: Expr) -> Code:
         return self.code(cast(offset % 2 * 16, "uint32"))
 
-    def from_atomic(self, buffer: Buffer, bits: Code) -> Code:
-        is_float = self.stored_type(buffer).startswith("f")
-        return self.bitcast(bits, self.stored_type(buffer)) if is_float else bits
-
-    def to_atomic(self, buffer: Buffer, value: Code) -> Code:
-        is_float = self.stored_type(buffer).startswith("f")
-        return self.bitcast(value, self.atomic_type(buffer)) if is_float else value
-
     def load(self, expr: Load) -> Code:
         buffer, offset = expr.buffer, offset_of(expr.buffer, expr.indices)
         if holds_pairs(buffer):
@@ -193,8 +246,17 @@ class WgslExpressions(Printer):
         return binary(stored, "!=", Code("0u")) if expr.dtype == BOOL else stored
 
 
-def holds_pairs(buffer: Buffer) -> bool:
-    return dtypes.is_packed(buffer.dtype, buffer.space)
+def _unsigned(register: str) -> str:
+    return f"u{width(register)}"
+
+
+def as_bits(value: Code, register: str) -> Code:
+    """A float as an unsigned integer. One that is held so never becomes a float on the way."""
+    return Code(value.bits) if value.bits else call(f"bitcast<{_unsigned(register)}>", value)
+
+
+def from_bits(bits: Code, register: str) -> Code:
+    return call(f"bitcast<{register}>", bits)._replace(bits=bits.within(ATOM))
 
 
 # The copies of an unrolled loop ask for the same few offsets again and again.

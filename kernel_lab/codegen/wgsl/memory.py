@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
+from kernel_lab.codegen.source import Pack
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import accesses
 from kernel_lab.ir.dtypes import is_packed
@@ -14,25 +16,36 @@ from kernel_lab.ir.traversal import statements
 class MemoryUse:
     """How one grid accesses each buffer."""
 
-    def __init__(self, grid: k.Grid) -> None:
+    def __init__(self, grid: k.Grid, packs: Iterable[Pack] = ()) -> None:
         self.read: set[Buffer] = set()
+        self.written: set[Buffer] = set()
         self.atomic: set[Buffer] = set()
-        """The buffers that allow only atomics. One on an alias makes its whole arena atomic."""
+        """The roots that allow only atomics."""
+        self._roots = {member: pack.buffer for pack in packs for member in pack.starts}
         self._lanes: dict[Buffer, set[int]] = defaultdict(set)
-        arenas: dict[Buffer, Buffer] = {}
         for stmt in statements(grid.body):
             if isinstance(stmt, k.Alias):
-                arenas[stmt.buffer] = arenas.get(stmt.arena, stmt.arena)
+                self._roots[stmt.buffer] = self.root(stmt.arena)
             for access in accesses(stmt):
-                is_half = is_packed(access.buffer.dtype, access.buffer.space)
-                self._lanes[access.buffer].add(access.lanes // (1 + is_half))
+                root, is_half = self.root(access.buffer), holds_pairs(access.buffer)
+                self._lanes[root].add(access.lanes // (1 + is_half))
                 # Another thread may write the other half of the word.
                 if access.atomic or (is_half and access.writes and access.lanes == 1):
-                    self.atomic.add(arenas.get(access.buffer, access.buffer))
+                    self.atomic.add(root)
                 if access.atomic or not access.writes:
                     self.read.add(access.buffer)
+                if access.atomic or access.writes:
+                    self.written.add(access.buffer)
+
+    def root(self, buffer: Buffer) -> Buffer:
+        """What is declared: the pack or the arena that a buffer lies in, or else itself."""
+        return self._roots.get(buffer, buffer)
 
     def lanes(self, buffer: Buffer) -> int:
-        """N if the buffer can be bound as vecN, because every access to it is one; otherwise 1."""
-        seen = self._lanes[buffer]
+        """N if its root can be bound as vecN, because every access to that is one; otherwise 1."""
+        seen = self._lanes[self.root(buffer)]
         return min(seen) if buffer.space == "global" and seen in ({2}, {4}) else 1
+
+
+def holds_pairs(buffer: Buffer) -> bool:
+    return is_packed(buffer.dtype, buffer.space)

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import combinations_with_replacement
 
+from kernel_lab.analysis.survey import Survey
 from kernel_lab.analysis.uniformity import Uniformity
 from kernel_lab.codegen.draft import INDENT
 from kernel_lab.codegen.limits import check_grid, not_lowered
-from kernel_lab.codegen.source import Kernel
+from kernel_lab.codegen.source import Kernel, Source
 from kernel_lab.codegen.syntax import Code, binary, call, unary
 from kernel_lab.codegen.wgsl.expressions import (
     Place,
     WgslExpressions,
-    holds_pairs,
+    as_bits,
     needs_statements,
     offset_of,
 )
-from kernel_lab.codegen.wgsl.memory import MemoryUse
+from kernel_lab.codegen.wgsl.infinities import Infinities
+from kernel_lab.codegen.wgsl.memory import MemoryUse, holds_pairs
+from kernel_lab.codegen.wgsl.packing import groups_of, pack
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import BOOL, FLOATS, HALVES, INDEX
 from kernel_lab.ir.expr import (
@@ -48,15 +52,21 @@ class WgslPrinter(WgslExpressions):
 
     def __init__(self, module: k.Module, target: Target) -> None:
         super().__init__(module, target)
-        self._group, self._groups, self._lane = map(self.names.fresh, ("group", "groups", "lane"))
+        self.group, self._groups, self._lane = map(self.names.fresh, ("group", "groups", "lane"))
+        self.infinities = Infinities(module)
+        types = {b: self.stored_type(b) for b in self.arrays if b is not self.report.buffer}
+        self._packs = tuple(pack(it, self.names.fresh) for it in groups_of(module, types, target))
+
+    def source(self) -> Source:
+        return replace(super().source(), packs=self._packs)
 
     # Kernels
 
     def kernel(self, name: str) -> tuple[Kernel, list[Line]]:
-        self.memory, self.constants, self._copies = MemoryUse(self.grid), {}, 1
-        # Many threads may set one flag, and WGSL allows that only of atomics.
-        self.memory.atomic.add(self.report.buffer)
-        self.places = {buffer: Place(buffer, self._global(buffer.name)) for buffer in self.arrays}
+        self.constants, self._copies = {}, 1
+        self._outside = self.facts
+        self._needs_storage_barriers: bool | None = None
+        roots = self._place_arrays()
         self._workgroup: dict[Buffer, k.Alloc] = {}
         self._provable: Uniformity | None = None
         self._agreed = ""
@@ -65,14 +75,14 @@ class WgslPrinter(WgslExpressions):
         self.epilogue()
         body, used, scalars = self.finish()
 
-        buffers = tuple(buffer for buffer in self.arrays if self.places[buffer].name in used)
+        buffers = tuple(buffer for buffer in roots if self.places[buffer].name in used)
         head = [self._binding(number, buffer) for number, buffer in enumerate(buffers)]
         fields = self._uniform(len(buffers), scalars, head)
         lines, overrides = self._workgroup_memory(used)
         if self._agreed:
             head.append(f"var<workgroup> {self._agreed}: {self.register(INDEX)};")
         built_ins = {
-            self._group: "@builtin(workgroup_id) {}: vec3<u32>",
+            self.group: "@builtin(workgroup_id) {}: vec3<u32>",
             self._groups: "@builtin(num_workgroups) {}: vec3<u32>",
             self._lane: "@builtin(local_invocation_index) {}: u32",
         }
@@ -81,6 +91,25 @@ class WgslPrinter(WgslExpressions):
         entry += [*(f"{INDENT}{param}," for param in params), ") {", *fields]
         lines = [*self._lines(head), *lines, Line(""), *self._lines(entry), *body]
         return Kernel(name, buffers, self.written, scalars, overrides), lines + self._lines(["}"])
+
+    def _place_arrays(self) -> list[Buffer]:
+        """Say where each array is and how it is held, and give what may be bound."""
+        memory = self.memory = MemoryUse(self.grid, self._packs)
+        # Many threads may set one flag, and WGSL allows that only of atomics.
+        memory.atomic.add(self.report.buffer)
+        # Only integers can be atomic.
+        infinite = filter(self.may_be_infinite, memory.read | memory.written)
+        self.as_integers = memory.atomic | set(map(memory.root, infinite))
+        roots = list(dict.fromkeys(map(memory.root, self.arrays)))
+        self.places = {root: Place(self._global(root.name)) for root in roots}
+        for packed in self._packs:
+            if not self.written.isdisjoint(packed.starts):
+                self.written |= {packed.buffer, *packed.starts}
+            for member, start in packed.starts.items():
+                code = self.code(start // memory.lanes(member))
+                named = self.temporary(f"{member.name}_start", code)
+                self.places[member] = self.places[packed.buffer]._replace(start=named)
+        return roots
 
     def epilogue(self) -> None:
         """A place for the runtime to add its own lines."""
@@ -95,13 +124,13 @@ class WgslPrinter(WgslExpressions):
     def _number_threads(self) -> None:
         index, count = self.register(INDEX), product(self.grid.extents)
         lane = self.convert(Code(self._lane), "u32", index)
-        group = self.convert(Code(f"{self._group}.x"), "u32", index)
+        group = self.convert(Code(f"{self.group}.x"), "u32", index)
         self.draft.add(f"let {self.thread} = {lane};", self.thread)
         if (static(count) or self.target.max_grid_side + 1) <= self.target.max_grid_side:
             self.bind_grid_variables(group)
             return
         # Blocks that exceed one dimension's limit are launched in two. The surplus returns.
-        flat = f"{self._group}.y * {self._groups}.x + {self._group}.x"
+        flat = f"{self.group}.y * {self._groups}.x + {self.group}.x"
         number = self.bind_grid_variables(self.convert(Code(flat), "u32", index))
         with self.braces(f"if {binary(number, '>=', self.code(count))}"):
             self.draft.add("return;")
@@ -112,10 +141,10 @@ class WgslPrinter(WgslExpressions):
         return f"@group(0) @binding({number}) var<storage, {access}> {array};"
 
     def _element_type(self, buffer: Buffer) -> str:
-        if buffer in self.memory.atomic:
-            return f"atomic<{self.atomic_type(buffer)}>"
-        lanes, stored = self.memory.lanes(buffer), self.stored_type(buffer)
-        return f"vec{lanes}<{stored}>" if lanes > 1 else stored
+        lanes, word = self.memory.lanes(buffer), self.declared_type(buffer)
+        if self.is_atomic(buffer):
+            return f"atomic<{word}>"
+        return f"vec{lanes}<{word}>" if lanes > 1 else word
 
     def _uniform(self, number: int, scalars: tuple[Var, ...], head: list[str]) -> list[str]:
         """Adds the declarations to `head`, and gives the lines that unpack the fields."""
@@ -155,8 +184,15 @@ class WgslPrinter(WgslExpressions):
         match stmt:
             case k.Let(var, value) if not var.mutable and self._is_unrolled_constant(value):
                 self.constants[var] = self.folded(value)
+            case k.Assign(target, value):
+                self.draft.add(f"{self.held(target, target)} = {self.held(value, target)};")
             case _:
                 super().statement(stmt)
+
+    def bind(self, var: Var, value: Code, if_unused: str = "") -> None:
+        if self.may_be_infinite(var):
+            value = as_bits(value, self.register(var.dtype))
+        super().bind(var, value, if_unused)
 
     def _is_unrolled_constant(self, value: Expr) -> bool:
         is_known = bool(value.variables) and self.constants.keys() >= value.variables
@@ -233,14 +269,14 @@ class WgslPrinter(WgslExpressions):
         buffer = stmt.buffer
         if buffer.space == "local":
             name = self.names.declare(buffer.name)
-            self.places[buffer] = Place(buffer, name)
-            array = f"array<{self.stored_type(buffer)}, {static(buffer.length) or 1}>"
+            self.places[buffer] = Place(name)
+            array = f"array<{self.declared_type(buffer)}, {static(buffer.length) or 1}>"
             self.draft.add(f"var {name}: {array};", name)
         elif buffer not in self._workgroup:
             is_taken = any(other.name == buffer.name for other in self.places)
             is_taken |= self.names.is_declared(buffer.name)
             spell = self.names.fresh if is_taken else self._global
-            self.places[buffer] = Place(buffer, spell(buffer.name))
+            self.places[buffer] = Place(spell(buffer.name))
             self._workgroup[buffer] = stmt
 
     def alias(self, stmt: k.Alias) -> None:
@@ -281,7 +317,8 @@ class WgslPrinter(WgslExpressions):
             values = [self.read(source, offset // each + n) for n in range(stmt.lanes // each)]
         else:
             vector = self.temporary("lanes", self.element(source, offset // stmt.lanes))
-            values = [Code(f"{vector}.{lane}") for lane in _LANES[: stmt.lanes // each]]
+            lanes = (Code(f"{vector}.{lane}") for lane in _LANES[: stmt.lanes // each])
+            values = [self.from_memory(source, lane) for lane in lanes]
         if holds_pairs(source):
             words = (
                 values
@@ -298,7 +335,8 @@ class WgslPrinter(WgslExpressions):
             pairs = zip(values[::2], values[1::2], strict=True)
             values = [call(f"pack_{target.dtype}", *pair) for pair in pairs]
         if self.memory.lanes(target) > 1:
-            self.write(target, offset // stmt.lanes, call(f"vec{len(values)}", *values))
+            vector = call(f"vec{len(values)}", *(self.to_memory(target, x) for x in values))
+            self.draft.add(f"{self.element(target, offset // stmt.lanes)} = {vector};")
             return
         for n, value in enumerate(values):
             self.write(target, offset // (1 + holds_pairs(target)) + n, value)
@@ -308,9 +346,18 @@ class WgslPrinter(WgslExpressions):
     def barrier(self, stmt: k.Barrier | k.WarpBarrier) -> None:
         if isinstance(stmt, k.WarpBarrier):
             raise not_lowered("T.warp_barrier", "lower_shuffles", stmt)
-        if any(buffer.space == "global" for buffer in self.written & self.memory.read):
+        if self._needs_storage_barriers is None:
+            self._needs_storage_barriers = self._threads_meet_in_arrays()
+        if self._needs_storage_barriers:
             self.draft.add("storageBarrier();")
         self.draft.add("workgroupBarrier();")
+
+    def _threads_meet_in_arrays(self) -> bool:
+        """`workgroupBarrier` orders only workgroup memory, and two writes need an order too."""
+        if any(buffer.space == "global" for buffer in self.memory.written & self.memory.read):
+            return True
+        writes = list(Survey(self.grid, self._outside.scope(), ("global",)).within(self.grid))
+        return any(a.clashes(b) for a, b in combinations_with_replacement(writes, 2))
 
     def print(self, stmt: k.Print) -> None:
         self.draft.add("// A print is left out here. WGSL has none.")
@@ -330,28 +377,28 @@ class WgslPrinter(WgslExpressions):
         elif stmt.op == "cas" or (buffer.dtype in FLOATS and stmt.op != "exchange"):
             self._compare_and_swap(stmt, self.element(buffer, offset), value)
         else:
-            element, operand = self.element(buffer, offset), self.to_atomic(buffer, value)
+            element, operand = self.element(buffer, offset), self.to_memory(buffer, value)
             update = call(f"atomic{stmt.op.title()}", f"&{element}", operand)
             if stmt.var:
-                self.bind(stmt.var, self.from_atomic(buffer, update), if_unused=f"{update};")
+                self.bind(stmt.var, self.from_memory(buffer, update), if_unused=f"{update};")
             else:
                 self.draft.add(f"{update};")
 
     def _compare_and_swap(self, stmt: k.Atomic, element: Code, value: Code) -> None:
         """WGSL has no float atomics, and only a compare-and-swap that may fail for no reason."""
         buffer, cell = stmt.buffer, self.temporary("cell", Code(f"&{element}"))
-        operand = after = self.temporary("operand", value)
+        operand = after = self.temporary("operand", self.to_memory(buffer, value))
         seen = Code(self.names.local("seen"))
-        before, start = self.from_atomic(buffer, seen), call("atomicLoad", cell)
+        before, start = self.from_memory(buffer, seen), call("atomicLoad", cell)
         if stmt.expected:
-            start = self.to_atomic(buffer, self.code(stmt.expected))
+            start = self.to_memory(buffer, self.code(stmt.expected))
         elif stmt.op in _COMBINERS:
-            after = call(f"{_COMBINERS[stmt.op]}_{self.stored_type(buffer)}", before, operand)
+            after = call(f"{_COMBINERS[stmt.op]}_bits_{self.stored_type(buffer)}", seen, operand)
         else:
-            after = binary(before, "+", operand)
+            after = self.to_memory(buffer, binary(before, "+", self.from_memory(buffer, operand)))
         self.draft.add(f"var {seen} = {start};")
         with self.braces("loop"):
-            swap = call("atomicCompareExchangeWeak", cell, seen, self.to_atomic(buffer, after))
+            swap = call("atomicCompareExchangeWeak", cell, seen, after)
             attempt = self.temporary("attempt", swap)
             is_done = f"{attempt}.exchanged"
             if stmt.expected:

@@ -96,26 +96,6 @@ fn hypot_$float(a: $T, b: $T) -> $T {
     return select(large * sqrt(1 + ratio * ratio), large, large == 0);
 }
 
-// sin(a + turns pi / 2), by the Taylor series of sin or cos around the nearest multiple of pi / 2.
-fn turned_sin_f64(a: f64, turns: f64) -> f64 {
-    let n = floor(a * 0.6366197723675814 + 0.5);
-    let r = a - n * 1.5707963267341256 - n * 6.077100506303966e-11 - n * 2.0222662487959506e-21;
-    let z = r * r;
-    var sine = 1 - z / 72 * (1 - z / 110 * (1 - z / 156 * (1 - z / 210)));
-    sine = r * (1 - z / 6 * (1 - z / 20 * (1 - z / 42 * sine)));
-    var cosine = 1 - z / 56 * (1 - z / 90 * (1 - z / 132 * (1 - z / 182 * (1 - z / 240))));
-    cosine = 1 - z / 2 * (1 - z / 12 * (1 - z / 30 * cosine));
-    let quadrant = i64(n + turns);
-    let value = select(sine, cosine, (quadrant & 1) != 0);
-    return select(select(value, -value, (quadrant & 2) != 0), nan_f64(), abs(a) > 1e15);
-}
-
-fn sin_f64(a: f64) -> f64 { return turned_sin_f64(a, 0); }
-
-fn cos_f64(a: f64) -> f64 { return turned_sin_f64(a, 1); }
-
-fn tan_f64(a: f64) -> f64 { return sin_f64(a) / cos_f64(a); }
-
 // Halving the angle twice brings it within reach of the series.
 fn arctan_$float(a: $T) -> $T {
     var t = select(abs(a), 1 / abs(a), abs(a) > 1);

@@ -353,7 +353,10 @@ def _operation(alias: str, name: str) -> Intrinsic:
     def build(b: Builder, *operands: Any) -> Expr:
         return b.apply(name, *operands)
 
-    return Intrinsic(alias, build, f"np.{name}, on scalars or tiles.", is_elementwise=True)
+    doc = f"np.{name}, on scalars or tiles."
+    if name == "rounded":
+        doc = "The same value, which no later operation may fuse with. See pin_products."
+    return Intrinsic(alias, build, doc, is_elementwise=True)
 
 
 def dtype_of(value: Any) -> str:

@@ -117,6 +117,7 @@ _RULES: dict[Any, Rule] = {
     **{getattr(math, name): functools.partial(_on_floats, op) for name, op in _IN_MATH.items()},
     **{f: functools.partial(_ufunc, f.__name__) for f in (math.floor, math.ceil, math.trunc)},
     **{dtypes.NUMPY[name].type: functools.partial(_conversion, name) for name in dtypes.STORABLE},
+    np.positive: Builder.scalar,
     np.where: Builder.where,
     math.log: _log,
     abs: functools.partial(_ufunc, "absolute"),

@@ -22,8 +22,11 @@ from kernel_lab.ir.operations import ON_BOOLS, OPERATIONS
 _WEAK = (bool, int, float, Symbol)
 
 
-def _logaddexp(a: Any, b: Any) -> Any:
-    return np.where(a == b, a + math.log(2), np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))))
+def _logaddexp(a: Any, b: Any, log_base: float = 1.0) -> Any:
+    """A scan pads with -inf, which is kept out of the arithmetic for WGSL's sake."""
+    high, low = np.maximum(a, b), np.minimum(a, b)
+    rise = np.where(a == b, math.log(2), np.log1p(np.exp((low - high) * log_base)))
+    return np.where(low == -np.inf, high, high + rise * (1 / log_base))
 
 
 # Ufuncs that are traced as others. Their operands already have the type that NumPy computes in.
@@ -39,7 +42,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "fmax": lambda a, b: np.where(np.isnan(a) | (b > a), b, a),
     "fmin": lambda a, b: np.where(np.isnan(a) | (b < a), b, a),
     "logaddexp": _logaddexp,
-    "logaddexp2": lambda a, b: _logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
+    "logaddexp2": lambda a, b: _logaddexp(a, b, math.log(2)),
     "divmod": lambda a, b: (a // b, a % b),
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),

@@ -67,11 +67,12 @@ class _Merger:
         for buffer in (alloc.buffer for alloc in self.allocations):
             groups["uint8" if self.ctx.target.can_alias else buffer.dtype].append(buffer)
         moved = {b: substitute(b, copies) for group in groups.values() for b in group}
-        size: Expr = ZERO
+        size = 0
         for dtype, group in groups.items():
             live = {moved[buffer]: spans.get(buffer, (0, -1)) for buffer in group}
-            size += self.arena(dtype, live) * self.ctx.target.stored_size(dtypes.itemsize(dtype))
-        check_shared(static(size) or 0, self.grid, self.ctx.target)
+            length = static(self.arena(dtype, live)) or 0
+            size += self.ctx.target.shared_size(length, dtypes.itemsize(dtype))
+        check_shared(size, self.grid, self.ctx.target)
         changed = {old: new for old, new in moved.items() if old is not new}
         body = substitute(body, changed) if changed else body
         return replace(self.grid, body=(*located(self.head, self.grid.origin), *body))

@@ -150,6 +150,9 @@ def _interval(tensor: g.Tensor, args: list[Interval], indexer: Indexer, loose: b
             return _where(*args)
         case g.Pointwise("astype"):
             return _as_computed(_cast(args[0], dtype), dtype, loose)
+        case g.Pointwise("fma"):
+            product = _as_computed(_operation("multiply", args[:2], dtype), dtype, loose)
+            return _as_computed(_operation("add", [product, args[2]], dtype), dtype, loose)
         case g.Pointwise(op):
             return _as_computed(_operation(op, args, dtype), dtype, loose)
         case g.InBounds(extent):

@@ -33,7 +33,7 @@ from kernel_lab.views.stepper.lines import Record
 MAX_CAPTURED_BYTES = 1 << 20
 # The compiler keeps within what every adapter has. A tile kernel's blocks are its author's choice,
 # and the page holds them against the limits of the adapter that it finds.
-_ANY_ADAPTER = replace(WEBGPU, max_threads=1024, max_shared_bytes=1 << 16, max_buffers=64)
+_ANY_ADAPTER = replace(WEBGPU, max_threads=1024, max_shared_bytes=1 << 16)
 
 
 class Cases:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -11,13 +10,12 @@ from typing import Any
 from kernel_lab.analysis.launches import plan
 from kernel_lab.codegen import emit
 from kernel_lab.errors import Error
-from kernel_lab.ir.evaluate import extents
-from kernel_lab.ir.expr import Buffer
+from kernel_lab.ir.dtypes import NUMPY
 from kernel_lab.ir.kernel import Module
 from kernel_lab.runtime.webgpu_calls import Dispatch, dispatch_of, require_uniform_barriers
 from kernel_lab.runtime.webgpu_executable import _CLEAR, FEATURES
-from kernel_lab.runtime.webgpu_memory import stored_dtype
-from kernel_lab.support.integers import ceil_div, round_up
+from kernel_lab.runtime.webgpu_memory import Slot, slots_of
+from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import VECTOR_BYTES, WEBGPU, Target
 from kernel_lab.views.stepper.lines import Record
 
@@ -29,10 +27,9 @@ def replay(module: Module, scalars: Mapping[str, Any], target: Target) -> Record
         if re.search(pattern, source.text):
             raise Error(f"This needs {what}, which no browser has. {way_out}.")
     report = source.report
-    shapes = {it.buffer: extents(it.buffer.shape, scalars) for it in module.arrays}
-    shapes |= {alloc.buffer: shape for alloc, shape in made.temporaries}
-    shapes[report.buffer] = (len(report.assertions),)
-    buffers = {it.name: _layout(it, math.prod(shape), module) for it, shape in shapes.items()}
+    slots = slots_of(module, source, made)
+    slots[report.buffer.name] = Slot(report.buffer.name, 0, NUMPY["uint32"], len(report.assertions))
+    buffers = {name: _layout(slot) for name, slot in slots.items()}
     kernels = [source.kernels[launch.number] for launch in made.launches]
     zeroed = [alloc.buffer.name for alloc, _ in made.temporaries if alloc.zeroed]
     return {
@@ -58,11 +55,9 @@ def replay(module: Module, scalars: Mapping[str, Any], target: Target) -> Record
     }
 
 
-def _layout(buffer: Buffer, length: int, module: Module) -> Record:
-    """A binding cannot be empty, and one of vectors must hold whole ones."""
-    dtype = stored_dtype(buffer.dtype, module.index)
-    size = round_up(max(length * dtype.itemsize, 1), VECTOR_BYTES)
-    return {"dtype": dtype.name, "itemsize": dtype.itemsize, "length": length, "bytes": size}
+def _layout(slot: Slot) -> Record:
+    stored = {"dtype": slot.dtype.name, "itemsize": slot.dtype.itemsize, "bytes": slot.size}
+    return slot._asdict() | stored
 
 
 def _clearing(name: str, size: int) -> Dispatch:

@@ -1,12 +1,14 @@
 from __future__ import annotations
 
+from collections import Counter
 from itertools import pairwise
 
 from kernel_lab.analysis import work
 from kernel_lab.ir import graph as g
+from kernel_lab.ir.dtypes import FLOATS
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.segment.assembly import assemble
-from kernel_lab.passes.graph.segment.cones import Fusion
+from kernel_lab.passes.graph.segment.cones import Cone, Fusion
 from kernel_lab.passes.graph.segment.cuts import find_cuts
 from kernel_lab.passes.graph.segment.grouping import group, why_apart
 
@@ -27,8 +29,13 @@ def segment(graph: g.Graph, ctx: PassContext) -> g.Graph:
         return graph
     work.check_compiled(graph)
     fusion = Fusion(graph, ctx)
-    cuts, cones = find_cuts(fusion)
-    kernels = group(fusion, cuts, cones)
+    forced: dict[str, str] = {}
+    while True:
+        cuts, cones = find_cuts(fusion, forced)
+        kernels = group(fusion, cuts, cones)
+        if not (twice := [it for it in _rounded_twice(fusion, kernels) if it not in forced]):
+            break
+        forced |= dict.fromkeys(twice, "two kernels would add it up in two orders, and disagree")
     for name, reason in cuts.items():
         ctx.note(f"Cut at {name}, which now goes through memory: {reason}.")
     if len(kernels) == 1:
@@ -42,3 +49,14 @@ def segment(graph: g.Graph, ctx: PassContext) -> g.Graph:
             anchors = " and ".join(anchor.name for anchor in fusion.anchors(kernel))
             ctx.note(f"Kernel {number} is persistent: a block holds whole lines for {anchors}.")
     return assemble(fusion, kernels)
+
+
+def _rounded_twice(fusion: Fusion, kernels: list[Cone]) -> list[str]:
+    """The scans and reductions whose result depends on the order, and that several kernels make."""
+    counts = Counter(
+        anchor.name
+        for kernel in kernels
+        for anchor in fusion.anchors(kernel)
+        if anchor.dtype in FLOATS and anchor.op not in ("maximum", "minimum")
+    )
+    return [name for name, count in counts.items() if count > 1]

@@ -22,9 +22,9 @@ Demands = dict[object, Demand]
 """The different ways in which one root needs a tensor."""
 
 
-def find_cuts(fusion: Fusion) -> tuple[dict[str, str], dict[str, Cone]]:
+def find_cuts(fusion: Fusion, forced: dict[str, str]) -> tuple[dict[str, str], dict[str, Cone]]:
     """Each cut with its reason, and the cone of each root. A root is a result or a cut."""
-    found, max_reads = _cut(fusion, {}, may_overlap=True), fusion.max_buffers - 1
+    found, max_reads = _cut(fusion, forced, may_overlap=True), fusion.max_buffers - 1
     while any(len(cone.reads) > max_reads for cone in found.cones.values()):
         more = _for_fewer_reads(fusion.graph, found.cuts, max_reads)
         if not (more or found.may_overlap):

@@ -1,17 +1,16 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
-from kernel_lab.analysis.footprints import Context, Footprint, counter
+from kernel_lab.analysis.footprints import Footprint
 from kernel_lab.analysis.ranges import Scope
-from kernel_lab.analysis.uniformity import Uniformity
+from kernel_lab.analysis.survey import Survey
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.accesses import accesses, all_accesses
-from kernel_lab.ir.expr import THREAD, TRUE, ZERO, Buffer, Expr, apply
+from kernel_lab.ir.expr import TRUE
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import blocks, bound_by, is_one_step, map_blocks, operands, statements
+from kernel_lab.ir.traversal import is_one_step, map_blocks, statements
 from kernel_lab.passes.context import PassContext, needs
 from kernel_lab.passes.kernel.editing import map_grids
 from kernel_lab.passes.kernel.insert_barriers.branch_splitting import split_before
@@ -70,55 +69,22 @@ class _NoRoom(Error):
 
 
 def place_barriers(grid: k.Grid, scope: Scope, note: Callable[[str], None]) -> k.Body:
-    placer = _Placer(grid, note)
-    if not placer.written:
+    survey = Survey(grid, scope, ("shared", "global") if grid.sync == "steps" else ("shared",))
+    if not survey.written:
         return grid.body
-    used = {var for stmt in statements(grid.body) for x in operands(stmt) for var in x.variables}
-    inside = {THREAD, *(var for stmt in statements(grid.body) for var in bound_by(stmt))}
-    used |= {var for meaning in scope.definitions.values() for var in meaning.variables}
-    placer.survey(grid.body, Context(scope, grid.threads, frozenset(used - inside)), is_top=True)
+    placer = _Placer(survey, note)
     placer.flow(grid.body, frozenset())
     return placer.rebuild(grid.body)
 
 
 class _Placer:
-    def __init__(self, grid: k.Grid, note: Callable[[str], None]) -> None:
-        self.note, self.uniformity = note, Uniformity(grid)
-        aliases = [stmt for stmt in statements(grid.body) if isinstance(stmt, k.Alias)]
-        self.places = {a.buffer: (a.arena, a.offset * a.arena.itemsize) for a in aliases}
-        spaces = ("shared", "global") if grid.sync == "steps" else ("shared",)
-        writes = (access.buffer for access in all_accesses(grid.body) if access.writes)
-        self.written = {self.place(buffer)[0] for buffer in writes if buffer.space in spaces}
+    def __init__(self, survey: Survey, note: Callable[[str], None]) -> None:
+        self.survey, self.note, self.uniformity = survey, note, survey.uniformity
         # Statements are keyed by `id`, since equal ones may stand in several places.
-        self.own: dict[int, list[Footprint]] = {}
         self.before: set[int] = set()
         self.at_end: set[int] = set()
         self.hazard_free_loops: dict[int, bool] = {}
         self.loops: dict[tuple[int, Pending, int], Pending] = {}
-
-    def place(self, buffer: Buffer) -> tuple[Buffer, Expr]:
-        return self.places.get(buffer, (buffer, ZERO))
-
-    def survey(self, body: k.Body, at: Context, is_top: bool = False) -> None:
-        """Find each statement's footprints."""
-        for position, stmt in enumerate(body):
-            touched = ((access, self.place(access.buffer)) for access in accesses(stmt))
-            found = [Footprint(a, at, *place) for a, place in touched if place[0] in self.written]
-            self.own.setdefault(id(stmt), []).extend(found)
-            for branch, block in enumerate(blocks(stmt)):
-                if any(self.place(a.buffer)[0] in self.written for a in all_accesses(block)):
-                    self.survey(block, _within(stmt, branch, at))
-            if isinstance(stmt, k.Let) and stmt.var.mutable:
-                meaning = counter(stmt, body[position + 1 :], at.scope) or stmt.var
-                at = at._replace(counters={**at.counters, stmt.var: meaning})
-            at.scope.learn(stmt)
-            is_steady = is_top and isinstance(stmt, k.Let) and not self.uniformity.is_varying(stmt)
-            if is_steady:
-                at = at._replace(steady=at.steady | set(bound_by(stmt)))
-
-    def footprints(self, stmt: k.Stmt) -> Iterator[Footprint]:
-        for inner in statements([stmt]):
-            yield from self.own.get(id(inner), ())
 
     def flow(self, body: k.Body, pending: Pending) -> Pending:
         for stmt in body:
@@ -127,9 +93,11 @@ class _Placer:
             # No barrier can go inside such a statement, so its hazards need one before it.
             is_divergent = self.uniformity.is_varying(stmt) or self.uniformity.is_divergent(stmt)
             is_closed = is_one_step(stmt) or is_divergent
-            own = self.own.get(id(stmt), [])
+            own = self.survey.own(stmt)
             ahead = (
-                list(self.footprints(stmt)) if is_closed or self.is_hazard_free_loop(stmt) else own
+                list(self.survey.within(stmt))
+                if is_closed or self.is_hazard_free_loop(stmt)
+                else own
             )
             if reason := _hazard(pending, ahead):
                 self.require(stmt, reason, self.before)
@@ -150,7 +118,7 @@ class _Placer:
         if not isinstance(stmt, k.For | k.While):
             return False
         if id(stmt) not in self.hazard_free_loops:
-            inside = list(self.footprints(stmt))
+            inside = list(self.survey.within(stmt))
             has_barrier = any(isinstance(inner, k.Barrier) for inner in statements(stmt.body))
             self.hazard_free_loops[id(stmt)] = not has_barrier and not _hazard(
                 frozenset(inside), inside
@@ -165,7 +133,7 @@ class _Placer:
 
     def loop(self, loop: k.For | k.While, entering: Pending) -> Pending:
         """Follow the body twice, to find the hazards that are carried from one trip to the next."""
-        own, leaving = self.own.get(id(loop), []), entering
+        own, leaving = self.survey.own(loop), entering
         for _ in range(2):
             leaving = self.flow(loop.body, leaving)
             if id(loop) in self.at_end:
@@ -193,16 +161,6 @@ class _Placer:
                 new = replace(new, body=(*new.body, barrier))
             made += [barrier, new] if id(stmt) in self.before else [new]
         return tuple(made)
-
-
-def _within(stmt: k.Stmt, branch: int, at: Context) -> Context:
-    at = at._replace(scope=at.scope.enter(stmt, branch))
-    if isinstance(stmt, k.For):
-        return at._replace(loops=(*at.loops, stmt))
-    if isinstance(stmt, k.If):
-        condition = apply("logical_not", stmt.condition) if branch else stmt.condition
-        return at._replace(conditions=(*at.conditions, condition))
-    return at
 
 
 def _has_a_trip(loop: k.For) -> bool:

@@ -43,15 +43,15 @@ export async function measure(device, { plan, refusal }, { inputs, samples }, si
 }
 
 async function objectionTo(call, samples) {
-  const { plan, buffers } = call;
-  const words = new Uint32Array(await call.read(buffers[plan.report]));
+  const { plan, resources } = call;
+  const words = new Uint32Array(await call.read(resources[plan.report]));
   const failed = plan.assertions.find((_, at) => words[at]);
   if (failed !== undefined) return `An assertion failed. ${failed}`;
   for (const [number, name] of plan.results.entries()) {
     const { positions, wanted, low, high } = samples[number];
     const { dtype, itemsize } = plan.buffers[name];
     const offsets = positions.map((position) => position * itemsize);
-    const view = new DataView(await call.read(buffers[name], offsets.map((it) => [it - (it % 4), 4])));
+    const view = new DataView(await call.read(resources[name], offsets.map((it) => [it - (it % 4), 4])));
     const got = offsets.map((offset, at) => DECODERS[dtype](view, 4 * at + (offset % 4)));
     const wrong = [...got.keys()].filter((at) => !(low[at] <= got[at] && got[at] <= high[at]));
     if (!wrong.length) continue;

@@ -45,7 +45,7 @@ export async function withCall(device, plan, use) {
 
 class Call {
   constructor(device, plan) {
-    Object.assign(this, { device, plan, buffers: {}, created: [], pipelines: new Map() });
+    Object.assign(this, { device, plan, resources: {}, created: [], pipelines: new Map() });
   }
 
   /** WebGPU does not throw. It reports to a scope, and carries on with objects that do nothing. */
@@ -72,8 +72,11 @@ class Call {
 
   async load() {
     const { STORAGE, COPY_SRC, COPY_DST } = GPUBufferUsage;
-    for (const [name, { bytes }] of Object.entries(this.plan.buffers)) {
-      this.buffers[name] = this.create(bytes, STORAGE | COPY_SRC | COPY_DST);
+    const slots = Object.entries(this.plan.buffers);
+    const own = slots.filter(([name, { storage }]) => storage === name);
+    const made = new Map(own.map(([name, { bytes }]) => [name, this.create(bytes, STORAGE | COPY_SRC | COPY_DST)]));
+    for (const [name, { storage, offset, bytes }] of slots) {
+      this.resources[name] = { buffer: made.get(storage), offset, size: bytes };
     }
     this.shaders = this.plan.shaders.map((code) => this.device.createShaderModule({ code }));
     const bound = (dispatches) => Promise.all(dispatches.map((dispatch) => this.bind(dispatch)));
@@ -85,13 +88,14 @@ class Call {
     const key = JSON.stringify([dispatch.shader, dispatch.entry, dispatch.constants]);
     if (!this.pipelines.has(key)) this.pipelines.set(key, this.compile(dispatch));
     const pipeline = await this.pipelines.get(key);
-    const buffers = dispatch.buffers.map((name) => this.buffers[name]);
+    const resources = dispatch.buffers.map((name) => this.resources[name]);
     if (dispatch.uniform) {
       const bytes = bytesOf(dispatch.uniform);
-      buffers.push(this.create(Math.ceil(bytes.length / 16) * 16, GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST));
-      device.queue.writeBuffer(buffers.at(-1), 0, bytes);
+      const buffer = this.create(Math.ceil(bytes.length / 16) * 16, GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST);
+      device.queue.writeBuffer(buffer, 0, bytes);
+      resources.push({ buffer });
     }
-    const entries = buffers.map((buffer, binding) => ({ binding, resource: { buffer } }));
+    const entries = resources.map((resource, binding) => ({ binding, resource }));
     const group = device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries });
     return { pipeline, group, sides: dispatch.sides };
   }
@@ -107,21 +111,22 @@ class Call {
   }
 
   /** A write has whole words. */
-  write(name, offset, bytes) {
+  write(name, start, bytes) {
+    const { buffer, offset } = this.resources[name];
     const whole = new Uint8Array(Math.ceil(bytes.length / 4) * 4);
     whole.set(bytes);
-    this.device.queue.writeBuffer(this.buffers[name], offset, whole);
+    this.device.queue.writeBuffer(buffer, offset + start, whole);
   }
 
-  /** The bytes of some `[offset, size]` ranges of a buffer, one after the other. */
-  read(buffer, ranges = [[0, buffer.size]]) {
+  /** The bytes of some `[start, size]` ranges of a resource, one after the other. */
+  read({ buffer, offset = 0, size: whole = buffer.size }, ranges = [[0, whole]]) {
     return this.guarded(async () => {
       const total = ranges.reduce((sum, [, size]) => sum + size, 0);
       const copy = this.create(total, GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST);
       const encoder = this.device.createCommandEncoder();
       let end = 0;
-      for (const [offset, size] of ranges) {
-        encoder.copyBufferToBuffer(buffer, offset, copy, end, size);
+      for (const [start, size] of ranges) {
+        encoder.copyBufferToBuffer(buffer, offset + start, copy, end, size);
         end += size;
       }
       this.device.queue.submit([encoder.finish()]);
@@ -161,7 +166,7 @@ class Call {
     const encoder = device.createCommandEncoder();
     encoder.resolveQuerySet(querySet, 0, 2, ticks, 0);
     device.queue.submit([encoder.finish()]);
-    const [first, last] = new BigUint64Array(await this.read(ticks));
+    const [first, last] = new BigUint64Array(await this.read({ buffer: ticks }));
     return first ? Number(last - first) / 1e9 : 0;
   }
 }
