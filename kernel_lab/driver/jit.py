@@ -86,7 +86,7 @@ class Jit(Wrapper):
 
     @at_the_users_line
     def _program(self, /, *args: Any, **named: Any) -> Program:
-        key = tuple(named), *map(_kind, (*args, *named.values()))
+        key = tuple(named), *map(kind_of, (*args, *named.values()))
         program, surroundings = self._programs.get(key, (None, None))
         if program and surroundings and surroundings.are_unchanged:
             return program
@@ -124,19 +124,20 @@ def is_being_traced(value: Any) -> bool:
     return isinstance(value, _TRACED)
 
 
-def _kind(value: Any) -> object:
+def kind_of(value: Any) -> object:
+    """Equal for two arguments that one program serves."""
     if type(value) is float:
         return Scalar
     if type(value) is np.ndarray or array_module(value) is not np:
         return type(value), value.shape, value.dtype
     if isinstance(value, dict):
-        return dict, tuple(map(repr, value)), *map(_kind, value.values())
+        return dict, tuple(map(repr, value)), *map(kind_of, value.values())
     if is_nest(value):
-        return type(value), *map(_kind, value)
+        return type(value), *map(kind_of, value)
     if not is_constant(value):
         return type(value), describe(value, "an argument")
     if isinstance(value, tuple):
-        return type(value), *map(_kind, value)
+        return type(value), *map(kind_of, value)
     if callable(value):
         return value if isinstance(value, Hashable) else id(value)
     return repr(value)  # 1 and True are equal, but they trace differently.

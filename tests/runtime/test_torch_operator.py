@@ -45,7 +45,7 @@ RECORDERS = {
     "export": lambda fn, args: export(fn, args).module(),
     "strict": lambda fn, args: export(fn, args, strict=True).module(),
     "functional": lambda fn, args: export(fn, args).run_decompositions().module(),
-    "jit.trace": lambda fn, args: torch.jit.trace(fn, args, check_trace=False),
+    "jit.trace": lambda fn, args: torch.jit.trace(fn, args),
     "make_fx": make_fx,
     "symbolic": lambda fn, args: make_fx(fn, args, tracing_mode="symbolic"),
 }

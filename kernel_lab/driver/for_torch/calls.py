@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from kernel_lab.driver.compile import translate_call
-from kernel_lab.driver.jit import Jit
+from kernel_lab.driver.jit import Jit, kind_of
 from kernel_lab.driver.nests import is_constant, is_nest
 from kernel_lab.driver.nests import leaves as leaves_like
 from kernel_lab.driver.program import compilation_of
@@ -88,6 +88,15 @@ class Call:
         leaves = self.leaves(operands)
         kinds = ((getattr(x, "dtype", type(x)), getattr(x, "ndim", None)) for x in leaves)
         return repr(self._nest), *kinds
+
+    def is_like(self, other: Call) -> bool:
+        def identity(call: Call) -> object:
+            # The bound copies of one method share their programs.
+            owners = [id(jit._programs) for jit in (call.function, call.backward) if jit]
+            return owners, call._nest, [*map(kind_of, call._leaves)], call.interface
+
+        has_only_constants = all(map(is_constant, (*self._leaves, *other._leaves)))
+        return has_only_constants and identity(self) == identity(other)
 
     def by_leaf(self, gradients: Any) -> dict[int, Any]:
         """From what a backward function returned: for each argument, None or a nest like it."""

@@ -24,7 +24,7 @@ from kernel_lab.runtime.tensors import device_of, import_torch
 from kernel_lab.support.trees import leaves_of, map_leaves
 
 _calls: weakref.WeakValueDictionary[str, Call] = weakref.WeakValueDictionary()
-_in_graphs: list[Call] = []
+_in_graphs: dict[str, list[Call]] = {}
 """A graph holds only the key, and does not tell when it is gone."""
 
 
@@ -38,8 +38,7 @@ def dispatch(call: Call, known: dict[object, Interface]) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", torch.jit.TracerWarning)  # No size is kept.
             translation, call.interface, _ = call.describe(operands)
-        _in_graphs.append(call)
-        return _invoke(call, _lasting_key(translation), operands)
+        return _invoke(*_lasting(call, translation), operands)
     if interface := known.get(kind := call.kind(operands)):
         call.interface = interface
         if not _lacks_backward(call, tensors):
@@ -60,12 +59,19 @@ def _is_recorded(tensors: Sequence[Any]) -> bool:
     return any(type(tensor) not in (torch.Tensor, torch.nn.Parameter) for tensor in tensors)
 
 
-def _lasting_key(translation: Translation) -> str:
-    """Graphs are cached and saved, so another process must not give this key to other work."""
+def _lasting(call: Call, translation: Translation) -> tuple[Call, str]:
+    """The first call like this one, and its key. A second trace must give an equal graph.
+
+    Graphs are cached and saved, so another process must not give that key to other work.
+    """
     digest = hashlib.sha256(str(translation.ir).encode())
     for array in captured_arrays(translation.ir).values():
         digest.update(array.tobytes())
-    return f"{digest.hexdigest()[:16]}-{len(_in_graphs)}"
+    known = _in_graphs.setdefault(name := digest.hexdigest()[:16], [])
+    number = next((n for n, other in enumerate(known) if other.is_like(call)), len(known))
+    if number == len(known):
+        known.append(call)
+    return known[number], f"{name}-{number}"
 
 
 def _invoke(call: Call, key: str, operands: Sequence[Any]) -> Any:
