@@ -75,6 +75,11 @@ class Target:
         """Whether its compiler may regroup floats, and not only fuse a product into a sum."""
         return self.kind == "webgpu"
 
+    @property
+    def packs(self) -> bool:
+        """Whether arrays beyond `max_buffers` can share a binding."""
+        return self.kind == "webgpu"
+
     def shared_size(self, length: int, itemsize: int) -> int:
         """The bytes that a shared buffer counts for. WebGPU rounds each up to a whole vector."""
         size = length * self.stored_size(itemsize)

@@ -100,3 +100,20 @@ def assert_runs(fn, *args, target="cuda", on="sim", exact=False, **options):
 def assert_clean(prog, *args):
     report = prog.check(*args)
     assert report.ok, str(report)
+
+
+def is_plain(x):
+    """For a function that is to be traced otherwise than it runs."""
+    return isinstance(x.astype, type(len))
+
+
+def assert_like_numpy(fn, *args, target="cuda", on="sim", **options):
+    """The results, and the arguments afterwards, are those of the function as NumPy runs it."""
+    ours, theirs = ([a.copy("K") if isinstance(a, np.ndarray) else a for a in args] for _ in "ab")
+    with np.errstate(all="ignore"):
+        want = fn(*theirs)
+    prog = kl.compile(fn, *ours, target=target, **options)
+    if (got := prog.run(*ours, on=on)) is not None or want is not None:
+        assert_same(got, want)
+    assert_same(*([a for a in side if isinstance(a, np.ndarray)] for side in (ours, theirs)))
+    return prog

@@ -202,8 +202,6 @@ def test_assignments_to_one_region_do_not_pile_up():
         ("x[x[:, 0] > 0, [1]] = 0", "one mask"),
         ("np.broadcast_to(x, (2, 6, 8))[0] = 1", "read-only"),
         ("np.diagonal(x)[0] = 1", "read-only"),
-        ("d = np.diagonal(x) ; x += 1 ; return d", "may share memory"),
-        ("y = x.T + 1 ; y.reshape(-1)[0] = 1 ; return y", "may share memory"),
         ("return np.bincount(x[0].astype(int))", "minlength"),
         ("np.multiply.at(x, [0, 0], 2)", "no atomic"),
         ("x[0] = x", "Cannot broadcast"),

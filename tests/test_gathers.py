@@ -129,7 +129,7 @@ def test_named_extents():
         ("x[i, j, i, j]", "Too many"),
         ("x[np.ones(3, bool)]", "does not match"),
         ("x[:0][i]", "size 0"),
-        ("np.fromiter(range(9), int)[i]", "as an argument"),
+        ("np.fromiter(range(9), int)[i]", r"np.asarray\(table\)"),
     ],
 )
 def test_refusals(text, complaint):

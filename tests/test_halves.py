@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import assert_clean, assert_same, bfloat16, everywhere, floats
+from helpers import assert_clean, assert_same, bfloat16, everywhere, floats, is_plain
 
 import kernel_lab as kl
 from kernel_lab import ir
@@ -131,7 +131,7 @@ def test_the_checker_finds_a_float_that_keeps_its_precision():
 @pytest.mark.parametrize("fn", [lambda x: x == 0.1, lambda x: x + 1024 > 1024])
 def test_the_checker_finds_a_trace_that_is_more_precise_than_numpy(fn):
     def two_faced(x):
-        return fn(x if type(x) is np.ndarray else x.astype("float32"))
+        return fn(x if is_plain(x) else x.astype("float32"))
 
     x = np.float16([0.1, 0.2])
     assert kl.compile(two_faced, x, target="cuda").check(x).first_bad == "input"

@@ -2,7 +2,16 @@
 
 import numpy as np
 import pytest
-from helpers import assert_clean, assert_runs, assert_same, bfloat16, counts, everywhere, floats
+from helpers import (
+    assert_clean,
+    assert_like_numpy,
+    assert_runs,
+    assert_same,
+    bfloat16,
+    counts,
+    everywhere,
+    floats,
+)
 
 import kernel_lab as kl
 from kernel_lab import tile as T
@@ -184,3 +193,59 @@ def test_an_operator_in_the_tile_language(target, on):
     out = np.zeros_like(args[0])
     kl.compile(recur, *args, out, target=target).run(*args, out, on=on)
     assert_same(out, one_by_one(then, args, 1, (1, 0))[1])
+
+
+@pytest.mark.parametrize(
+    "op, identity, complaint",
+    [
+        (np.subtract, 0, "not associative"),
+        (lambda h, v: 0.9 * h + v, 0, "not associative"),
+        (lambda h, v: 0.9999 * h + v, 0, "not associative"),
+        (np.add, 1, "not its identity"),
+    ],
+)
+def test_a_lawless_operator_compiles_but_does_not_run(op, identity, complaint, tmp_path):
+    def fn(x):
+        return kl.scan(x, 0, op=op, identity=identity)
+
+    prog = kl.compile(fn, x := floats(300), target="cuda")
+    assert not prog.check(x).ok
+    for use in prog, fn, lambda _: prog.export(tmp_path / "k.cu"):
+        with pytest.raises(kl.Error, match=rf"for a = .* but .*{complaint}"):
+            use(x)
+
+
+@pytest.mark.parametrize(
+    "op, x",
+    [(lambda p, q: abs(p - q), counts(300) % 2), (lambda p, q: abs(p) + q, counts(300))],
+    ids=["flags", "positive numbers"],
+)
+def test_an_operator_that_is_lawful_on_some_values_runs(op, x):
+    assert_like_numpy(lambda x: kl.scan(x, 0, op=op, identity=0), x)
+
+
+@pytest.mark.parametrize("identity", [0, -1e30])
+@pytest.mark.parametrize("how", [{}, {"exclusive": True}, {"reverse": True}], ids=str)
+def test_an_identity_of_some_values_pads_nothing(identity, how):
+    def fn(x):
+        monoid = {"op": np.maximum, "identity": identity}
+        return kl.scan(x, 1, **monoid, **how), kl.reduce(x, 1, **monoid)
+
+    x = (floats(3, 300) - 2) * np.float32([[1], [1e35], [-1]])
+    assert assert_like_numpy(fn, x).check(x).ok
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda p, q: np.where(q.sum(-1, keepdims=True) > p.sum(-1, keepdims=True), q, p),
+        lambda p, q: p + q[..., ::-1],
+        lambda p, q: p + q / q.shape[-1],
+        lambda p, q: p + q / len(q),
+        lambda p, q: p @ q,
+    ],
+)
+def test_an_operator_that_looks_across_axes_is_refused(op):
+    for run in kl.compile, lambda fn, x: fn(x):
+        with pytest.raises(kl.Error, match="across"):
+            run(lambda m: kl.scan(m, 0, op=op, identity=0), counts(3, 2, 2))

@@ -165,21 +165,23 @@ class Tiles:
 
         From the tiled tensor's axes up to there, the two domains have the same transforms.
         """
-        start = next((link for link in other.links() if link.axes == self.domain.axes), other)
-        pairs = zip(self.domain.links(), start.links(), strict=False)
-        link = next((b for a, b in pairs if a.transform != b.transform), None)
+        # A view on the way, such as a pad of a strided slice, may pass through the same axes.
+        starts = [link for link in other.links() if link.axes == self.domain.axes] or [other]
+        for start in reversed(starts):
+            pairs = zip(self.domain.links(), start.links(), strict=False)
+            link = next((b for a, b in pairs if a.transform != b.transform), None)
+            if link and self._ends_in_a_tile(link):
+                return link
+        raise _refusal("the scan and its neighbours do not loop over the same tiles")
+
+    def _ends_in_a_tile(self, link: Domain) -> bool:
         outer = len(self.blocks) + len(self.lines) + len(self.steps)
-        if not (
-            link
-            and len(link.axes) == outer + len(self.axes)
-            and link.axes[:outer] == other.loops[:outer] == self.domain.loops[:outer]
-            and all(kind in ("thread", "unroll") for _, kind in other.loops[outer:])
-            and not any(
-                extent.variables for extent, _ in (*link.axes[outer:], *other.loops[outer:])
-            )
-        ):
-            raise _refusal("the scan and its neighbours do not loop over the same tiles")
-        return link
+        return (
+            len(link.axes) == outer + len(self.axes)
+            and link.axes[:outer] == link.loops[:outer] == self.domain.loops[:outer]
+            and all(kind in ("thread", "unroll") for _, kind in link.loops[outer:])
+            and not any(extent.variables for extent, _ in (*link.axes[outer:], *link.loops[outer:]))
+        )
 
 
 def _in_order(places: list[Place | None]) -> list[int]:
@@ -204,7 +206,7 @@ def verify_tiles(graph: g.Graph) -> None:
         ):
             raise _refusal(f"it cuts lines into chunks that {kernel.strategy} cannot join again")
         if isinstance(anchor, g.Accumulate) and not kernel.is_persistent:
-            users = (tensor for tensor in segment if anchor.name in tensor.args)
-            for tensor in (graph[anchor.args[0]], *users):
+            writes = (tensor for tensor in segment if isinstance(tensor, g.Write))
+            for tensor in (graph[anchor.args[0]], *writes):
                 if tensor.domain and tensor.domain is not anchor.domain:
                     tiles.staging(tensor.domain)

@@ -12,12 +12,13 @@ import numpy as np
 
 from kernel_lab.driver.nests import is_constant
 from kernel_lab.errors import Error, first_line
-from kernel_lab.frontend.specs import Scalar, Spec
+from kernel_lab.frontend.specs import Scalar, Spec, require_plain, require_possible, strides_of
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.evaluate import extents
 from kernel_lab.ir.expr import Const, Var
 from kernel_lab.runtime import array_module, dlpack, overlap
+from kernel_lab.support.trees import leaves_of
 from kernel_lab.target import VECTOR_BYTES
 
 
@@ -27,8 +28,7 @@ def as_array(value: Any, name: str) -> Any:
         return value
     if isinstance(value, Spec):
         raise Error(f"{name} is a spec, which has no data. Pass an array.")
-    if isinstance(value, np.ma.MaskedArray):
-        raise Error(f"{name} is a masked array, and its mask would be lost. Pass {name}.filled().")
+    require_plain(value, name)
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -40,6 +40,8 @@ def as_array(value: Any, name: str) -> Any:
 
 def describe(value: Any, name: str, keeps_scalars: bool = False) -> Any:
     """A spec for an array, a scalar's type, or else the constant itself."""
+    if isinstance(value, Spec):
+        require_possible(value.extents)
     if isinstance(value, Spec) or is_constant(value):
         return value
     if type(value) is float:
@@ -48,7 +50,11 @@ def describe(value: Any, name: str, keeps_scalars: bool = False) -> Any:
         return Scalar(dtypes.name_of(value.dtype))
     array = as_array(value, name)
     shape = tuple(map(Const, array.shape))
-    return Spec(shape, dtypes.name_of(array.dtype), is_scalar=isinstance(value, np.generic))
+    is_list = isinstance(value, list | tuple) and not any(
+        isinstance(x, np.generic | np.ndarray) for x in leaves_of(value)
+    )
+    is_scalar = isinstance(value, np.generic)
+    return Spec(shape, dtypes.name_of(array.dtype), True, is_scalar, strides_of(array), is_list)
 
 
 class Call(NamedTuple):
@@ -57,6 +63,8 @@ class Call(NamedTuple):
     scalars: dict[str, Any]
     written: dict[str, Any]
     """The caller's own arrays, for those that the program writes into."""
+    strides: dict[str, tuple[int, ...]]
+    """Of those of the caller's arrays that are not row-major."""
 
     @property
     def unaligned(self) -> frozenset[str]:
@@ -105,7 +113,7 @@ class Signature:
 
     def bind(self, values: Sequence[Any], takes_specs: bool = False) -> Call:
         """With `takes_specs`, a spec may stand for an array, and the call cannot be run."""
-        call, values = Call({}, {}, {}), self.flattened(values)
+        call, values = Call({}, {}, {}, {}), self.flattened(values)
         derived, given = [], {}
         for (name, slot), value in zip(self.filled_by(values).items(), values, strict=True):
             if isinstance(slot, k.Param):
@@ -113,7 +121,9 @@ class Signature:
                 if takes_specs and isinstance(value, Spec):
                     array = _checked(name, slot, _without_data(name, value), call.scalars)
                 else:
-                    array = _contiguous(_checked(name, slot, value, call.scalars), slot)
+                    if strides := strides_of(array := _checked(name, slot, value, call.scalars)):
+                        call.strides[slot.name] = strides
+                    array = _contiguous(array, slot)
                     if slot.role != "In":
                         call.written[slot.name] = _writable(name, value)
                 call.arrays[slot.name], given[slot.name] = array, value
@@ -167,6 +177,7 @@ def _without_data(name: str, spec: Spec) -> Any:
     """An array of this shape that takes no memory."""
     if any(isinstance(extent, str) for extent in spec.shape):
         raise Error(f"{name} has the shape {spec.shape}. Give a number for each extent.")
+    require_possible(spec.extents)
     return np.broadcast_to(np.zeros((), dtypes.NUMPY[spec.dtype]), extents(spec.extents, {}))
 
 

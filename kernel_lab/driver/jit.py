@@ -56,6 +56,7 @@ class Jit(Wrapper):
         self._programs: dict[object, tuple[Program, Surroundings]] = {}
         self._methods: dict[int, Jit] = {}
 
+    @at_the_users_line
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         values = *args, *named.values()
         if any(map(is_being_traced, values)):
@@ -107,6 +108,10 @@ class _WeakMethod:
     def __init__(self, method: MethodType) -> None:
         functools.update_wrapper(self, method.__func__, updated=())
         self._function, self.__signature__ = method.__func__, inspect.signature(method)
+
+    @property
+    def __self__(self) -> Any:
+        return self.owner()
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if (owner := self.owner()) is None:

@@ -13,6 +13,8 @@ from kernel_lab.support.trees import leaves_of, like
 
 _CONSTANTS = (int, str, type(None), type, np.dtype, np.ufunc, slice, enum.Enum)
 _NUMBERS = (int, float, np.generic)
+MAX_NUMBERS = 64
+"""In a tuple whose numbers are each an argument of their own."""
 
 
 def is_constant(value: Any) -> bool:
@@ -23,9 +25,11 @@ def is_constant(value: Any) -> bool:
 
 
 def is_nest(value: Any) -> bool:
-    """A list of numbers is none, but an array."""
+    """A list of numbers is none, but an array, and so is a long tuple of them."""
     if isinstance(value, list | tuple):
-        return not (is_constant(value) or _has_only_numbers(value))
+        if is_constant(value):
+            return False
+        return not _has_only_numbers(value) or _is_short_tuple(value)
     return isinstance(value, dict)
 
 
@@ -33,6 +37,8 @@ def is_stack(value: Any) -> bool:
     """Whether it is a nest of which NumPy can also make one array."""
     if not (is_nest(value) and isinstance(value, list | tuple)):
         return False
+    if _has_only_numbers(value):
+        return True
     kinds = {x.shape if isinstance(x, np.ndarray) else None for x in leaves_of(value)}
     return len(kinds) == 1 and None not in kinds
 
@@ -41,6 +47,14 @@ def _has_only_numbers(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_has_only_numbers, value))
     return isinstance(value, _NUMBERS)
+
+
+def _is_short_tuple(value: Any) -> bool:
+    return (
+        isinstance(value, tuple)
+        and len(value) <= MAX_NUMBERS
+        and len(leaves_of(value)) <= MAX_NUMBERS
+    )
 
 
 def outline(value: Any, path: str) -> Any:

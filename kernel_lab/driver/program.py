@@ -16,7 +16,7 @@ import numpy as np
 from kernel_lab import runtime, simulator, views
 from kernel_lab.analysis import work
 from kernel_lab.driver import specialization
-from kernel_lab.driver.arguments import Call, describe
+from kernel_lab.driver.arguments import Call
 from kernel_lab.driver.compilation import Compilation
 from kernel_lab.driver.export import Launch, as_cuda_file, launches_of
 from kernel_lab.driver.repeats import Repeat, fingerprint, keep
@@ -27,6 +27,7 @@ from kernel_lab.driver.translation import results_of, translate
 from kernel_lab.errors import Error
 from kernel_lab.frontend.source import at_the_users_line
 from kernel_lab.frontend.specs import Spec
+from kernel_lab.ir.expr import Const
 from kernel_lab.ir.graph import Graph
 from kernel_lab.runtime import dlpack
 from kernel_lab.simulator.findings import Fault
@@ -98,6 +99,7 @@ class Program:
         if repeat and repeat.device is runtime.default_device(self._target):
             return repeat.run(given)
         program, call = self._serving(given)
+        program._translation.require_lawful()
         if on is None and (device := runtime.default_device(self._target)) is None:
             _announce_simulator(self._target.kind)
         elif on is not None:
@@ -120,6 +122,7 @@ class Program:
         """Warm time on the device, without transfers."""
         device = self._device(self._target.kind, _COUNT)
         program, call = self._serving(given := self._given_or_made_up(args, named))
+        program._translation.require_lawful()
         copies = {name: call.arrays[name].copy() for name in call.written}
         call, results = program._placed(call._replace(arrays=call.arrays | copies), device, given)
         return program._load(device).time(call.arrays | results, call.scalars)
@@ -160,6 +163,7 @@ class Program:
         """This program, or the specialization that is compiled under the facts of this call."""
         call = self._translation.signature.bind(args, takes_specs)
         key = *(array.shape for array in call.arrays.values()), call.unaligned
+        key += (*call.strides.items(),) if self._translation.depends_on_layouts else ()
         if key not in self._by_call:
             self._by_call[key] = self._specialized(call)
         program = self._by_call[key]
@@ -171,7 +175,8 @@ class Program:
     def _specialized(self, call: Call) -> Program:
         ir = self._translation.ir
         is_empty = any(call.scalars[symbol.name] == 0 for symbol in ir.symbols)
-        if isinstance(ir, Graph) and (is_empty or not specialization.hold(ir, call.scalars)):
+        is_unlike = is_empty or not self._translation.assumes_layouts(call)
+        if isinstance(ir, Graph) and (is_unlike or not specialization.hold(ir, call.scalars)):
             return self._with_static_shapes(call)
         assumed = specialization.for_call(ir, call.scalars, call.unaligned)
         if assumed in self._family:
@@ -180,15 +185,20 @@ class Program:
         return Program(self._compilation.again(translation, assumed, str(assumed)), self._family)
 
     def _with_static_shapes(self, call: Call) -> Program:
-        """Where slices clamp or axes are empty, NumPy's own rules must be traced again."""
+        """Where slices clamp, axes are empty or layouts differ, NumPy's rules are traced again."""
         old, slots = self._translation, self._translation.signature.slots
+
+        def static(name: str, spec: Spec) -> Spec:
+            extents = tuple(map(Const, call.arrays[name].shape))
+            return replace(spec, extents=extents, strides=call.strides.get(name))
+
         given = [
-            describe(call.arrays[slots[key].name], key) if isinstance(what, Spec) else what
-            for key, what in old.given.items()
+            static(slots[key].name, x) if type(x) is Spec else x for key, x in old.given.items()
         ]
         new = translate(old.callee, given)
         sizes = ", ".join(f"{symbol} == {call.scalars[symbol.name]}" for symbol in old.ir.symbols)
-        return Program(self._compilation.again(new, specialization.general(new.ir), sizes))
+        words = sizes or "these arrays' strides"
+        return Program(self._compilation.again(new, specialization.general(new.ir), words))
 
     def _remark_on(self, program: Program) -> str:
         """Tells the user where to find the lines that a finding or a profile cites."""
@@ -276,6 +286,7 @@ class Program:
     @at_the_users_line
     def export(self, path: str | PathLike[str]) -> None:
         """Write the kernels and a C launcher for them, as one .cu file that needs only nvcc."""
+        self._translation.require_lawful()
         write_text(path, as_cuda_file(self._compilation))
 
     @at_the_users_line

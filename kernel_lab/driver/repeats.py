@@ -85,8 +85,8 @@ class Repeat:
         }
 
     def run(self, args: Sequence[Any]) -> Any:
-        call = Call({}, dict(self._scalars), {})
-        arrays, scalars, written = call
+        call = Call({}, dict(self._scalars), {}, {})
+        arrays, scalars, written, _ = call
         for name, position in self._arrays.items():
             arrays[name] = args[position]
         for name, position in self._floats.items():

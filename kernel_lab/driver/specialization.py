@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kernel_lab.analysis.overflow import overflows
+from kernel_lab.frontend.tracing.recorder import is_of_extents
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.evaluate import evaluate, extents, is_known
@@ -42,7 +43,7 @@ class Specialization(NamedTuple):
 def stated(ir: g.Graph | k.Module) -> tuple[Expr, ...]:
     """What a program assumes of its arguments."""
     if isinstance(ir, g.Graph):
-        return ir.facts
+        return tuple(filter(is_of_extents, ir.facts))  # The kernels' own host code checks the rest.
     arguments = {*ir.symbols, *ir.params}
     asserted = (stmt.condition for stmt in ir.body if isinstance(stmt, k.Assert))
     return tuple(condition for condition in asserted if condition.variables <= arguments)

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
+from kernel_lab.analysis import laws
 from kernel_lab.driver.arguments import Call, Signature, describe, shape_of
 from kernel_lab.driver.nests import is_constant, is_nest, leaves, outline
 from kernel_lab.errors import Error
@@ -22,6 +24,8 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import Buffer
 from kernel_lab.ir.names import identifier
+from kernel_lab.ir.operator import Operator
+from kernel_lab.ir.traversal import statements
 from kernel_lab.passes.pipeline import are_equal
 from kernel_lab.runtime import array_module
 from kernel_lab.support.trees import leaves_of, map_leaves
@@ -146,6 +150,8 @@ class Translation:
     """What a NumPy function returns, with the position of a result in each array's place."""
     updates: Mapping[str, int] = field(default_factory=dict)
     """For each argument that it changes, the position of the result with the new values."""
+    depends_on_layouts: bool = False
+    """Whether NumPy might make other views and copies, for arguments with other strides."""
     sample_scalars: Mapping[str, Any] | None = None
     """For a specialization: the extents and scalars of the call that it was first compiled for."""
 
@@ -156,10 +162,24 @@ class Translation:
         )
         return is_delivered_alike and are_equal(self.ir, other.ir)
 
+    def assumes_layouts(self, call: Call) -> bool:
+        """Whether it means for this call's arrays what it meant for those that it was traced on."""
+        if not self.depends_on_layouts:
+            return True
+        specs = ((self.signature.slots[key], x) for key, x in self.given.items() if type(x) is Spec)
+        return all(call.strides.get(slot.name) == x.strides for slot, x in specs)
+
     @property
     def is_stale(self) -> bool:
         """Whether the function would now give other IR."""
         return not self.means_the_same(translate(self.callee, list(self.given.values())))
+
+    def require_lawful(self) -> None:
+        """A lawless operator compiles, so that `check` can explain it, but it may not run."""
+        for node in self.ir.tensors if isinstance(self.ir, g.Graph) else statements(self.ir.body):
+            op = getattr(node, "op", None)
+            if isinstance(op, Operator) and (cause := laws.refusal(op)):
+                raise Error(cause, node.origin)
 
     @functools.cached_property
     def python(self) -> Listing | None:
@@ -182,10 +202,15 @@ class Translation:
     def reference(self, call: Call, arrays: Mapping[str, Any]) -> tuple[Any, ...]:
         """The results of the user's own function, for these arrays."""
         values = {**call.scalars, **arrays}
+        for name, strides in call.strides.items() if self.depends_on_layouts else ():
+            values[name] = _with_strides(arrays[name], strides)
         slots = self.signature.slots
         is_given = {key: isinstance(what, Spec | Scalar) for key, what in self.given.items()}
         returned = self.callee(
-            {key: values[s.name] if is_given[key] else s for key, s in slots.items()}
+            {
+                key: _as_given(values[s.name], self.given[key]) if is_given[key] else s
+                for key, s in slots.items()
+            }
         )
         results = {position: values[name] for name, position in self.updates.items()}
         results |= zip(leaves_of(self.structure), leaves_of(returned), strict=False)
@@ -209,6 +234,34 @@ class Translation:
         return made[0] if len(made) == 1 else tuple(made) or None
 
 
+def _as_given(value: Any, what: Spec | Scalar) -> Any:
+    """A call holds every argument as an array, and NumPy treats scalars and lists otherwise."""
+    if isinstance(what, Spec) and what.is_scalar:
+        return value[()]
+    return value.view(_List) if isinstance(what, Spec) and what.is_list else value
+
+
+class _List(np.ndarray):
+    """An array whose elements are Python's numbers. What is computed from it is a plain one."""
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return found.item() if isinstance(found, np.generic) else found
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **named: Any) -> Any:
+        return getattr(ufunc, method)(
+            *(np.asarray(x) if type(x) is _List else x for x in inputs), **named
+        )
+
+
+def _with_strides(array: Any, strides: Sequence[int]) -> Any:
+    ends = [stride * (size - 1) for stride, size in zip(strides, array.shape, strict=True)]
+    memory = np.empty(sum(map(abs, ends)) + 1, array.dtype)[-sum(min(end, 0) for end in ends) :]
+    made = as_strided(memory, array.shape, [stride * array.itemsize for stride in strides])
+    made[...] = array
+    return made
+
+
 def _fill(own: Any, values: Any) -> Any:
     xp = array_module(own)
     own[...] = xp.asarray(values) if array_module(values) in (np, xp) else values.get()
@@ -228,7 +281,8 @@ def translate(callee: Callee, values: Sequence[Any]) -> Translation:
     callee = replace(callee, constants={k: v for k, v in given.items() if is_constant(v)})
     if is_kernel:
         return _of_kernel(callee, given)
-    graph, structure, updates = trace(callee.name, callee, given, callee.module)
+    traced = trace(callee.name, callee, given, function, callee.module)
+    graph, structure, updates, depends_on_layouts = traced
 
     def param(name: str) -> k.Param:
         buffer = Buffer(name, graph[name].dtype, graph[name].shape)
@@ -237,7 +291,7 @@ def translate(callee: Callee, values: Sequence[Any]) -> Translation:
     params = iter(param(p) if isinstance(p, str) else p for p in graph.params)
     slots = {key: next(params) if isinstance(x, Spec | Scalar) else x for key, x in given.items()}
     signature = Signature(graph.name, slots, is_traced=True, flattened=callee.flattened)
-    return Translation(callee, given, graph, signature, structure, updates)
+    return Translation(callee, given, graph, signature, structure, updates, depends_on_layouts)
 
 
 def _of_kernel(callee: Callee, given: Mapping[str, Any]) -> Translation:

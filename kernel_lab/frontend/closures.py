@@ -19,7 +19,12 @@ _MISSING = object()
 _VALUES = (bool, int, float, complex, str, bytes, range, NoneType, EllipsisType)
 _ROUTINES = (type, FunctionType, BuiltinFunctionType, type(np.sum))
 _PURE_LIBRARIES = ("numpy", "ml_dtypes", "kernel_lab", "math", "_operator", "operator", "itertools")
-_IMPURE_NAMES = {"random", "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "datetime64"}
+_IMPURE_NAMES = {
+    *("random", "load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "datetime64"),
+    *("geterr", "get_printoptions", "getbufsize", "ctypeslib", "DataSource", "devices"),
+    *("attrgetter", "methodcaller", "format", "format_map"),  # These read attributes by a string.
+}
+_HARMLESS_DUNDERS = {"__name__", "__array_namespace__"}
 _PURE_BUILTINS = """
     abs all any bool dict divmod enumerate filter float int isinstance len list map max min pow
     print range reversed round set slice sorted str sum tuple type zip
@@ -48,7 +53,9 @@ class Surroundings:
             count = None
             while count != (count := len(self._attributes)):
                 seen = list(self._crawl(functions))
-            self._seen = None if self._attributes & _IMPURE_NAMES else seen
+            dunders = {name for name in self._attributes if name.startswith("__")}
+            is_opaque = self._attributes & _IMPURE_NAMES or dunders - _HARMLESS_DUNDERS
+            self._seen = None if is_opaque else seen
 
     @property
     def are_unchanged(self) -> bool:
@@ -87,7 +94,7 @@ class Surroundings:
             raise _Opaque
 
     def _looks_of_function(self, function: FunctionType) -> Iterator[Look]:
-        uses, known = _uses(function.__code__), function.__globals__
+        uses, known = uses_of(function.__code__), function.__globals__
         if not all(_is_pure_library(name) for name in uses.imports):
             raise _Opaque
         if any(hasattr(builtins, n) and n not in _PURE_BUILTINS for n in uses.names - known.keys()):
@@ -103,7 +110,9 @@ def _is_fixed(thing: Any) -> bool:
     """Whether it cannot change, and gives the same answers whenever it is used."""
     if type(thing) in (*_VALUES, CodeType) or thing is _MISSING:
         return True
-    if isinstance(thing, np.generic | np.dtype | np.ufunc):
+    if isinstance(thing, np.ufunc):
+        return not thing.__name__.endswith("(vectorized)")  # As np.frompyfunc names them.
+    if isinstance(thing, np.generic | np.dtype):
         return not isinstance(thing, np.void)
     if isinstance(thing, ModuleType):
         return _is_pure_library(thing.__name__)
@@ -153,16 +162,19 @@ class _Uses(NamedTuple):
     """The globals and built-ins that some code reads."""
     attributes: frozenset[str]
     imports: frozenset[str]
+    stored: frozenset[str]
+    """The globals that it assigns to."""
 
 
 @lru_cache(maxsize=256)
-def _uses(code: CodeType) -> _Uses:
+def uses_of(code: CodeType) -> _Uses:
     steps = list(dis.get_instructions(code))
     kinds = (
         ("LOAD_GLOBAL", "LOAD_NAME"),
-        ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"),
+        ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "IMPORT_FROM"),
         ("IMPORT_NAME",),
+        ("STORE_GLOBAL", "DELETE_GLOBAL"),
     )
     own = [{step.argval for step in steps if step.opname in names} for names in kinds]
-    inner = [_uses(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    inner = [uses_of(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
     return _Uses(*(frozenset().union(*found) for found in zip(own, *inner, strict=True)))

@@ -9,7 +9,7 @@ import linecache
 import os
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from pathlib import Path
 from types import CodeType, FrameType
@@ -21,6 +21,7 @@ from kernel_lab.errors import OUR_BUG, Error, Origin, first_line, hide_private_c
 from kernel_lab.support.installation import PACKAGE
 
 _LIBRARIES = (f"{PACKAGE}{os.sep}", f"{Path(np.__file__).parent}{os.sep}")
+_PYTORCH = f"-packages{os.sep}torch{os.sep}"
 _STANDARD_LIBRARY = f"{sysconfig.get_path('stdlib')}{os.sep}"
 # The benchmarks' programs are written as a user would write them, and are shown like a user's.
 _WORKLOADS = str(PACKAGE / "bench" / "workloads.py")
@@ -97,6 +98,9 @@ def at_the_users_line(function: F) -> F:
         except MemoryError as error:
             cause = f"This machine has too little memory. {first_line(error)}"
             raise Error(cause, callers_line()) from None
+        except RecursionError as error:
+            cause = "Something here contains itself, as a dict can, or is nested too deeply."
+            raise Error(cause, raising_line(error) or callers_line()) from None
         except Error as error:
             error.origin = error.origin if error.origin and error.origin.file else callers_line()
             hide_private_classes(error)
@@ -127,7 +131,13 @@ def raising_line(error: BaseException) -> Origin | None:
 def is_the_users(file: str) -> bool:
     if file.startswith((_STANDARD_LIBRARY, "<frozen ")) and "-packages" not in file:
         return False
-    return file == _WORKLOADS or not (file.startswith(_LIBRARIES) or file.endswith(".pyx"))
+    is_library = file.startswith(_LIBRARIES) or file.endswith(".pyx") or _PYTORCH in file
+    return file == _WORKLOADS or not is_library
+
+
+def is_own(file: str, module: str, packages: Container[str]) -> bool:
+    """Whether code is the user's, or that of one of these installed packages."""
+    return is_the_users(file) and ("-packages" not in file or module.partition(".")[0] in packages)
 
 
 def line_at(file: str, line: int) -> Origin:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from dataclasses import dataclass
 from typing import Any
 
-from kernel_lab.errors import Error
+import numpy as np
+
+from kernel_lab.errors import Error, Origin
 from kernel_lab.ir import dtypes
 from kernel_lab.ir.expr import Const, Expr, Var
 from kernel_lab.ir.names import RESERVED, identifier
+
+MAX_ELEMENTS = 2**56
+"""With more, a size in bytes would not be sure to fit 64 bits."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,10 @@ class Spec:
     aligned: bool = True
     is_scalar: bool = False
     """Whether it is NumPy's scalar, such as `np.float32(1)`, which cannot be changed in place."""
+    strides: tuple[int, ...] | None = None
+    """If it is not row-major. They decide only what NumPy makes views of."""
+    is_list: bool = False
+    """Whether it was a list of Python's numbers."""
 
     @property
     def shape(self) -> tuple[int | str, ...]:
@@ -41,6 +51,11 @@ def spec(shape: Any, dtype: Any) -> Spec:
     return Spec(tuple(map(_extent, extents)), dtypes.name_of(dtype))
 
 
+def require_possible(shape: tuple[Expr, ...], origin: Origin | None = None) -> None:
+    if (size := math.prod(n.value or 1 for n in shape if isinstance(n, Const))) > MAX_ELEMENTS:
+        raise Error(f"An array would have {size:,} elements, and the limit is 2^56.", origin)
+
+
 def _extent(given: Any) -> Expr:
     if isinstance(given, str):
         if identifier(given, "") != given or not given or given in RESERVED:
@@ -52,3 +67,23 @@ def _extent(given: Any) -> Expr:
     except TypeError:
         pass
     raise Error(f"An extent is a whole number that is not negative, or a name. Got {given!r}.")
+
+
+def strides_of(array: Any) -> tuple[int, ...] | None:
+    """In elements, or None if it is row-major. For a field of records only their ratios hold."""
+    if array.flags.c_contiguous:
+        return None
+    unit = 1 if any(stride % array.itemsize for stride in array.strides) else array.itemsize
+    return tuple(stride // unit for stride in array.strides)
+
+
+def require_plain(value: Any, name: str) -> None:
+    """Refuse an array whose class gives NumPy's operations another meaning."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise Error(f"{name} is a masked array, and its mask would be lost. Use its .filled().")
+    hook = getattr(type(value), "__array_ufunc__", np.ndarray.__array_ufunc__)
+    if isinstance(value, np.matrix) or hook is not np.ndarray.__array_ufunc__:
+        raise Error(
+            f"{name} is a {type(value).__name__}, whose operations differ from a plain array's. "
+            "Convert it with np.asarray."
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import textwrap
 import warnings
 from dataclasses import replace
@@ -15,6 +16,8 @@ from kernel_lab.frontend.tiles.kernel import parse_function
 from kernel_lab.ir.kernel import Module
 
 MAX_CHARACTERS = 4_000_000
+MAX_SYMBOLS = 100_000
+"""In one statement. Python's parser takes about a kilobyte for each."""
 FILE = "IR text"
 
 
@@ -39,6 +42,7 @@ def parse(text: str) -> Module:
 def _syntax(text: str, listing: Listing) -> ast.Module:
     if text.lstrip().startswith("graph "):
         raise Error("This is graph IR. kl.parse reads the stages from lower_to_loops on.")
+    _require_short_statements(listing)
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text)
@@ -47,6 +51,18 @@ def _syntax(text: str, listing: Listing) -> ast.Module:
         raise Error(f"The text is not valid Python: {error.msg}.", origin, column) from None
     except (ValueError, RecursionError, MemoryError):
         raise Error("The text is nested too deeply, or holds something that is not text.") from None
+
+
+def _require_short_statements(listing: Listing) -> None:
+    depth = symbols = 0
+    for number, line in enumerate(listing.lines, 1):
+        code = re.sub(r"""'[^']*'|"[^"]*"|#.*""", "", line)
+        symbols += sum(map(code.count, ",;+-*/([{."))
+        depth += sum(map(code.count, "([{")) - sum(map(code.count, ")]}"))
+        if symbols > MAX_SYMBOLS:
+            cause = f"A statement has more than {MAX_SYMBOLS:,} items and operators."
+            raise Error(f"{cause} Pass a large table as an array.", listing.origin(number))
+        symbols = symbols if depth > 0 else 0
 
 
 def _options(decorator: ast.expr, listing: Listing) -> dict[str, str]:

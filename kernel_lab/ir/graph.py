@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from kernel_lab.errors import Origin
 from kernel_lab.ir.domain import Broadcast, Domain, Resize, Transform, axes_of
 from kernel_lab.ir.dtypes import Array
-from kernel_lab.ir.expr import ONE, ZERO, Expr, Var, apply, cast, select
+from kernel_lab.ir.expr import ONE, ZERO, Bitcast, Expr, Var, apply, cast, select
 from kernel_lab.ir.polynomial import normalize
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class Iota(Tensor):
 
 @dataclass(frozen=True)
 class Pointwise(Tensor):
-    """A scalar operation, `where`, `astype` or `fma`, on operands of this tensor's own shape."""
+    """A scalar operation, `where`, `astype`, `bitcast` or `fma`, on operands of its own shape."""
 
     op: str
     rounded: bool = False
@@ -93,6 +93,8 @@ class Pointwise(Tensor):
         match self.op:
             case "astype":
                 return cast(args[0], self.dtype)
+            case "bitcast":
+                return Bitcast(args[0], self.dtype)
             case "where":
                 return select(*args)
             case "fma":

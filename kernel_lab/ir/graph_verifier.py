@@ -61,7 +61,7 @@ def _operation_fault(tensor: g.Tensor, args: list[g.Tensor]) -> str:
             kinds = [tensor.dtype] * 3
         case g.Pointwise("where"):
             kinds = [dtypes.BOOL, tensor.dtype, tensor.dtype]
-        case g.Pointwise("astype"):
+        case g.Pointwise("astype" | "bitcast"):
             kinds = [arg.dtype for arg in args[:1]] or kinds
         case g.Pointwise(op):
             if op not in OPERATIONS:

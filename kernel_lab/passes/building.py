@@ -46,10 +46,15 @@ class LoopBuilder(Builder):
 
     @contextmanager
     def _parallel(
-        self, names: Sequence[str], extents: Sequence[Expr], around: Around
+        self,
+        names: Sequence[str],
+        extents: Sequence[Expr],
+        around: Around,
+        kept: Sequence[bool] = (),
     ) -> Iterator[Indices]:
         sizes = [self.scope.simplify(extent) for extent in extents]
-        used = {n: self.names.var(names[n]) for n, size in enumerate(sizes) if size is not ONE}
+        needed = (n for n, size in enumerate(sizes) if size is not ONE or any(kept[n : n + 1]))
+        used = {n: self.names.var(names[n]) for n in needed}
         variables = tuple(used.values()) or (self.names.var("_"),)
         sides = tuple(sizes[n] for n in used) or (ONE,)
         with self._within(variables, sides) as body:
@@ -65,9 +70,9 @@ class LoopBuilder(Builder):
         return self._parallel(names, extents, around)
 
     def forall(
-        self, names: Sequence[str], extents: Sequence[Expr]
+        self, names: Sequence[str], extents: Sequence[Expr], kept: Sequence[bool] = ()
     ) -> AbstractContextManager[Indices]:
-        return self._parallel(names, extents, k.Forall)
+        return self._parallel(names, extents, k.Forall, kept)
 
     @contextmanager
     def loop(self, name: str, extent: Expr, kind: k.LoopKind = "serial") -> Iterator[Expr]:

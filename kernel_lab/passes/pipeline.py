@@ -27,6 +27,7 @@ from kernel_lab.ir.kernel_verifier import verify_module
 from kernel_lab.passes.context import Options, PassContext
 from kernel_lab.passes.graph.cancel_reshapes import cancel_reshapes
 from kernel_lab.passes.graph.canonicalize import canonicalize
+from kernel_lab.passes.graph.carry_exponents import carry_exponents
 from kernel_lab.passes.graph.lower_to_loops import lower_to_loops
 from kernel_lab.passes.graph.pin_roundings import pin_roundings
 from kernel_lab.passes.graph.propagate_resizes import propagate_resizes
@@ -61,6 +62,7 @@ Pass = Callable[[Any, PassContext], IR]
 
 GRAPH_PASSES: tuple[Pass, ...] = (
     canonicalize,
+    carry_exponents,
     pin_roundings,
     push_gathers,
     segment,

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kernel_lab.analysis.laws import broken_law
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Domain, Transform, axes_of
@@ -113,6 +114,8 @@ def gather(array: Array, place: Place, fill: Any) -> Array:
 def pointwise(tensor: g.Pointwise, args: Sequence[Array]) -> Array:
     if tensor.op == "where":
         return np.where(*args)
+    if tensor.op == "bitcast":
+        return np.asarray(args[0]).view(dtypes.NUMPY[tensor.dtype])
     if tensor.op == "fma":  # As the user wrote it. A device may round once, and not twice.
         return np.asarray(args[0] * args[1] + args[2])
     exact = args[0] if tensor.op == "astype" else OPERATIONS[tensor.op].evaluate(*args)
@@ -219,9 +222,9 @@ class GraphRun:
 
     def _with_operator(self, anchor: g.Anchor, op: Operator, args: list[Array]) -> Array:
         state, (axis, *_) = zip(*(as_lines(anchor, arg) for arg in args), strict=True)
-        if self.checks_laws and (broken := operators.broken_law(op, state, axis)):
+        if self.checks_laws and (broken := broken_law(op, state, axis)):
             raise self.listing.fault(
-                "mismatch", f"in the operator {op}", [(broken[0], anchor)], broken[1]
+                "mismatch", f"in the operator {op}", [(broken.values, anchor)], broken.meaning
             )
         made = operators.scan(op, state, axis, *g.flags_of(anchor))
         return from_lines(anchor, made[anchor.component])

@@ -1,4 +1,4 @@
-"""A user's operator on NumPy arrays: its scan, its laws, and how far regrouping may move it."""
+"""A user's operator on NumPy arrays: its scan, and how far regrouping may move it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from kernel_lab.simulator.rounding import epsilon, is_whole, largest
 from kernel_lab.support import prefixes
 from kernel_lab.support.prefixes import State
 
-MAX_TRIPLES = 4096
 _EXACT = ("maximum", "minimum", "negative", "absolute", "copysign", "rounded")
 
 
@@ -34,64 +33,6 @@ def _rounds(expr: Expr) -> bool:
 def rounds(op: Operator) -> bool:
     """Whether its results may depend on how its operands are grouped."""
     return any(isinstance(node, Expr) and _rounds(node) for node in walk(op.expressions))
-
-
-# The laws
-
-
-_NOT_ASSOCIATIVE = "It is not associative, and a parallel scan groups its operands freely."
-_NO_IDENTITY = "That is not its identity. Tiles are padded with e, so e must change nothing."
-
-
-def broken_law(op: Operator, state: Sequence[Array], axis: int) -> tuple[str, str] | None:
-    """A counterexample from these values, and what it means. Rounding is no counterexample."""
-    lines = [np.moveaxis(part, axis, -1) for part in state]
-    if not lines[0].size:
-        return None
-    *rows, column = np.unravel_index(_spread(lines[0].size), lines[0].shape)
-    length = lines[0].shape[-1]
-    first = np.minimum(column, max(length - 3, 0))
-    a, b, c = (tuple(x[(*rows, (first + n) % length)] for x in lines) for n in range(3))
-    e = tuple(np.full_like(part, value.value) for part, value in zip(a, op.identity, strict=True))
-    f, states = op.evaluate, {"a": a, "b": b, "c": c, "e": e}
-    laws = [
-        ("abc", f"{op}({op}(a, b), c)", f(f(a, b), c), f"{op}(a, {op}(b, c))", f(a, f(b, c))),
-        ("ae", f"{op}(e, a)", f(e, a), "a", a),
-        ("ae", f"{op}(a, e)", f(a, e), "a", a),
-        ("e", f"{op}(e, e)", f(e, e), "e", e),
-    ]
-    for used, left_name, left, right_name, right in laws[length < 3 :]:
-        wrong = reduce(np.logical_or, map(partial(_differ, is_strict=used == "e"), left, right))
-        if wrong.any():
-            at = int(np.argmax(wrong))
-            given = ", ".join(f"{name} = {_show(states[name], at)}" for name in used)
-            found = f"{left_name} is {_show(left, at)} but {right_name} is {_show(right, at)}"
-            return f"for {given}, {found}", _NO_IDENTITY if "e" in used else _NOT_ASSOCIATIVE
-    return None
-
-
-def _spread(count: int) -> Array:
-    return np.linspace(0, count - 1, min(count, MAX_TRIPLES)).astype("int64")
-
-
-def _differ(left: Array, right: Array, is_strict: bool) -> Any:
-    """Unless strict, what is not finite proves nothing: it may have overflowed on one side."""
-    left, right = np.broadcast_arrays(left, right)
-    if left.dtype.kind != "f":
-        return left != right
-    if is_strict:
-        return (left != right) & ~(np.isnan(left) & np.isnan(right))
-    is_finite, step = np.isfinite(left) & np.isfinite(right), epsilon(left.dtype.name)
-    scale = np.abs(right[is_finite]).max(initial=0)
-    return is_finite & ~np.isclose(left, right, math.sqrt(step), 1024 * step * scale)
-
-
-def _show(state: Sequence[Any], at: int) -> str:
-    texts = [str(part[at] if np.ndim(part) else part) for part in state]
-    return f"({', '.join(texts)})" if texts[1:] else texts[0]
-
-
-# The tolerance
 
 
 def leeway(op: Operator, samples: Sequence[Sequence[Array]], axis: int, *flags: bool) -> State:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from kernel_lab.analysis.laws import broken_law
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import Array
@@ -132,9 +133,9 @@ def _scanned(
     if (
         run.setup.taints
         and run.setup.listing.stage == "input"
-        and (broken := operators.broken_law(op, data, axis))
+        and (broken := broken_law(op, data, axis))
     ):
-        raise run.fault("mismatch", f"in the operator {op}", *broken)
+        raise run.fault("mismatch", f"in the operator {op}", broken.values, broken.meaning)
     made = operators.scan(op, data, axis, exclusive, reverse)
     if nudge := run.setup.nudge:
         whole = all(is_whole(part).all() for part in data if part.dtype.kind == "f")

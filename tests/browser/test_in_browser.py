@@ -79,7 +79,7 @@ def test_keys_step_one_widget_and_never_reach_the_notebook(page):
     go(first, "input", "IR")
     for key in "ArrowRight", "ArrowDown", "ArrowRight", "ArrowDown", "ArrowLeft":
         page.keyboard.press(key)
-    expect(current(first)).to_have_text("push_gathers")
+    expect(current(first)).to_have_text("pin_roundings")
     # In the notebook these would add a cell, make one Markdown, and delete one.
     for key in "b", "m", "d", "d", "End":
         page.keyboard.press(key)

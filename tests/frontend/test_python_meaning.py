@@ -127,7 +127,7 @@ def test_an_index_is_widened_where_ranges_show_the_need(body):
 @pytest.mark.parametrize(
     "kind, body",
     [
-        ("overflow", "v = 1\nfor k in range(40):\n    v *= 2\nout[0] = v"),
+        ("overflow", "v = 1\nfor k in range(70):\n    v *= 2\nout[0] = v"),
         ("overflow", "out[0] = x[x[0]]"),
         ("overflow", "for k in range(x[0]):\n    out[0] += 1"),
         ("overflow", "out[0] = int(x[1]) * 10**9 // 10**9"),

@@ -63,7 +63,9 @@ def judge_updates(case, target, on):
     prog, ours, theirs = compiled(case, target), case.args, case.args
     if on == "sim":
         assert_sound(prog, *ours)
-    assert_same(prog.run(*ours, on=on), define(case.source, "f")(*theirs), exact=True)
+    with np.errstate(all="ignore"):
+        want = define(case.source, "f")(*theirs)
+    assert_same(prog.run(*ours, on=on), want, exact=True)
     assert_same(ours, theirs, exact=True)
 
 

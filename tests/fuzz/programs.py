@@ -42,6 +42,10 @@ class Case:
     symbolic: frozenset = frozenset()
     values: dict = field(default_factory=dict)
     axis: int = 0
+    layout: str = "x"
+    """An expression of each argument `x`, which gives the same values other strides."""
+    specials: tuple = ()
+    """Values such as NaN, which are strewn over float arguments."""
 
     @property
     def source(self):
@@ -51,7 +55,13 @@ class Case:
     @property
     def args(self):
         """New ones each time, as a program may change them."""
-        return [data(*kind, n, self.whole) for n, kind in enumerate(self.inputs.values(), 1)]
+        return [self._argument(*kind, n) for n, kind in enumerate(self.inputs.values(), 1)]
+
+    def _argument(self, shape, dtype, seed):
+        x = data(shape, dtype, seed, self.whole)
+        if self.specials and dtype in FLOATS:
+            x.flat[seed::7] = self.specials
+        return eval(self.layout, NAMES | {"x": x})
 
     @property
     def specs(self):
@@ -64,15 +74,17 @@ class Case:
         options = dict(self.options)
         if self.schedule:
             options["schedule"] = eval(self.schedule)
-        return kl.compile(define(self.source, "f"), *self.specs, target=target, **options)
+        args = self.specs if self.layout == "x" or self.symbolic else self.args
+        return kl.compile(define(self.source, "f"), *args, target=target, **options)
 
     def __repr__(self):
-        return f"\n{self.source}# {self.specs} {self.options} {self.schedule}\n"
+        settings = self.specs, self.options, self.schedule, self.layout, self.specials
+        return f"\n{self.source}# {settings}\n"
 
     def add_input(self, shape, dtype):
         name = f"x{len(self.inputs)}"
         self.inputs[name] = tuple(shape), dtype
-        self.values[name] = data(shape, dtype, len(self.inputs), self.whole)
+        self.values[name] = self._argument(shape, dtype, len(self.inputs))
         return name
 
     def add(self, expression):
@@ -86,7 +98,8 @@ class Case:
             return None
         if self.whole and value.dtype.name in FLOATS:
             limit = 4096 if value.itemsize > 2 else 100
-            if not (np.abs(value.astype("float64")) <= limit).all():
+            sizes = np.abs(value.astype("float64"))
+            if not (sizes[np.isfinite(sizes) if self.specials else ...] <= limit).all():
                 return None
         name = f"v{len(self.lines)}"
         self.lines.append(f"{name} = {expression}")

@@ -37,6 +37,7 @@ GOLDEN = {
     "lower_dots": (lambda x: x @ x, (16, 16)),
     "canonicalize": (with_waste, (4,)),
     "pin_roundings": (lambda x: (y := x * x + x * 3) - y.max(), (8,)),
+    "carry_exponents": (np.cumprod, (8,)),
     "segment": (lambda x: x - x.max(0), (4, 6)),
     "recompute": (neighbours, (9,)),
     "cancel_reshapes": (lambda x: x.transpose(1, 0, 2).reshape(48, 64), (8, 6, 64)),

@@ -34,6 +34,7 @@ SKIPPED = {
     "canonicalize": (WORKS, WORKS),
     "pin_roundings": (WORKS, WORKS),
     "pin_products": (WORKS, WORKS),
+    "carry_exponents": (WORKS, WORKS),
     "push_gathers": (WORKS, WORKS),
     "segment": (REFUSED, WORKS),
     "recompute": (REFUSED, WORKS),

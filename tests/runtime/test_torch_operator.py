@@ -263,3 +263,17 @@ def test_a_tangent_is_refused_also_by_a_graph():
             fn(forward_ad.make_dual(x, x))
     with pytest.raises(kl.Error, match="tangent"):
         torch.func.jvp(op, (x,), (x,))
+
+
+def test_backward_gets_the_defaults_that_it_names():
+    op = kl.for_torch(
+        lambda x, a=2.0, b=3.0: x * a * b, backward=lambda x, a, b, dy: (a * b * dy, None, None)
+    )
+    for named, slope in ({}, 6), ({"b": 4.0}, 8):
+        op(x := torch.ones(3, requires_grad=True), **named).sum().backward()
+        assert x.grad.tolist() == [slope] * 3
+
+
+def test_a_refusal_cites_the_users_line_and_not_pytorchs():
+    with pytest.raises(kl.Error, match="test_torch_operator"):
+        kl.for_torch(lambda x, y: x.__iadd__(y))((x := torch.ones(4))[1:], x[:-1])

@@ -66,8 +66,9 @@ def test_an_update_that_is_made_once_has_a_note(body, is_noted):
 
 def test_a_product_that_regrouping_spoils_is_not_plainly_ok():
     x = np.float32([0] + [1e30] * 999)
-    report = kl.compile(np.cumprod, x, target="cuda").check(x)
+    unscaled = kl.Pipeline.default().without("carry_exponents")
+    report = kl.compile(np.cumprod, x, target="cuda", pipeline=unscaled).check(x)
     first_line = str(report).split("\n")[0]
     assert report.ok and first_line.startswith("Warning") and 'scan="serial"' in first_line
-    serial = kl.compile(np.cumprod, x, target="cuda", scan="serial")
+    serial = kl.compile(np.cumprod, x, target="cuda", scan="serial", pipeline=unscaled)
     assert str(serial.check(x)).startswith("ok") and not serial.run(x, on="sim").any()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_clean, bfloat16, counts, floats
+from helpers import assert_clean, bfloat16, counts, floats, is_plain
 
 import kernel_lab as kl
 from kernel_lab.simulator.check.intervals import result_intervals
@@ -63,7 +63,7 @@ def test_the_input_is_compared_with_what_is_expected():
 
 def test_a_function_that_is_traced_otherwise_than_it_runs():
     def two_faced(x):
-        return x * (2 if type(x) is np.ndarray else 3)
+        return x * (2 if is_plain(x) else 3)
 
     report = kl.compile(two_faced, ONES, target="cuda").check(ONES)
     assert report.first_bad == "input" and "is 3.0, and NumPy gives 2.0" in str(report)

@@ -12,6 +12,7 @@ from kernel_lab.driver.for_torch import dynamo, operators
 from kernel_lab.driver.for_torch.calls import Call, Interface
 from kernel_lab.driver.jit import Jit, is_being_traced
 from kernel_lab.driver.program import Program
+from kernel_lab.driver.translation import parameters_of
 from kernel_lab.errors import Error
 from kernel_lab.frontend.source import at_the_users_line
 from kernel_lab.runtime.tensors import Tensors, import_torch
@@ -63,9 +64,8 @@ class ForTorch(Jit):
     def _call(self, args: Any, named: Mapping[str, Any]) -> Any:
         if is_being_traced((args, named)):
             return self._function(*args, **named)
-        if named and self._backward:  # The backward function takes them by position.
-            bound = inspect.signature(self._function).bind(*args, **named)
-            args, named = bound.args, bound.kwargs
+        if self._backward:
+            args, named = _by_position(self._function, self._backward._function, args, named)
         return operators.dispatch(Call(self, self._backward, args, named), self._interfaces)
 
     @at_the_users_line
@@ -75,3 +75,16 @@ class ForTorch(Jit):
         with tensors.current():
             args, named = map_leaves((args, named), tensors.as_array)
             return super().program(*args, **named)
+
+
+def _by_position(forward: Any, backward: Any, args: Any, named: Mapping[str, Any]) -> Any:
+    """As the backward function takes them: with each default that it names, or that is skipped."""
+    rest = parameters_of(forward)[len(args) :]
+    if not (rest and (named or any(it.default is not it.empty for it in rest))):
+        return args, named
+    wanted = {*named, *(parameter.name for parameter in parameters_of(backward))}
+    while rest and rest[-1].name not in wanted:
+        rest.pop()
+    defaults = {it.name: it.default for it in rest if it.default is not it.empty}
+    bound = inspect.signature(forward).bind(*args, **defaults | dict(named))
+    return bound.args, bound.kwargs

@@ -6,6 +6,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kernel_lab.driver.compile import translate_call
@@ -13,6 +14,7 @@ from kernel_lab.driver.jit import Jit, kind_of
 from kernel_lab.driver.nests import is_constant, is_nest
 from kernel_lab.driver.nests import leaves as leaves_like
 from kernel_lab.driver.program import compilation_of
+from kernel_lab.driver.specialization import stated
 from kernel_lab.driver.translation import Translation
 from kernel_lab.errors import Error
 from kernel_lab.frontend.specs import spec
@@ -122,6 +124,8 @@ class Call:
             leaves = self.leaves(map(tensors.as_array, operands))
             args, named = self.arguments(leaves)
             program = self.function._program(*args, **named)
+            if compilation_of(program).translation.depends_on_layouts:
+                program = program.specialize(*args, *named.values())
             translation = compilation_of(program).translation
             if self._interface(translation, leaves) != self.interface:
                 raise Changed(
@@ -150,15 +154,20 @@ class Call:
         return self._describe(operands, int)
 
     def _describe(
-        self, operands: Sequence[Any], extent: Callable[[Any], int | str]
+        self, operands: Sequence[Any], extent: Callable[[Any], int | str], has_layouts: bool = False
     ) -> tuple[Translation, Interface, list[Any]]:
         def described(value: Any) -> Any:
             if not isinstance(value, self._torch.Tensor):
                 return 1.0
-            return spec(tuple(map(extent, value.shape)), dtype_of(value))
+            made = spec(tuple(map(extent, value.shape)), dtype_of(value))
+            if not has_layouts or value.is_contiguous():
+                return made
+            return replace(made, strides=tuple(map(int, value.stride())))
 
         leaves = self.leaves(map(described, operands))
         translation = translate_call(self.function._traced, *self.arguments(leaves))
+        if translation.depends_on_layouts and not has_layouts:
+            return self._describe(operands, int, has_layouts=True)
         real = dict(zip(map(id, leaves), self.leaves(operands), strict=True))
         sizes = {
             symbol: size
@@ -168,7 +177,7 @@ class Call:
             if isinstance(symbol, Var)
         }
         on_sizes = functools.partial(self._evaluate, sizes=sizes)
-        facts = translation.ir.facts if isinstance(translation.ir, g.Graph) else ()
+        facts = stated(translation.ir) if isinstance(translation.ir, g.Graph) else ()
         if not all(map(on_sizes, facts)):
             raise Error("These sizes are not those that the trace assumed.")
         shapes = [[*map(on_sizes, new.shape)] for new in self._new(translation, leaves)]

@@ -22,7 +22,7 @@ from kernel_lab.ir.operations import ON_BOOLS, OPERATIONS
 from kernel_lab.ir.traversal import blocks, bound_by, statements
 
 MAX_NESTING = 60
-MAX_DEPTH = 120
+MAX_DEPTH, MAX_SIZE = 120, 100_000
 ONLY_INSIDE = "works only inside a function that is marked @T.kernel."
 """How the refusal ends when something of the tile language is called as ordinary Python."""
 
@@ -247,6 +247,8 @@ def _fits(value: Any, dtype: str) -> bool:
 
 
 def _shallow(expr: Expr) -> Expr:
+    if expr.size > MAX_SIZE:
+        raise Error(f"Written out, an expression has over {MAX_SIZE:,} parts. Name some of them.")
     if expr.depth > MAX_DEPTH:
         raise Error(f"An expression is nested more than {MAX_DEPTH} deep. Name some of its parts.")
     return expr

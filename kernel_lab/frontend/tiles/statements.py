@@ -31,6 +31,8 @@ from kernel_lab.ir.operator import Operator
 from kernel_lab.ir.traversal import bound_by, loads
 
 MAX_CALL_DEPTH = 24
+MAX_INLINED, MAX_STATEMENTS = 4096, 50_000
+"""Helpers that call helpers, and unrolled loops in one another, multiply a kernel's size."""
 
 Rest = Sequence[ast.stmt]
 """The statements that follow, as far as a name bound here would reach."""
@@ -41,7 +43,7 @@ class Parser(AssignmentParser):
         super().__init__(builder)
         self.on_behalf = on_behalf
         """The user's line, when what is parsed is one of the compiler's templates."""
-        self._depth = 0
+        self._depth = self._inlined = self._statements = 0
 
     # Functions
 
@@ -52,6 +54,9 @@ class Parser(AssignmentParser):
             function, args = function.__func__, [function.__self__, *args]
         if self._depth == MAX_CALL_DEPTH:
             raise Error(f"Helpers are inlined, so {function.__name__} cannot recurse this deep.")
+        self._inlined += 1
+        if self._inlined > MAX_INLINED:
+            raise Error(f"Helpers are inlined, at most {MAX_INLINED:,} times in all. Use a loop.")
         source, signature = _helper(function)
         bound = natively(signature.bind, *args, **named)
         bound.apply_defaults()
@@ -109,7 +114,10 @@ class Parser(AssignmentParser):
         for position, stmt in enumerate(block):
             self._locate(stmt)
             again = {name for name in syntax.assigned(stmt) if last_assigned[name] > position}
+            self._statements += not self.is_text
             try:
+                if self._statements > MAX_STATEMENTS:
+                    raise Error(f"Unrolled and inlined, this passes {MAX_STATEMENTS:,} statements.")
                 rest = following[position + 1 :] if isinstance(stmt, ast.If | ast.For) else ()
                 self._statement(stmt, rest, again)
             except Error as error:

@@ -8,14 +8,15 @@ import numpy as np
 
 from kernel_lab.errors import Error
 from kernel_lab.frontend.tracing import scatters, shapes
+from kernel_lab.frontend.tracing.flat import Flat
 from kernel_lab.frontend.tracing.indexing import Places, Subscript, along_axis, selected
-from kernel_lab.frontend.tracing.pointwise import example
+from kernel_lab.frontend.tracing.layouts import Shape
+from kernel_lab.frontend.tracing.pointwise import example, typed
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.resizes import sliced
 from kernel_lab.frontend.tracing.rules import traces, unsupported, updates
 from kernel_lab.frontend.tracing.symbol import Symbol
-from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full
-from kernel_lab.frontend.tracing.windows import Shape
+from kernel_lab.frontend.tracing.tracer import WEAK, Number, Tracer, as_tracer, convert
 from kernel_lab.ir.expr import ONE
 
 
@@ -38,8 +39,8 @@ def _fitted(target: Tracer, value: Any, shape: Shape) -> Any:
 
 def _as_dtype(target: Tracer, value: Any) -> Tracer:
     r, dtype = target.recorder, target.tensor.dtype
-    if isinstance(value, Symbol):
-        return full(r, value, dtype, ())
+    if isinstance(value, Symbol | Number):
+        return typed(r, value, dtype)
     if type(value) in (bool, int, float):
         cell = np.zeros((), target.dtype)
         cell[...] = value  # Raises NumPy's own errors.
@@ -58,6 +59,8 @@ def setitem(r: Recorder, x: Tracer, key: Any, value: Any) -> None:
         _assign_at(part, subscript.arrays, value, subscript.is_adjacent)
     elif not (type(value) is Tracer and value.is_same_view(part)):  # As after `x[1:] += 1`.
         assign(part, value)
+    else:
+        x.memory.root.is_assigned = True
 
 
 def _assign_at(x: Tracer, arrays: dict[int, Any], value: Any, is_adjacent: bool = True) -> None:
@@ -75,7 +78,7 @@ def out(r: Recorder, target: Any, result: Any, where: Any = True, casting: Any =
 
 @updates(np.copyto)
 def copyto(r: Recorder, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    source = src if type(src) in (bool, int, float, Symbol) else as_tracer(r, src)
+    source = src if type(src) in WEAK else as_tracer(r, src)
     np.copyto(example(dst), example(source), casting)  # Raises NumPy's own errors.
     assign(dst, source, where)
 
@@ -105,11 +108,17 @@ def put_along_axis(r: Recorder, arr: Tracer, indices: Any, values: Any, axis: in
     _assign_at(arr, along_axis(arr, indices, range(arr.ndim)[axis]), values)
 
 
+traces("flat")(lambda r, x: Flat(x))
+
+
+@updates("set flat")
+def set_flat(r: Recorder, x: Tracer, value: Any) -> None:
+    Flat(x)[:] = np.ravel(value) if np.ndim(value) else value
+
+
 @updates(np.put)
 def put(r: Recorder, a: Tracer, ind: Any, v: Any) -> None:
-    flat = a.flatten()
-    flat[np.ravel(ind)] = np.ravel(v)
-    a.store(flat.reshape(a.shape))
+    Flat(a)[np.ravel(ind)] = np.ravel(v)
 
 
 @updates("ufunc.at", position=1)
@@ -122,6 +131,6 @@ def at(r: Recorder, ufunc: np.ufunc, a: Tracer, key: Any, b: Any = None) -> None
     places = Places(part, subscript.arrays, subscript.is_adjacent)
     if b is None:
         raise unsupported(f"np.{ufunc.__name__}.at without values")
-    operand = b if type(b) in (bool, int, float, Symbol) else as_tracer(r, b)
+    operand = b if type(b) in WEAK else as_tracer(r, b)
     ufunc(example(a), example(operand), out=example(a))  # Raises NumPy's own errors.
     part.store(scatters.combined(places, ufunc, _fitted(a, operand, places.shape)))

@@ -8,20 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from kernel_lab.analysis import laws
 from kernel_lab.errors import Error, first_line
+from kernel_lab.frontend.specs import require_plain
 from kernel_lab.frontend.tracing import scans, shapes
 from kernel_lab.frontend.tracing.constants import current
-from kernel_lab.frontend.tracing.operators import Monoid, as_identity
-from kernel_lab.frontend.tracing.pointwise import example
+from kernel_lab.frontend.tracing.operators import AcrossAxes, Monoid, as_identity
+from kernel_lab.frontend.tracing.pointwise import example, typed
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces
-from kernel_lab.frontend.tracing.symbol import Symbol
-from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, full, iota, unboxed
+from kernel_lab.frontend.tracing.tracer import WEAK, Tracer, as_tracer, convert, iota, unboxed
 from kernel_lab.ir import dtypes
 from kernel_lab.ir.expr import ZERO
 from kernel_lab.support import prefixes
-
-_WEAK = (bool, int, float, Symbol)
 
 
 def scan(
@@ -91,20 +90,25 @@ def _like(given: Any, parts: Sequence[Any]) -> Any:
     return type(given)(*parts) if hasattr(given, "_fields") else tuple(parts)
 
 
+def _plain(array: Any) -> Any:
+    require_plain(array, "The array of a scan")
+    return np.asarray(array)
+
+
 def _prepared(x: Any, op: Any, identity: Any) -> tuple[list[Any], Monoid | None]:
     """The components, broadcast together. A ufunc with an identity of its own needs no monoid."""
     parts = [current(part) for part in (x if isinstance(x, tuple) else [x])]
     if not parts:
         raise Error("There is nothing to scan or reduce in an empty tuple.")
     r = next((part.recorder for part in parts if isinstance(part, Tracer)), None)
-    arrays = [as_tracer(r, p) if r else np.asarray(p) for p in parts if type(p) not in _WEAK]
+    arrays = [as_tracer(r, p) if r else _plain(p) for p in parts if type(p) not in WEAK]
 
     def as_array(part: Any) -> Any:
         """A Python number takes the dtype that it would have in arithmetic with the arrays."""
-        if type(part) not in _WEAK:
+        if type(part) not in WEAK:
             return next(others)
         dtype = np.result_type(example(part), *(a.dtype for a in arrays if type(part) is not bool))
-        return full(r, part, dtypes.name_of(dtype), ()) if r else np.asarray(part, dtype)
+        return typed(r, part, dtypes.name_of(dtype)) if r else np.asarray(part, dtype)
 
     others = iter(arrays)
     try:
@@ -128,10 +132,23 @@ def _scan_with_numpy(
     if not monoid:
         return [scans.with_numpy(part, ufunc, axis, *flags) for part in parts]
     kinds = [dtypes.name_of(part.dtype) for part in parts]
+    _require_lawful(monoid, kinds)
     wide = [dtypes.convert(part, kind) for part, kind in zip(parts, kinds, strict=True)]
     identity = [constant.value for constant in as_identity(monoid.identity, kinds)]
     made = prefixes.scanned(monoid, wide, identity, axis, *flags)
     return [part.astype(dtypes.NUMPY[kind]) for part, kind in zip(made, kinds, strict=True)]
+
+
+def _require_lawful(monoid: Monoid, kinds: Sequence[str]) -> None:
+    """On plain arrays it may use functions that cannot be traced, and is then taken on trust."""
+    try:
+        operator = monoid.traced(kinds)
+    except AcrossAxes:
+        raise
+    except (Error, TypeError, ValueError):
+        return
+    if cause := laws.refusal(operator):
+        raise Error(cause)
 
 
 def _position_of(function: Any, beats: np.ufunc) -> None:

@@ -60,7 +60,7 @@ def block(r: Recorder, arrays: Any) -> Any:
         return 1 + depth_of(part[0]) if type(part) is list else 0
 
     ndim = max(depth_of(arrays), *map(np.ndim, leaves_of(arrays)))
-    return joined(arrays, depth_of(arrays))
+    return joined(arrays, depth_of(arrays)) if type(arrays) is list else arrays.copy()
 
 
 @traces(np.insert)
@@ -147,7 +147,7 @@ def select(r: Recorder, condlist: Any, choicelist: Any, default: Any = 0) -> Any
 @traces(np.nan_to_num)
 def nan_to_num(r: Recorder, x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     if x.tensor.dtype not in FLOATS:
-        return unboxed(x.copy())
+        return unboxed(x.copy("K"))
     largest = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
     finite = np.where(x == np.inf, high, np.where(x == -np.inf, low, x))

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from kernel_lab.frontend.specs import strides_of
+from kernel_lab.frontend.tracing.constants import stale_view
+from kernel_lab.frontend.tracing.layouts import Shape
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import RULES, traces
 from kernel_lab.frontend.tracing.shapes import at_least, broadcast, extent, new_extent, shape_of
@@ -16,31 +19,40 @@ from kernel_lab.frontend.tracing.tracer import (
     convert,
     copied,
     full,
+    in_order,
     iota,
+    laid_out,
     unboxed,
 )
-from kernel_lab.frontend.tracing.windows import Shape
 from kernel_lab.ir import dtypes
 
 
 @traces("constant")
 def constant(r: Recorder, values: dtypes.Array) -> Tracer:
     """A constant that is about to be written into. Mostly it has one value throughout."""
+    if any(np.may_share_memory(values, plain) for plain, _ in r.borrowed):
+        raise stale_view()
     bits = values.view(f"u{values.itemsize}") if values.itemsize <= 8 else values
     if values.size and (bits == bits.flat[0]).all():
         x = _filled(r, shape_of(values.shape), values.flat[0], dtypes.name_of(values.dtype))
     else:
-        x = copied(as_tracer(r, values))
-    x.memory.is_row_major = values.flags.c_contiguous
-    return x
+        x = as_tracer(r, values)
+    return laid_out(copied(x, "C"), strides_of(values))
+
+
+traces("snapshot")(lambda r, a: a if isinstance(a, Tracer) else copied(as_tracer(r, a)))
 
 
 @traces(np.asarray, np.asanyarray)
 def asarray(r: Recorder, a: Any, dtype: Any = None, order: Any = None, copy: Any = None) -> Any:
     x = as_tracer(r, a)
-    x = x if dtype is None else convert(x, dtypes.name_of(dtype))
-    is_laid_out = order in (None, "K", "A") or (order == "C" and x.is_contiguous)
-    return x if is_laid_out and not (copy or x.is_scalar) else copied(x, order)
+    typed = x if dtype is None else convert(x, dtypes.name_of(dtype))
+    r.has_writes |= order in ("C", "F")  # `is` can tell a copy from the array, as a write can.
+    is_new = copy or x.is_scalar or x.is_list or typed is not x
+    result = copied(typed, order, like=x) if is_new else in_order(x, order)
+    if copy is False and result is not x:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    return result
 
 
 @traces(np.array)
@@ -56,16 +68,21 @@ def ascontiguousarray(r: Recorder, a: Any, dtype: Any = None) -> Any:
     return at_least(asarray(r, a, dtype, "C"), 1)
 
 
+@traces(np.asfortranarray)
+def asfortranarray(r: Recorder, a: Any, dtype: Any = None) -> Any:
+    return at_least(asarray(r, a, dtype, "F"), 1)
+
+
 @traces(np.full_like)
 def full_like(
     r: Recorder, a: Any, fill_value: Any, dtype: Any = None, order: str = "K", shape: Any = None
 ) -> Tracer:
-    like = as_tracer(r, a).tensor
-    kind = like.dtype if dtype is None else dtypes.name_of(dtype)
-    extents = like.shape if shape is None else tuple(new_extent(r, n) for n in shape_of(shape))
-    x = _filled(r, extents, fill_value, kind)
-    x.memory.is_row_major = order == "C" or (order != "F" and like.name not in r.transposed)
-    return x
+    like = as_tracer(r, a)
+    kind = dtypes.name_of(like.dtype if dtype is None else dtype)
+    extents = (
+        like.tensor.shape if shape is None else tuple(new_extent(r, n) for n in shape_of(shape))
+    )
+    return copied(_filled(r, extents, fill_value, kind), order, like)
 
 
 def _filled(r: Recorder, shape: Shape, value: Any, dtype: str) -> Tracer:

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from kernel_lab.errors import Error, unknown
 from kernel_lab.frontend.tracing import shapes
 from kernel_lab.frontend.tracing.constants import current, recorder_in
+from kernel_lab.frontend.tracing.layouts import Shape
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.resizes import sliced
 from kernel_lab.frontend.tracing.rules import traces
@@ -18,6 +19,7 @@ from kernel_lab.frontend.tracing.selections import Selection
 from kernel_lab.frontend.tracing.shapes import broadcast, broadcast_shapes, show
 from kernel_lab.frontend.tracing.symbol import Symbol
 from kernel_lab.frontend.tracing.tracer import (
+    Number,
     Tracer,
     as_tracer,
     convert,
@@ -27,7 +29,6 @@ from kernel_lab.frontend.tracing.tracer import (
     made_from,
     unboxed,
 )
-from kernel_lab.frontend.tracing.windows import Shape
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.expr import ZERO, Const, Expr, static
@@ -40,7 +41,10 @@ def materialize(x: Any) -> Any:
 
     On a plain array this does nothing.
     """
-    return made_from(current(x), g.Read) if isinstance(current(x), Tracer) else x
+    if not isinstance(array := current(x), Tracer):
+        return x
+    stored = made_from(array, g.Read)
+    return unboxed(stored) if array.is_scalar else stored.may_be_a_view_of(array)
 
 
 class Subscript:
@@ -50,6 +54,10 @@ class Subscript:
         keys = [*map(_as_key, key if isinstance(key, tuple) else [key])]
         self._has_arrays = any(map(_is_array, keys))
         has_data_mask = any(is_mask(k) and isinstance(k, Tracer) for k in keys)
+        self.is_view = all(
+            isinstance(k, Tracer) and _is_position(k) for k in filter(_is_array, keys)
+        )
+        """Whether NumPy gives a view. To it, a traced scalar is an integer like any other."""
         self.has_ellipsis = any(k is ... for k in keys)
         places = [n for n, k in enumerate(keys) if self._is_advanced(k)]
         self.is_adjacent = not places or places[-1] - places[0] == len(places) - 1
@@ -90,13 +98,19 @@ class Subscript:
 def _as_key(key: Any) -> Any:
     if isinstance(key, list | tuple) and (r := recorder_in(key)):
         return as_tracer(r, key)
-    if isinstance(key, Symbol) or not isinstance(key, list | tuple | range | bool | np.bool_):
+    if isinstance(key, Symbol | Tracer) or not isinstance(
+        key, list | tuple | range | bool | np.bool_
+    ):
         return key
     return np.asarray(key, None if np.size(key) else int)
 
 
 def _is_array(key: Any) -> bool:
     return isinstance(key, Tracer | np.ndarray)
+
+
+def _is_position(key: Tracer) -> bool:
+    return key.is_scalar and key.dtype != bool
 
 
 def is_mask(key: Any) -> bool:
@@ -128,9 +142,23 @@ def getitem(r: Recorder, x: Tracer, key: Any) -> Tracer:
     result = sliced(x, subscript.basic)
     if subscript.mask:
         return selected(result, *subscript.mask)
-    if subscript.arrays:
+    if subscript.arrays and not subscript.is_view:
         return unboxed(gathered(result, subscript.arrays, subscript.is_adjacent))
+    if subscript.arrays:
+        result = _picked(result, subscript.arrays)
+    if x.is_list:
+        result.is_list = bool(result.ndim)
+        return result if result.ndim else Number(result)
     return result if subscript.has_ellipsis else unboxed(result)
+
+
+def _picked(x: Tracer, positions: dict[int, Any]) -> Tracer:
+    """The view at one position, which is data, on each of some axes."""
+    return x.remapped(
+        lambda: gathered(x, positions),
+        lambda strides: (stride for axis, stride in enumerate(strides) if axis not in positions),
+        lambda values: Places(x, positions).with_one(values),
+    )
 
 
 def selected(x: Tracer, axis: int, mask: Tracer) -> Selection:
@@ -163,6 +191,14 @@ class Places:
                 is_valid = is_in_range(as_tracer(self.x.recorder, index), self.x.shape[axis])
                 values = np.where(is_valid[(..., *[None] * trailing)], values, nothing)
         return values
+
+    def with_one(self, values: Any) -> Any:
+        """The array after a write at single positions, which needs no scatter."""
+        x, is_there = self.x, True
+        for axis, index in self.indices.items():
+            line = iota(x.recorder, (x.tensor.shape[axis],), 0)
+            is_there = (line[(..., *[None] * (x.ndim - axis - 1))] == index) & is_there
+        return np.where(self.dropping(is_there, False), np.expand_dims(values, [*self.indices]), x)
 
     def own_axis(self, kept: int) -> int:
         """Where one of the array's other axes ends up."""

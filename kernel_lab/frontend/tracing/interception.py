@@ -2,6 +2,7 @@
 
 While a function is traced, looking up one of these names in the module `numpy` gives a stand-in,
 but only in that thread, and only to the user's own code. The module's contents never change.
+A module whose traced functions call `type` has that name shadowed meanwhile.
 """
 
 from __future__ import annotations
@@ -9,8 +10,9 @@ from __future__ import annotations
 import dis
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import pairwise
 from types import CodeType, FrameType, ModuleType
@@ -18,40 +20,79 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.frontend.source import is_the_users
+from kernel_lab.frontend.source import is_own
 from kernel_lab.frontend.tracing import constants
+from kernel_lab.frontend.tracing.symbol import Symbol
+from kernel_lab.frontend.tracing.tracer import Tracer
 from kernel_lab.ir import dtypes
 
 _FACTORIES = """
     zeros ones empty full zeros_like ones_like empty_like full_like
-    array asarray asanyarray ascontiguousarray copy
+    array asarray asanyarray ascontiguousarray asfortranarray frombuffer copy
     arange linspace eye identity tri indices meshgrid
 """.split()  # noqa: SIM905
 _TYPES = "ndarray", "bool_", "double", *(name for name in dtypes.STORABLE if hasattr(np, name))
 """These get a stand-in only where they are called, since `dtype=np.float32` needs the type."""
-_STAND_INS = {name: partial(constants.call, getattr(np, name)) for name in (*_FACTORIES, *_TYPES)}
+STAND_INS = Tracer, constants.Constant, Symbol
+_INTERCEPTED = {name: getattr(np, name) for name in (*_FACTORIES, *_TYPES)}
+
+
+@dataclass
+class Interception:
+    package: str
+    """That of the traced function."""
+    gives_constants: bool
+    """If not, a call without traced arguments gives NumPy's own array."""
+    cached: Container[CodeType] = ()
+    """The functions whose results outlive the trace, and which therefore get no stand-ins."""
+    has_made_arrays: bool = False
+
+    def call(self, function: Any, /, *args: Any, **named: Any) -> Any:
+        if r := constants.recorder_in(args, named):
+            return r.dispatch(function, *args, **named)
+        self.has_made_arrays = True
+        if self.gives_constants and not any(f.f_code in self.cached for f in _callers()):
+            return constants.with_numpy(function, args, named)
+        return function(*args, **named)
+
+
+def _callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame := frame and frame.f_back:
+        yield frame
+
 
 _lock = threading.Lock()
-_packages: dict[int, list[str]] = {}
-"""For each thread that is tracing, the packages of the functions that it is in."""
+_active: dict[int, list[Interception]] = {}
+"""For each thread that is tracing, one for each function that it is in."""
+_shadowed: list[dict[str, Any]] = []
 
 
 class _Intercepted(ModuleType):
     def __getattribute__(self, name: str) -> Any:
-        if name in _STAND_INS and _is_traced(sys._getframe(1), name):
-            return _STAND_INS[name]
+        if name in _INTERCEPTED and _is_traced(sys._getframe(1), name):
+            return partial(_call, _INTERCEPTED[name])
         return super().__getattribute__(name)
+
+
+def _call(function: Any, /, *args: Any, **named: Any) -> Any:
+    """What the function keeps of a look-up is NumPy's own again once the trace is over."""
+    if active := _active.get(threading.get_ident()):
+        return active[-1].call(function, *args, **named)
+    return function(*args, **named)
 
 
 def _is_traced(frame: FrameType, name: str) -> bool:
     """Other installed libraries, and modules that are being imported, keep their plain arrays."""
-    packages, code = _packages.get(threading.get_ident()), frame.f_code
-    if not packages or code.co_name == "<module>" or not is_the_users(code.co_filename):
+    active, code = _active.get(threading.get_ident()), frame.f_code
+    if not active or code.co_name == "<module>":
         return False
-    if _lookups(code).get(frame.f_lasti) != name:
-        return False  # An extension module asks, which has no frame, and needs a real array.
-    own = frame.f_globals.get("__name__", "").partition(".")[0]
-    return "-packages" not in code.co_filename or own in packages
+    if not is_own(
+        code.co_filename, frame.f_globals.get("__name__", ""), [x.package for x in active]
+    ):
+        return False
+    # Otherwise an extension module asks, which has no frame, and needs a real array.
+    return _lookups(code).get(frame.f_lasti) == name
 
 
 @lru_cache(maxsize=256)
@@ -73,18 +114,39 @@ def _start(step: dis.Instruction) -> object:
     return None if at is None or at.col_offset is None else (at.lineno, at.col_offset)
 
 
+class _LikeType(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, type)
+
+
+class _Type(type, metaclass=_LikeType):
+    """`type`, to which a stand-in is what it stands for, as it already is to `isinstance`."""
+
+    def __new__(cls, *args: Any, **named: Any) -> Any:
+        if len(args) != 1:
+            return type(*args, **named)
+        kind = type(args[0])
+        return args[0].__class__ if issubclass(kind, STAND_INS) else kind
+
+
 @contextmanager
-def intercepting(module: str) -> Iterator[None]:
-    """`module` is where the traced function is defined."""
+def intercepting(how: Interception, asking_types: Iterable[dict[str, Any]]) -> Iterator[None]:
+    """`asking_types` has the globals of the functions that call `type`."""
     thread = threading.get_ident()
     with _lock:
-        _packages.setdefault(thread, []).append(module.partition(".")[0])
+        _active.setdefault(thread, []).append(how)
         np.__class__ = _Intercepted
+        _shadowed.extend(
+            names for names in asking_types if names.setdefault("type", _Type) is _Type
+        )
     try:
         yield
     finally:
         with _lock:
-            _packages[thread].pop()
-            if not _packages[thread]:
-                del _packages[thread]
-            np.__class__ = _Intercepted if _packages else ModuleType
+            _active[thread].pop()
+            if not _active[thread]:
+                del _active[thread]
+            if not _active:
+                np.__class__ = ModuleType
+                while _shadowed:
+                    _shadowed.pop().pop("type", None)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from kernel_lab.errors import Error
+from kernel_lab.frontend.tracing.layouts import Shape, Strides, dense
 from kernel_lab.frontend.tracing.recorder import Recorder
-from kernel_lab.frontend.tracing.windows import Shape, Window
+from kernel_lab.frontend.tracing.windows import Bounds, Window, are_apart
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Transform
-from kernel_lab.ir.dtypes import BOOL
+from kernel_lab.ir.dtypes import BOOL, Array
 from kernel_lab.ir.expr import FALSE, TRUE, ZERO, Expr
 
 
@@ -22,6 +23,8 @@ class Layer(NamedTuple):
     value: g.Tensor
     below: g.Tensor
     """The whole array before it."""
+    hull: Bounds
+    """Around this window and those of all the layers below."""
 
 
 @dataclass
@@ -33,21 +36,40 @@ class Memory:
     def __init__(self, recorder: Recorder, tensor: g.Tensor) -> None:
         self.recorder, self.tensor = recorder, tensor
         self.is_row_major = tensor.name not in recorder.transposed
-        """If not, nothing is known of its layout in NumPy."""
+        self.is_assigned = False
+        self.borrowed: Array | None = None
+        """The plain array that it stands for."""
         self._layers: list[Layer] = []
         self._writes, self._seen = Writes(), 0
 
+    @property
+    def root(self) -> Memory:
+        return self
+
+    @cached_property
+    def strides(self) -> Strides | None:
+        """Its layout in NumPy, if that is known."""
+        shape = self.tensor.shape
+        return dense(shape, range(len(shape))) if self.is_row_major else None
+
+    def lay_out(self, order: Sequence[int]) -> None:
+        self.is_row_major = list(order) == sorted(order)
+        self.strides = dense(self.tensor.shape, order)
+
+    def set_strides(self, strides: Strides | None) -> None:
+        self.is_row_major, self.strides = False, strides
+
     def may_share(self, other: Memory) -> None:
         """It was copied from the other, where NumPy may have made a view."""
-        self._writes, self._seen = other._writes, other._seen
+        self._writes, self._seen = other._writes, other.version
 
     @property
     def version(self) -> int:
         if self._seen != self._writes.count:
-            raise Error(
-                "In NumPy this array may share memory with one that has been changed since: by a "
-                "reshape after a transpose, a diagonal or a sliding window. Take that view after "
-                "the change, or .copy() it."
+            raise self.recorder.refusal(
+                "In NumPy this array may share memory with one that has been changed since. That "
+                "depends on a layout which the trace does not know, as after a reshape of what was "
+                "computed from a transpose. Take that view after the change, or .copy() it."
             )
         return self._seen
 
@@ -57,16 +79,22 @@ class Memory:
         for layer in reversed(self._layers) if window.parent else ():
             if layer.window.way is window.way:
                 return layer.value
-            if not layer.window.misses(window):
+            if are_apart(layer.hull, window.bounds):
+                whole = self._layers[0].below
+                break
+            if not are_apart(layer.window.bounds, window.bounds):
                 break
             whole = layer.below
         return self.viewed(whole, window.way.transforms, window.shape)
 
     def write(self, window: Window, value: g.Tensor) -> None:
         """For `y[1:] = v`, that is `where(pad(True, (1, 0)), pad(v, (1, 0)), y)`."""
-        if ZERO in window.shape:
-            return
-        self._seen = self._writes.count = self.version + 1
+        self.recorder.has_writes = self.root.is_assigned = True
+        if ZERO not in window.shape:
+            self._seen = self._writes.count = self.version + 1
+            self._overlay(window, value)
+
+    def _overlay(self, window: Window, value: g.Tensor) -> None:
         r, old, back = self.recorder, self.tensor, window.way_back
         self.tensor = self.viewed(value, back, old.shape)
         if window.shows_everything:
@@ -74,7 +102,11 @@ class Memory:
             return
         if self._layers and self._layers[-1].window.way is window.way:
             old = self._layers.pop().below
-        self._layers.append(Layer(window, value, old))
+        ends = zip(
+            window.bounds, self._layers[-1].hull if self._layers else window.bounds, strict=True
+        )
+        hull = [(min(a[0], b[0]), max(a[1], b[1])) for a, b in ends]
+        self._layers.append(Layer(window, value, old, hull))
         inside = r.add(g.Full, TRUE, dtype=BOOL, shape=value.shape)
         args = self.viewed(inside, back, old.shape, FALSE).name, self.tensor.name, old.name
         self.tensor = r.add(g.Pointwise, "where", dtype=old.dtype, shape=old.shape, args=args)
@@ -86,3 +118,36 @@ class Memory:
             return x
         common = {"dtype": x.dtype, "shape": shape, "args": (x.name,)}
         return self.recorder.add(g.View, x.shape, tuple(steps), fill, name="", **common)
+
+
+class Remapped(Memory):
+    """A view that no transforms describe, such as a diagonal, or a row that data picks.
+
+    It is read again whenever its source has changed, and what is written into it is passed on.
+    """
+
+    def __init__(
+        self, source: Memory, read: Callable[[], g.Tensor], write: Callable[[g.Tensor], None]
+    ) -> None:
+        super().__init__(source.recorder, read())
+        self._source, self._read, self._write = source, read, write
+        self.borrowed = source.borrowed
+        self.may_share(source)
+
+    @property
+    def root(self) -> Memory:
+        return self._source.root
+
+    @property
+    def version(self) -> int:
+        if self._seen != (latest := self._source.version):
+            self.tensor, self._layers, self._seen = self._read(), [], latest
+        return self._seen
+
+    def write(self, window: Window, value: g.Tensor) -> None:
+        self.recorder.has_writes = self.root.is_assigned = True
+        if ZERO not in window.shape:
+            _ = self.version
+            self._overlay(window, value)
+            self._write(self.tensor)
+            self._seen = self._source.version

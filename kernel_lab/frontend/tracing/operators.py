@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.errors import Error, first_line
+from kernel_lab.errors import Error, Origin, first_line
+from kernel_lab.frontend.source import raising_line
 from kernel_lab.frontend.tracing.recorder import Recorder
-from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, full, unboxed
+from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, full
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
-from kernel_lab.ir.expr import Const, Expr, Var, cast
+from kernel_lab.ir.expr import ONE, Const, Expr, Var, apply, cast, select
 from kernel_lab.ir.names import identifier
 from kernel_lab.ir.operator import Binding, Operator, sides
+from kernel_lab.ir.traversal import substitute
 
 MAX_DEPTH = 6
 """A deeper expression gets a name, so that the printed operator can be read."""
@@ -28,6 +30,17 @@ IDENTITIES: dict[np.ufunc, Any] = {
     **dict.fromkeys((np.bitwise_or, np.bitwise_xor, np.logical_xor), 0),
     np.bitwise_and: -1,
 }
+_SIDE = Var("side")
+
+
+class AcrossAxes(Error):
+    def __init__(self, origin: Origin | None) -> None:
+        super().__init__(
+            "op works on one element of each array, and on constants. It cannot look across its "
+            "operands' axes, or at another array. Scan each part that it needs as one more "
+            "component of a tuple.",
+            origin,
+        )
 
 
 @dataclass(frozen=True)
@@ -62,12 +75,20 @@ class Monoid:
         """16-bit floats are combined in float32, as by the built-in operators."""
         kinds = [dtypes.computed_as(kind) for kind in kinds]
         identity, (earlier, later) = as_identity(self.identity, kinds), sides(kinds)
-        r = Recorder([])
+        r, side = Recorder([_SIDE]), (_SIDE, _SIDE)
 
         def argument(var: Var) -> Tracer:
-            return unboxed(Tracer(r, r.add(g.Argument, name=var.name, dtype=var.dtype, shape=())))
+            """It has axes, so that an operator which looks across them shows."""
+            return Tracer(r, r.add(g.Argument, name=var.name, dtype=var.dtype, shape=side))
 
-        returned = self(tuple(map(argument, earlier)), tuple(map(argument, later)))
+        try:
+            returned = self(tuple(map(argument, earlier)), tuple(map(argument, later)))
+        except Error as error:
+            if "static in kl.spec" in error.cause:
+                raise AcrossAxes(raising_line(error)) from None
+            raise
+        if r.refused:
+            raise r.refused
         results = [
             _result(r, value, kind, n)
             for n, (value, kind) in enumerate(zip(returned, kinds, strict=True))
@@ -76,6 +97,19 @@ class Monoid:
         name = identifier(getattr(self.function, "__name__", "").strip("_"), "combine")
         bindings, values = _as_expressions([*r.tensors.values()], results)
         return Operator(name, earlier, later, bindings, values, identity, self.commutes)
+
+
+def with_presence(op: Operator) -> Operator:
+    """The same on states that end in a flag. Its identity is absent, so it changes no value."""
+    earlier, later = sides([*op.dtypes, "int32"])
+    absent = Const(dtypes.limits("int32")[0], "int32")
+    renamed = dict(zip((*op.earlier, *op.later), (*earlier[:-1], *later[:-1]), strict=True))
+    has_a, has_b = (side[-1] > absent for side in (earlier, later))
+    triples = zip(earlier, later, substitute(op.results, renamed), strict=False)
+    results = [select(has_b, select(has_a, both, b), a) for a, b, both in triples]
+    results.append(apply("maximum", earlier[-1], later[-1]))
+    bindings, identity = substitute(op.bindings, renamed), (*op.identity, absent)
+    return Operator(op.name, earlier, later, bindings, tuple(results), identity, op.commutes)
 
 
 def as_identity(identity: Any, kinds: Sequence[str]) -> tuple[Const, ...]:
@@ -126,9 +160,15 @@ def _as_expressions(
         match tensor:
             case g.Argument():
                 value: Expr = Var(tensor.name, tensor.dtype)
-            case g.Full(Const() as constant, shape=()):
+            case g.Full(Const() as constant):
                 value = constant
-            case g.Pointwise(shape=()):
+            case g.View((), _, None):
+                value = values[tensor.args[0]]
+            case g.InBounds(extent) if extent is ONE:  # An operator has no run-time checks.
+                value = Const(0, tensor.dtype)
+            case g.View() | g.Accumulate() | g.Reduction() | g.Join() | g.Read() | g.Full():
+                raise AcrossAxes(tensor.origin)
+            case g.Pointwise():
                 value = cast(tensor.applied([values[name] for name in tensor.args]), tensor.dtype)
             case _:
                 raise Error(

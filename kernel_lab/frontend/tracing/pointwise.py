@@ -8,18 +8,29 @@ from typing import Any
 
 import numpy as np
 
+from kernel_lab.frontend.tracing.layouts import order_of_result
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces, unsupported
 from kernel_lab.frontend.tracing.shapes import broadcast, broadcast_shapes
 from kernel_lab.frontend.tracing.symbol import Symbol, clamped
-from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, copied, full, unboxed
+from kernel_lab.frontend.tracing.tracer import (
+    WEAK,
+    Number,
+    Tracer,
+    as_tracer,
+    checked,
+    convert,
+    copied,
+    full,
+    in_order,
+    unboxed,
+)
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.dtypes import BOOL, FLOATS, INTEGERS
-from kernel_lab.ir.expr import cast
+from kernel_lab.ir.expr import Const, cast
 from kernel_lab.ir.operations import ON_BOOLS, OPERATIONS
-
-_WEAK = (bool, int, float, Symbol)
+from kernel_lab.support.trees import map_leaves
 
 
 def _logaddexp(a: Any, b: Any, log_base: float = 1.0) -> Any:
@@ -53,17 +64,33 @@ _POWERS: dict[Any, Callable[[Any], Any]] = {2: np.square, 0.5: np.sqrt, -1: np.r
 
 def example(value: Any) -> Any:
     """A value for which NumPy picks the same dtypes and raises the same errors."""
-    if isinstance(value, Tracer):
-        return np.ones(1, value.dtype)
-    return value.example if isinstance(value, Symbol) else value
+    if isinstance(value, Symbol | Number):
+        return value.example
+    return np.ones(1, value.dtype) if isinstance(value, Tracer) else value
 
 
 def _operands(r: Recorder, values: Sequence[Any]) -> list[Any]:
-    return [value if type(value) in _WEAK else as_tracer(r, value) for value in values]
+    return [value if type(value) in WEAK else as_tracer(r, value) for value in values]
 
 
-def _typed(r: Recorder, value: Any, dtype: str) -> Tracer:
-    return convert(value, dtype) if isinstance(value, Tracer) else full(r, value, dtype, ())
+def typed(r: Recorder, value: Any, dtype: str) -> Tracer:
+    if not isinstance(value, Tracer):
+        return full(r, value, dtype, ())
+    if type(value) is Number and dtype in INTEGERS and dtype != value.tensor.dtype:
+        fits = convert(convert(value, dtype), value.tensor.dtype) == value
+        value = checked(value, fits, f"A Python integer is out of bounds for {dtype}.")
+    return convert(value, dtype)
+
+
+def _like_operands(result: Tracer, operands: Sequence[Any]) -> Tracer:
+    """A new array, laid out as NumPy lays out the result of a ufunc."""
+    made = Tracer(result.recorder, result.tensor)
+    if not made.memory.is_row_major:
+        arrays = [(x.tensor.shape, x.layout) for x in operands if isinstance(x, Tracer) and x.ndim]
+        known = [(shape, strides) for shape, strides in arrays if strides is not None]
+        if len(known) == len(arrays):
+            made.memory.lay_out(order_of_result(known))
+    return made
 
 
 def pointwise(r: Recorder, op: str, dtype: str, *operands: Tracer) -> Tracer:
@@ -87,7 +114,7 @@ def call(r: Recorder, ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
     loop = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=wanted)
     kinds = [dtypes.name_of(kind) for kind in loop]
     result = _apply(r, name, operands, kinds[: ufunc.nin], kinds[-1])
-    return tuple(map(unboxed, result)) if isinstance(result, tuple) else unboxed(result)
+    return map_leaves(result, lambda x: unboxed(_like_operands(x, operands)))
 
 
 def _apply(r: Recorder, name: str, operands: list[Any], kinds: list[str], dtype: str) -> Any:
@@ -106,7 +133,10 @@ def _apply(r: Recorder, name: str, operands: list[Any], kinds: list[str], dtype:
                 kinds[side] = "int64"
     elif name == "power" and dtype in INTEGERS and isinstance(operands[1], Symbol):
         r.require_within(cast(operands[1].expr, dtypes.INDEX), 0, math.inf)
-    args = [_typed(r, operand, kind) for operand, kind in zip(operands, kinds, strict=True)]
+    elif name == "power" and dtype in INTEGERS and _may_be_negative(operands[1]):
+        complaint = "Integers to negative integer powers are not allowed."
+        operands = [operands[0], checked(operands[1], operands[1] >= 0, complaint)]
+    args = [typed(r, operand, kind) for operand, kind in zip(operands, kinds, strict=True)]
     if len(set(kinds)) > 1:
         return _compare_across_signs(OPERATIONS[name].ufunc, *args)
     if name == "power" and type(operands[1]) in (int, float) and operands[1] in _POWERS:
@@ -127,6 +157,17 @@ def _apply(r: Recorder, name: str, operands: list[Any], kinds: list[str], dtype:
     return pointwise(r, name, dtype, *args)
 
 
+def _may_be_negative(x: Any) -> bool:
+    if not isinstance(x, Tracer) or x.dtype.kind != "i":
+        return False
+    match x.tensor:
+        case g.Captured(values):
+            return bool((values < 0).any())
+        case g.Full(Const(value)):
+            return bool(value < 0)
+    return True
+
+
 def _compare_across_signs(compare: np.ufunc, a: Any, b: Any) -> Any:
     signed, if_negative = (a, compare(0, 1)) if a.dtype.kind == "i" else (b, compare(1, 0))
     return np.where(signed < 0, if_negative, compare(a.astype("uint64"), b.astype("uint64")))
@@ -136,8 +177,9 @@ def _compare_across_signs(compare: np.ufunc, a: Any, b: Any) -> Any:
 def where(r: Recorder, condition: Any, x: Any, y: Any) -> Tracer:
     sides = _operands(r, [x, y])
     dtype = dtypes.name_of(np.where(True, *map(example, sides)).dtype)
-    test = convert(as_tracer(r, condition), BOOL)
-    return pointwise(r, "where", dtype, test, *(_typed(r, side, dtype) for side in sides))
+    test = convert(given := as_tracer(r, condition), BOOL)
+    result = pointwise(r, "where", dtype, test, *(typed(r, side, dtype) for side in sides))
+    return _like_operands(result, [given, *sides])
 
 
 @traces(np.astype)
@@ -153,7 +195,7 @@ def astype(
     kind = dtypes.name_of(dtype)
     example(x).astype(dtypes.NUMPY[kind], order, casting)  # Raises NumPy's own errors.
     converted = convert(x, kind)
-    return copied(converted, order) if copy else converted
+    return copied(converted, order, like=x) if copy or converted is not x else in_order(x, order)
 
 
 @traces(np.copy)
@@ -183,7 +225,8 @@ def clip(r: Recorder, a: Any, a_min: Any = None, a_max: Any = None, **named: Any
 def round_(r: Recorder, a: Any, decimals: int = 0) -> Any:
     a = as_tracer(r, a)
     if a.tensor.dtype not in FLOATS and decimals >= 0:
-        return unboxed(copy(r, a))
+        # Which it gives depends on NumPy's version.
+        return a if np.round(small := example(a)) is small else unboxed(copy(r, a))
     if decimals < 0:
         return (np.rint(a / 10.0**-decimals) * 10.0**-decimals).astype(a.dtype)
     return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)

@@ -15,8 +15,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from kernel_lab.errors import Error
 from kernel_lab.frontend.tracing import shapes
-from kernel_lab.frontend.tracing.indexing import remapped
 from kernel_lab.frontend.tracing.recorder import Recorder
+from kernel_lab.frontend.tracing.remaps import with_equal_indices
 from kernel_lab.frontend.tracing.rules import traces
 from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, convert, unboxed
 from kernel_lab.ir import dtypes
@@ -44,10 +44,9 @@ def _diagonal(x: Tracer, labels: Labels) -> Factor:
     once = list(dict.fromkeys(labels))
     if len(once) == len(labels):
         return x, once
-    shape = tuple(x.tensor.shape[labels.index(label)] for label in once)
     for label, extent in zip(labels, x.tensor.shape, strict=True):
-        _must_match(x, extent, shape[once.index(label)])
-    return remapped(x, shape, lambda *at: [at[once.index(label)] for label in labels]), once
+        _must_match(x, extent, x.tensor.shape[labels.index(label)])
+    return with_equal_indices(x, labels), once
 
 
 def _summed(factors: Sequence[Factor], kept: Labels) -> Any:
@@ -92,7 +91,10 @@ def tensordot(r: Recorder, a: Any, b: Any = None, axes: Any = 2, *, x2: Any = No
 @traces(np.dot)
 def dot(r: Recorder, a: Any, b: Any) -> Any:
     if not (np.ndim(a) and np.ndim(b)):
-        return as_tracer(r, a) * as_tracer(r, b)
+        scaled = as_tracer(r, a) * as_tracer(r, b)
+        if not scaled.memory.is_row_major:
+            scaled.memory.set_strides(None)  # It depends on whether NumPy hands this to BLAS.
+        return scaled
     return _paired(r, a, b, [-1], [-min(np.ndim(b), 2)])
 
 
@@ -124,9 +126,13 @@ def with_ufunc(r: Recorder, ufunc: np.ufunc, a: Any, b: Any, dtype: Any = None) 
         raise Error(f"An operand of {ufunc.__name__} has too few axes. For a scalar, use *.")
     _must_match(x, x.tensor.shape[-1], y.tensor.shape[-len(right)])
     kind = ufunc(*(np.ones((1, 1), each.dtype) for each in (x, y)), dtype=dtype).dtype
-    return einsum(
-        r, f"...{left},...{right}->...{(left + right).replace('k', '')}", x, y, dtype=kind
-    )
+    subscripts = f"...{left},...{right}->...{(left + right).replace('k', '')}"
+    result = einsum(r, subscripts, x, y, dtype=kind)
+    if result.ndim <= len(left + right) - 2 or {x.tensor.name, y.tensor.name}.isdisjoint(
+        r.transposed
+    ):
+        result.memory.lay_out(range(result.ndim))
+    return result
 
 
 traces(np.linalg.matmul)(lambda r, x1, x2: np.matmul(x1, x2))
@@ -136,7 +142,12 @@ traces(np.linalg.matmul)(lambda r, x1, x2: np.matmul(x1, x2))
 def einsum(r: Recorder, *operands: Any, dtype: Any = None, optimize: Any = False) -> Any:
     subscripts, *arrays = operands if isinstance(operands[0], str) else _spelled(operands)
     traced = [as_tracer(r, array) for array in arrays]
-    np.einsum(subscripts, *(np.ones((1,) * x.ndim) for x in traced))  # Raises NumPy's own errors.
+    small = [np.ones((1,) * x.ndim, "f4" if x.itemsize == 2 else x.dtype) for x in traced]
+    # NumPy raises its own errors, and shows whether it makes a view.
+    wide = {"dtype": dtype, "casting": "unsafe"} if dtype and not arrays[1:] else {}
+    is_view = np.shares_memory(
+        np.einsum(subscripts, *small, optimize=bool(optimize), **wide), small[0]
+    )
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
     labels = [_labels(text, x.ndim) for text, x in zip(given.split(","), traced, strict=True)]
     counts = Counter(label for own in labels for label in own)
@@ -144,7 +155,13 @@ def einsum(r: Recorder, *operands: Any, dtype: Any = None, optimize: Any = False
     if not arrow:
         wanted = "..." + "".join(sorted(n for n in counts if counts[n] == 1 and isinstance(n, str)))
     result = _labels(wanted, len(wanted.replace("...", "")) + len(batch))
-    return contract(list(zip(traced, labels, strict=True)), result, dtype)
+    if is_view:
+        x, own = _diagonal(traced[0], labels[0])
+        return x.transpose([own.index(label) for label in result])
+    made = contract(list(zip(traced, labels, strict=True)), result, dtype)
+    if made.ndim > 1:
+        made.memory.set_strides(None)  # NumPy orders its axes as the factors' lie in memory.
+    return made
 
 
 def _labels(text: str, ndim: int) -> list[Any]:

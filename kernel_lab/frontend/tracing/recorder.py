@@ -10,8 +10,8 @@ from kernel_lab.errors import Error
 from kernel_lab.frontend.source import callers_line
 from kernel_lab.frontend.tracing.rules import apply_rule
 from kernel_lab.ir.domain import Reorder
-from kernel_lab.ir.dtypes import INDEX, Number
-from kernel_lab.ir.expr import FALSE, TRUE, Expr, Var, cast
+from kernel_lab.ir.dtypes import INDEX, Array, Number
+from kernel_lab.ir.expr import FALSE, TRUE, Expr, Var, apply, cast
 from kernel_lab.ir.graph import Read, Tensor, View
 from kernel_lab.ir.names import Names, OperatorNames
 
@@ -32,12 +32,20 @@ class Recorder:
         """What NumPy may not keep row-major, since it lays a result out like its operands."""
         self.facts: list[Expr] = []
         self.is_open = True
+        self.has_writes = self.asked_for_layouts = False
+        self.doubts: list[Expr] = []
+        """What was assumed of named extents to tell a copy from a view. Only a write shows it."""
+        self.refused: Error | None = None
+        """The first refusal that reached the function, which may have caught it."""
+        self.borrowed: list[tuple[Array, Array]] = []
+        """The plain arrays of which the function has traced views, each with its values then."""
+        self._depth = 0
 
     def add(self, kind: type[T], *attributes: Any, name: str = "", **common: Any) -> T:
         if not self.is_open:
             raise Error("A traced array was kept, and used after its function had returned.")
         if len(self.tensors) >= MAX_OPERATIONS:
-            raise Error(f"The function has more than {MAX_OPERATIONS:,} operations.")
+            raise self.refusal(f"The function has more than {MAX_OPERATIONS:,} operations.")
         if (rank := len(common["shape"])) > MAX_AXES:
             raise Error(f"An array has {rank} axes, and the limit is {MAX_AXES}. Squeeze or merge.")
         name = self.names.fresh(name or f"t{len(self.tensors)}")
@@ -47,7 +55,33 @@ class Recorder:
         return tensor
 
     def dispatch(self, function: Any, *args: Any, **named: Any) -> Any:
-        return apply_rule(self, function, args, named)
+        self._depth += 1
+        try:
+            return apply_rule(self, function, args, named)
+        except Error as error:
+            if self._depth == 1:
+                self.refused = self.refused or error
+            raise
+        finally:
+            self._depth -= 1
+
+    @property
+    def is_outermost(self) -> bool:
+        """Whether the rule that runs was called by the function, and not by another rule."""
+        return self._depth == 1
+
+    def refusal(self, error: Error | str) -> Error:
+        """To be raised. It fails the trace even if it is caught, since NumPy would have gone on."""
+        error = Error(error) if isinstance(error, str) else error
+        if not (self._depth or self.refused):
+            self.refused, error.origin = error, error.origin or callers_line()
+        return error
+
+    def are_equal_strides(self, a: Expr, b: Expr) -> bool:
+        self.asked_for_layouts = True
+        if not (is_equal := self.scope.equal(a, b)) and (named := a.variables | b.variables):
+            self.doubts += [apply("not_equal", a, b), *(var > 1 for var in sorted(named, key=str))]
+        return is_equal
 
     def require(self, condition: Expr) -> bool:
         """Compile for the calls in which this holds, unless it never does.
@@ -60,6 +94,11 @@ class Recorder:
             self.facts.append(fact)
             self.scope.assume(fact)
         return fact is not FALSE
+
+    def require_of_floats(self, condition: Expr) -> None:
+        """Where Python's arithmetic would raise. A call in which it fails is refused."""
+        if condition not in (TRUE, *self.facts):
+            self.facts.append(condition)
 
     def require_within(self, value: Expr, low: Number, high: Number) -> None:
         """Compile for the calls in which a number that is made of extents is in this range."""
@@ -80,10 +119,14 @@ def _transposes(tensor: Tensor) -> bool:
 
 
 def is_of_extents(value: Expr) -> bool:
-    """Whether it depends on extents alone. A fact cannot mention a float argument."""
+    """Whether it depends on extents alone, and on no float argument."""
     return all(var.dtype == INDEX for var in value.variables)
+
+
+class NeedsValues(Error):
+    """A plain array met traced data. A stand-in in its place might have done."""
 
 
 def make_static(why: str, *extents: Expr) -> Error:
     names = sorted({var.name for extent in extents for var in extent.variables})
-    return Error(f"{why}. Make the extent {' or '.join(map(repr, names))} static in kl.spec.")
+    return NeedsValues(f"{why}. Make the extent {' or '.join(map(repr, names))} static in kl.spec.")

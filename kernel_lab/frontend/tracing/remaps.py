@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from kernel_lab.frontend.tracing.indexing import remapped
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces, unsupported
 from kernel_lab.frontend.tracing.shapes import extent, shape_of
-from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer
+from kernel_lab.frontend.tracing.symbol import number
+from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, iota
 from kernel_lab.ir.expr import ONE, ZERO, Expr, apply
 from kernel_lab.ir.polynomial import normalize
 
@@ -49,9 +51,31 @@ def pad(r: Recorder, x: Tracer, widths: Any, mode: str) -> Tracer:
     return remapped(x, shape, lambda *at: [source(i, *a) for i, a in zip(at, axes, strict=True)])
 
 
-def _as_view(result: Tracer, x: Tracer, what: str) -> Tracer:
-    result.read_only = f"{what} is read-only. Take a .copy() of it."
-    return result.may_be_a_view_of(x)
+def _read_only(view: Tracer, what: str) -> Tracer:
+    view.read_only = f"{what} is read-only. Take a .copy() of it."
+    return view
+
+
+def with_equal_indices(x: Tracer, labels: Sequence[Hashable]) -> Tracer:
+    """The view of the elements whose indices agree on all axes that have one label."""
+    once = list(dict.fromkeys(labels))
+    shape = tuple(x.tensor.shape[labels.index(label)] for label in once)
+
+    def strides(own: Sequence[Expr]) -> Iterator[Expr]:
+        for label in once:
+            yield sum((s for s, other in zip(own, labels, strict=True) if other == label), ZERO)
+
+    def write(values: Any) -> Any:
+        firsts = [labels.index(label) for label in labels]
+        repeats = [axis for axis, first in enumerate(firsts) if axis != first]
+        at = partial(iota, x.recorder, x.tensor.shape)
+        is_there = reduce(np.logical_and, (at(axis) == at(firsts[axis]) for axis in repeats))
+        return np.where(is_there, np.expand_dims(values, repeats), x)
+
+    def read() -> Tracer:
+        return remapped(x, shape, lambda *at: [at[once.index(label)] for label in labels])
+
+    return x.remapped(read, strides, write)
 
 
 @traces(sliding_window_view)
@@ -72,16 +96,21 @@ def windows(r: Recorder, x: Any, window_shape: Any, axis: Any = None) -> Tracer:
             indices[along] += offset
         return indices
 
-    return _as_view(remapped(x, (*starts, *sizes), source), x, "A sliding window")
+    view = x.remapped(
+        lambda: remapped(x, (*starts, *sizes), source), lambda own: (*own, *(own[n] for n in axes))
+    )
+    return _read_only(view, "A sliding window")
 
 
 @traces(np.diagonal)
 def diagonal(r: Recorder, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
     pair = normalize_axis_tuple((axis1, axis2), a.ndim)
     x = np.moveaxis(a, pair, (-2, -1))[..., max(-offset, 0) or None :, max(offset, 0) or None :]
-    *rest, rows, columns = as_tracer(r, x).tensor.shape
-    shape = (*rest, rows if r.require(rows <= columns) else columns)
-    return _as_view(remapped(as_tracer(r, x), shape, lambda *at: [*at, at[-1]]), a, "A diagonal")
+    *_, rows, columns = as_tracer(r, x).tensor.shape
+    side = number(r, rows if r.require(rows <= columns) else columns)
+    square = x if rows is columns else x[..., :side, :side]
+    labels = [*range(a.ndim - 1), a.ndim - 2]
+    return _read_only(with_equal_indices(as_tracer(r, square), labels), "A diagonal")
 
 
 @traces(np.trace)

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kernel_lab.errors import Error
+from kernel_lab.frontend.specs import require_plain
 from kernel_lab.frontend.tracing.constants import Constant, current
-from kernel_lab.support.trees import map_leaves
+from kernel_lab.support.trees import leaves_of, map_leaves
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,6 +20,12 @@ RULES: dict[Any, Callable[..., Any]] = {}
 """How each NumPy function is traced. A rule takes the recorder, and then NumPy's arguments."""
 _UPDATED: dict[Any, int] = {}
 """For a function that works in place, the position of the argument that it changes."""
+_WIDENED_BY_OUT = {
+    *("ufunc.reduce", "ufunc.accumulate", np.sum, np.prod, np.cumsum, np.cumprod, np.trace, np.ptp),
+    *(np.nansum, np.nanprod, np.nancumsum, np.nancumprod, np.einsum, np.concatenate, np.stack),
+    *(np.mean, np.var, np.std, np.nanmean, np.nanvar, np.nanstd),
+    *(getattr(np, name) for name in ("cumulative_sum", "cumulative_prod") if hasattr(np, name)),
+}
 
 
 def traces(*functions: Any) -> Callable[[F], F]:
@@ -49,17 +56,55 @@ def apply_rule(recorder: Any, function: Any, args: tuple[Any, ...], named: dict[
         args = (*args[:position], target(args[position]), *args[position + 1 :])
     out = named.pop("out", None)
     targets = map_leaves(out, target)
-    args, named = map_leaves((args, named), current)
+    args, named = map_leaves((args, named), _operand)
     if out is None:
-        return _call(recorder, function, args, named)
+        return _noting_views(recorder, _call(recorder, function, args, named))
+    args, named = _widened(recorder, function, args, named, _listed(targets)[0])
     is_ufunc = function == "ufunc.__call__"
     how = named.pop("where", True) if is_ufunc else True, named.pop("casting", None)
     results = _listed(_call(recorder, function, args, named))
     for array, result in zip(_listed(targets), results, strict=True):
         if array is not None:
+            if not (is_ufunc or function is np.clip) and np.shape(array) != np.shape(result):
+                raise Error(f"out= has the shape {array.shape}, and the result {result.shape}.")
             recorder.dispatch("out", array, result, *how)
     made = [new if old is None else old for old, new in zip(_listed(out), results, strict=True)]
     return tuple(made) if made[1:] else made[0]
+
+
+def _operand(value: Any) -> Any:
+    if type(value := current(value)) is not np.ndarray and issubclass(type(value), np.ndarray):
+        require_plain(value, "An operand")
+    return value
+
+
+def _noting_views(recorder: Any, results: Any) -> Any:
+    """A traced view of a plain array holds a copy, so that array must not change afterwards."""
+    for result in leaves_of(results) if recorder.is_outermost else ():
+        memory = getattr(result, "__dict__", {}).get("memory")
+        if memory and (plain := memory.borrowed) is not None:
+            recorder.borrowed.append((plain, plain.copy()))
+    return results
+
+
+def _widened(
+    recorder: Any, function: Any, args: tuple[Any, ...], named: dict[str, Any], out: Any
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Unlike a ufunc, these functions work in the dtype of `out`, if that is the wider."""
+    if function not in _WIDENED_BY_OUT or named.get("dtype") is not None:
+        return args, named
+    if function in (np.concatenate, np.stack):
+        parts = [recorder.dispatch(np.asarray, part) for part in args[0]]
+        if all(np.can_cast(part.dtype, out.dtype, "same_kind") for part in parts):
+            return args, named | {"dtype": out.dtype}
+        return args, named
+
+    def widen(value: Any) -> Any:
+        if not isinstance(value, np.ndarray | np.generic):
+            return value
+        return value.astype(np.result_type(value.dtype, out.dtype), copy=False)
+
+    return tuple(map(widen, args)), named
 
 
 def _listed(values: Any) -> tuple[Any, ...]:

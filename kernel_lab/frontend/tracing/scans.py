@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from kernel_lab.analysis import laws
 from kernel_lab.errors import Error
 from kernel_lab.frontend.tracing import resizes, shapes
-from kernel_lab.frontend.tracing.operators import IDENTITIES, Monoid, as_identity
+from kernel_lab.frontend.tracing.operators import IDENTITIES, Monoid, as_identity, with_presence
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces
 from kernel_lab.frontend.tracing.symbol import clamped
@@ -99,12 +100,18 @@ def _combined(
     if isinstance(op, str):
         return [made_from(parts[0], kind, op, *attributes, shape=shape)]
     r, kinds = parts[0].recorder, [part.tensor.dtype for part in parts]
-    operator = r.operators.named(op.traced(kinds))
+    operator = op.traced(kinds)
+    if not op.commutes and laws.has_partial_identity(operator):  # Only our own are said to commute.
+        operator, parts = (
+            with_presence(operator),
+            [*parts, full(r, 1, "int32", parts[0].tensor.shape)],
+        )
+    operator = r.operators.named(operator)
     parts = list(map(convert, parts, operator.dtypes))
     common = {"shape": shape, "args": tuple(part.tensor.name for part in parts)}
     return [
         convert(made_from(part, kind, operator, *attributes, component=n, **common), kinds[n])
-        for n, part in enumerate(parts)
+        for n, part in enumerate(parts[: len(kinds)])
     ]
 
 

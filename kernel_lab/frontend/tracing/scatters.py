@@ -37,6 +37,8 @@ def assigned(places: Places, values: Tracer) -> Any:
     x, first, shape = places.x, places.first, places.shape
     if ZERO in shape:
         return x
+    if not places.common:
+        return places.with_one(values)
     count, sizes = normalize(product(places.common)), [x.shape[axis] for axis in places.indices]
     offsets = reshaped(broadcast(_offsets(places.indices.values(), sizes), places.common), (count,))
     order = places.dropping(reshaped(iota(x.recorder, (count,), 0), places.common), -1)

@@ -29,19 +29,20 @@ class Selection(Tracer):
     def __init__(self, whole: Tracer, mask: Tracer, trailing: int) -> None:
         """`mask` broadcasts with `whole`, whose last `trailing` axes come after the mask's."""
         self.recorder, self.whole, self.mask, self.trailing = whole.recorder, whole, mask, trailing
-        self.is_scalar, self._origin = False, callers_line()
+        self.is_scalar, self.is_list, self._origin = False, False, callers_line()
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} elements that a mask selects>"
 
     @property
     def tensor(self) -> NoReturn:
-        raise Error(
+        why = Error(
             "The shape of x[mask] depends on the data, and every shape must be known before the "
             "call. It can only be summed, or assigned under the same mask. Otherwise keep the "
             "shape: np.where(mask, x, 0), or x.max(where=mask, initial=0) for x[mask].max().",
             self._origin,
         )
+        raise self.recorder.refusal(why)
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -11,11 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from kernel_lab.analysis.reshapes import reshaping
 from kernel_lab.errors import Error
+from kernel_lab.frontend.tracing.layouts import Shape, stepped
 from kernel_lab.frontend.tracing.recorder import Recorder, make_static
 from kernel_lab.frontend.tracing.rules import traces, unsupported
 from kernel_lab.frontend.tracing.symbol import Symbol, is_a_size
-from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, copied, full, view
-from kernel_lab.frontend.tracing.windows import Shape
+from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, copied, full, in_order, view
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Broadcast, Merge, Squeeze, Transform, reorder
 from kernel_lab.ir.dtypes import INDEX
@@ -98,9 +98,10 @@ def broadcast_to(r: Recorder, array: Any, shape: Any) -> Tracer:
 
 @traces(np.broadcast_arrays)
 def broadcast_arrays(r: Recorder, *arrays: Any) -> tuple[Tracer, ...]:
-    traced = [as_tracer(r, array) for array in arrays]
+    traced = [r.dispatch(np.asarray, array) for array in arrays]
     shape = broadcast_shapes(r, [x.tensor.shape for x in traced])
-    return tuple(broadcast_to(r, x, [Symbol(r, n) for n in shape]) for x in traced)
+    sizes = [Symbol(r, n) for n in shape]
+    return tuple(x if x.tensor.shape == shape else broadcast_to(r, x, sizes) for x in traced)
 
 
 def reshaped(x: Tracer, wanted: Shape) -> Tracer:
@@ -111,10 +112,12 @@ def reshaped(x: Tracer, wanted: Shape) -> Tracer:
     steps = reshaping(r.scope, x.tensor.shape, wanted)
     if not any(isinstance(step, Merge) for step in steps):
         return x.alias(steps)
-    if not x.memory.is_row_major:
+    r.asked_for_layouts = True
+    if (strides := x.layout) is None:
         return view(x, steps).may_be_a_view_of(x)
-    if x.window.through(tuple(steps)).strides is not None:
+    if stepped(x.tensor.shape, strides, steps, r.are_equal_strides) is not None:
         return x.alias(steps)
+    r.doubts += [n > 1 for n in x.tensor.shape if n.variables]
     return copied(view(x, steps), "C")
 
 
@@ -150,25 +153,32 @@ def _require_exact_quotients(r: Recorder, size: Expr) -> bool:
 
 @traces(np.reshape)
 def reshape(r: Recorder, a: Any, shape: Any, order: str = "C", copy: Any = None) -> Tracer:
-    a = copied(as_tracer(r, a), order) if copy else as_tracer(r, a)
-    if order == "F":
-        return transpose(r, reshaped(transpose(r, a), shape_of(shape)[::-1]))
-    if order != "C":
+    if order not in ("C", "F"):
         raise unsupported(f"The order {order!r}, which depends on memory layout,")
-    return reshaped(a, shape_of(shape))
+    x = copied(as_tracer(r, a), order) if copy else as_tracer(r, a)
+    if order == "F":
+        result = transpose(r, reshaped(transpose(r, x), shape_of(shape)[::-1]))
+    else:
+        result = reshaped(x, shape_of(shape))
+    if copy is False and result.memory is not x.memory:
+        raise ValueError("Unable to avoid creating a copy while reshaping.")
+    return result
 
 
 @traces(np.ravel)
 def ravel(r: Recorder, a: Any, order: str = "C") -> Tracer:
     """Unlike a reshape, it is a view only of elements that lie side by side."""
-    flat = reshape(r, a, -1, order)
-    is_view = flat.memory is as_tracer(r, a).memory
-    return copied(flat) if is_view and not flat.window.is_dense else flat
+    return reshape(r, in_order(as_tracer(r, a), order), -1, order)
 
 
 @traces("flatten")
 def flatten(r: Recorder, a: Any, order: str = "C") -> Tracer:
-    return copied(reshape(r, copied(as_tracer(r, a)), -1, order))
+    x = as_tracer(r, a)
+    if order != "C":
+        return reshape(r, copied(x, "F"), -1, order)
+    if ZERO in x.tensor.shape:
+        return full(r, 0, x.tensor.dtype, (ZERO,))
+    return view(x, reshaping(r.scope, x.tensor.shape, _resolved(r, x.tensor.shape, (Const(-1),))))
 
 
 @traces(np.transpose)
@@ -215,7 +225,7 @@ def expand_dims(r: Recorder, a: Tracer, axis: Any) -> Tracer:
 
 
 def at_least(x: Tracer, ndim: int) -> Tracer:
-    return x.alias([Broadcast(0)] * (ndim - x.ndim))
+    return x.alias([Broadcast(0)] * (ndim - x.ndim)) if x.ndim < ndim or x.is_scalar else x
 
 
 traces(np.atleast_1d)(lambda r, a: at_least(as_tracer(r, a), 1))

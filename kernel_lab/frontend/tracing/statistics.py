@@ -12,9 +12,9 @@ from kernel_lab.errors import Error
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces, unsupported
 from kernel_lab.frontend.tracing.symbol import clamped
-from kernel_lab.frontend.tracing.tracer import as_tracer
+from kernel_lab.frontend.tracing.tracer import as_tracer, index_dtype
 from kernel_lab.ir.dtypes import FLOATS
-from kernel_lab.ir.expr import ONE
+from kernel_lab.ir.expr import ONE, product
 
 
 def _inexact(r: Recorder, a: Any) -> Any:
@@ -108,13 +108,25 @@ def corrcoef(r: Recorder, x: Any, y: Any = None, rowvar: bool = True, *, dtype: 
     return np.clip(c / spread[:, None] / spread, -1, 1)
 
 
-def _where_not_nan(function: Any, plain: Any) -> None:
-    traces(function)(lambda r, a, **named: plain(a, where=~np.isnan(a), **named))
+traces(np.nanmean)(lambda r, a, **named: np.mean(a, where=~np.isnan(a), **named))
 
 
-_where_not_nan(np.nanmean, np.mean)
-_where_not_nan(np.nanvar, np.var)
-_where_not_nan(np.nanstd, np.std)
+@traces(np.nanvar)
+def nanvar(r: Recorder, a: Any, ddof: Any = 0, correction: Any = 0, **named: Any) -> Any:
+    """With no degree of freedom it is NaN, where `var` is infinite."""
+    counts = ~np.isnan(a)
+    spread = np.var(a, ddof=ddof, correction=correction, where=counts, **named)
+    if a.tensor.dtype not in FLOATS:
+        return spread
+    count = counts.sum(
+        named.get("axis"),
+        index_dtype(r, product(a.tensor.shape)),
+        keepdims=named.get("keepdims", False),
+    )
+    return np.where(count > ddof + correction, spread, np.full_like(spread, np.nan))[()]
+
+
+traces(np.nanstd)(lambda r, a, **named: np.sqrt(nanvar(r, a, **named)))
 
 
 # Comparisons

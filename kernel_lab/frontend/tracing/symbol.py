@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kernel_lab.errors import Error
-from kernel_lab.frontend.tracing.recorder import Recorder, is_of_extents, make_static
+from kernel_lab.frontend.tracing.recorder import NeedsValues, Recorder, is_of_extents, make_static
 from kernel_lab.ir.dtypes import BOOL, INDEX
-from kernel_lab.ir.expr import Const, Expr, Op, Var, apply, cast
+from kernel_lab.ir.expr import Const, Expr, Op, Var, all_of, apply, cast
 
 _LARGEST = 2**62
 """Python's integers have no limit. A symbol has 64 bits, less a margin for sums."""
@@ -34,6 +34,8 @@ def _as_in_python(r: Recorder, name: str, operands: list[Expr]) -> Expr:
     is_float = any(x.dtype == "float64" for x in operands)
     floats = [cast(x, "float64") for x in operands]
     operands = floats if is_float else [cast(x, INDEX) for x in operands]
+    if is_float and name == "power":
+        _require_real_power(r, *floats)
     if is_float or name == "divide" or (name == "power" and not r.require(operands[1] >= 0)):
         return apply(name, *floats)
     is_large = any(isinstance(x, Const) and abs(x.value) >= 2**32 for x in operands)
@@ -43,9 +45,22 @@ def _as_in_python(r: Recorder, name: str, operands: list[Expr]) -> Expr:
 
 
 def _require_divisor(r: Recorder, divisor: Expr) -> None:
-    is_nonzero = not is_of_extents(divisor) or is_a_size(divisor)
-    if not (is_nonzero or r.require(apply("not_equal", divisor, 0))):
+    is_nonzero = apply("not_equal", divisor, 0)
+    if not is_of_extents(divisor):
+        r.require_of_floats(is_nonzero)
+    elif not (is_a_size(divisor) or r.require(is_nonzero)):
         raise ZeroDivisionError("division by zero")
+
+
+def _require_real_power(r: Recorder, base: Expr, exponent: Expr) -> None:
+    """From finite operands, Python never gives an infinity or a NaN."""
+    operands = (apply("absolute", x) < math.inf for x in (base, exponent))
+    is_finite = apply("absolute", apply("power", base, exponent)) < math.inf
+    fact = apply("logical_or", is_finite, apply("logical_not", all_of(operands)))
+    if is_of_extents(fact):
+        r.require(fact)
+    else:
+        r.require_of_floats(fact)
 
 
 def is_a_size(expr: Expr) -> bool:
@@ -70,14 +85,21 @@ class Symbol:
 
     def _unknown(self, *_: Any) -> NoReturn:
         if is_of_extents(self.expr):
-            raise make_static(f"Python needs the value of {self} here", self.expr)
-        raise Error(
+            why = make_static(f"Python needs the value of {self} here", self.expr)
+            raise self.recorder.refusal(why)
+        why = NeedsValues(
             f"{self} depends on a float argument, whose value is given at run time. Use NumPy's "
             "functions and np.where on it, or fix its value with functools.partial."
         )
+        raise self.recorder.refusal(why)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or not hasattr(self.example, name):
+            raise AttributeError(f"A number has no attribute {name!r}")
+        self._unknown()
 
     # A set or a dict looks a number up by its hash, so that needs the value too.
-    __bool__ = __index__ = __int__ = __float__ = __round__ = __hash__ = _unknown
+    __bool__ = __index__ = __int__ = __float__ = __round__ = __trunc__ = __hash__ = _unknown
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from kernel_lab.errors import Error, first_line
 from kernel_lab.frontend.source import raising_line
-from kernel_lab.frontend.specs import Scalar, Spec
+from kernel_lab.frontend.specs import Scalar, Spec, require_possible
 from kernel_lab.frontend.tracing import (
     assignment,
     associative,
@@ -25,10 +26,12 @@ from kernel_lab.frontend.tracing import (
     shapes,
     statistics,
 )
-from kernel_lab.frontend.tracing.interception import intercepting
-from kernel_lab.frontend.tracing.recorder import Recorder
+from kernel_lab.frontend.tracing.constants import stale_view
+from kernel_lab.frontend.tracing.interception import Interception, intercepting
+from kernel_lab.frontend.tracing.recorder import NeedsValues, Recorder, is_of_extents
+from kernel_lab.frontend.tracing.snapshot import Snapshot
 from kernel_lab.frontend.tracing.symbol import Symbol
-from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer
+from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, laid_out
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.expr import Var
 from kernel_lab.ir.names import identifier
@@ -47,14 +50,46 @@ class Traced(NamedTuple):
     """What the function returned, with the position of a result in each array's place."""
     updates: dict[str, int]
     """For each argument that it changed, the position of the result with the new values."""
+    depends_on_layouts: bool
+    """Whether arguments with other strides might give another graph."""
 
 
-def trace(
-    name: str, call: Callable[[dict[str, Any]], Any], given: Mapping[str, Any], module: str = ""
-) -> Traced:
-    """`module` is where the function is defined."""
+Call = Callable[[dict[str, Any]], Any]
+
+
+def trace(name: str, call: Call, given: Mapping[str, Any], function: Any, module: str) -> Traced:
+    """`call` passes the arguments to `function`, which is defined in `module`.
+
+    The arrays that the function makes itself are plain ones. Only if it writes traced values into
+    one is it put back as it was, and called again with stand-ins for them.
+    """
+    package = module.partition(".")[0]
+    before = Snapshot({name: function, **given}, package)
+    how = Interception(package, not before.can_be_restored, before.cached)
+    while True:
+        r = _recorder(given)
+        try:
+            with intercepting(how, before.asking_types):
+                traced = _recorded(r, name, call, given)
+        except BaseException as error:
+            needs_constants = isinstance(r.refused or error, NeedsValues) and how.has_made_arrays
+            if needs_constants and not how.gives_constants and isinstance(error, Exception):
+                before.restore()
+                how.gives_constants = True
+                continue
+            before.settle()
+            raise
+        if leak := before.settle():
+            raise leak
+        return traced
+
+
+def _recorder(given: Mapping[str, Any]) -> Recorder:
     specs = [what for what in given.values() if isinstance(what, Spec)]
-    r = Recorder([var for spec in specs for extent in spec.extents for var in extent.variables])
+    return Recorder([var for spec in specs for extent in spec.extents for var in extent.variables])
+
+
+def _recorded(r: Recorder, name: str, call: Call, given: Mapping[str, Any]) -> Traced:
     params: list[str | Var] = []
     values, arguments = dict(given), dict[str, Tracer]()
     for key, what in given.items():
@@ -64,8 +99,8 @@ def trace(
                 g.Argument, what.aligned, name=wanted, dtype=what.dtype, shape=what.extents
             )
             params.append(tensor.name)
-            values[key] = arguments[tensor.name] = Tracer(r, tensor)
-            values[key].is_scalar = what.is_scalar
+            x = values[key] = arguments[tensor.name] = laid_out(Tracer(r, tensor), what.strides)
+            x.is_scalar, x.is_list = what.is_scalar, what.is_list
         elif isinstance(what, Scalar):
             params.append(var := r.names.var(wanted, "float64"))
             values[key] = Symbol(r, var)
@@ -81,18 +116,49 @@ def trace(
         results.append(x.tensor.name)
         return len(results) - 1
 
-    try:
-        with intercepting(module):
-            returned = call(values)
+    with _refusals(r):
+        returned = call(values)
         for key, argument in arguments.items():
             if argument.tensor.name != key:
                 results.append(argument.tensor.name)
                 updates[key] = len(results) - 1
         structure = map_leaves(returned, position)
+        if any(plain.tobytes() != then.tobytes() for plain, then in r.borrowed):
+            raise stale_view()
+    for doubt in r.doubts if r.has_writes else ():
+        r.require(doubt)
+    if not results and (assigned := [key for key, x in arguments.items() if x.memory.is_assigned]):
+        # It assigns to nothing at these sizes, or what is already there. A graph needs a result.
+        updates, results = {assigned[0]: 0}, assigned[:1]
+    if not results:
+        what = "None" if returned is None else "no array"
+        raise Error(
+            f"{name} returns {what}, and changes no argument. Return arrays, or mark a tile "
+            "kernel @T.kernel."
+        )
+    for shape, origin in {tensor.shape: tensor.origin for tensor in r.tensors.values()}.items():
+        require_possible(shape, origin)
+    graph = g.Graph(name, tuple(params), tuple(r.tensors.values()), tuple(results), tuple(r.facts))
+    return Traced(graph, structure, updates, r.has_writes and r.asked_for_layouts)
+
+
+@contextmanager
+def _refusals(r: Recorder) -> Iterator[None]:
+    """Whatever goes wrong in the function becomes an error about its line."""
+    try:
+        try:
+            yield
+        except Exception as error:
+            # NumPy and the function may each have raised something else in a refusal's place.
+            if r.refused is None or r.refused is error:
+                raise
+            r.refused.origin = r.refused.origin or raising_line(error)
+        if r.refused:
+            raise r.refused from None
     except Error as error:
         error.origin = error.origin or raising_line(error)
-        if r.facts and "static" not in error.cause:
-            assumed = ", ".join(map(str, r.facts[-3:]))
+        if (facts := list(filter(is_of_extents, r.facts))) and "static" not in error.cause:
+            assumed = ", ".join(map(str, facts[-3:]))
             error.cause += f" The trace assumed {assumed}. If that is wrong, use static extents."
         raise
     except (TypeError, ValueError, IndexError, ArithmeticError, AttributeError) as error:
@@ -102,12 +168,3 @@ def trace(
         raise Error(f"{type(error).__name__}: {first_line(error)}", raising_line(error)) from error
     finally:
         r.is_open = False
-    if not results:
-        what = "None" if returned is None else "no array"
-        raise Error(
-            f"{name} returns {what}, and changes no argument. Return arrays, or mark a tile "
-            "kernel @T.kernel."
-        )
-    tensors = tuple(r.tensors.values())
-    graph = g.Graph(name, tuple(params), tensors, tuple(results), tuple(r.facts))
-    return Traced(graph, structure, updates)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -11,9 +11,11 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from kernel_lab.errors import Error
+from kernel_lab.frontend.specs import require_plain, strides_of
+from kernel_lab.frontend.tracing import layouts
 from kernel_lab.frontend.tracing.constants import current, recorder_in
-from kernel_lab.frontend.tracing.memory import Memory
-from kernel_lab.frontend.tracing.recorder import Recorder
+from kernel_lab.frontend.tracing.memory import Memory, Remapped
+from kernel_lab.frontend.tracing.recorder import MAX_OPERATIONS, NeedsValues, Recorder
 from kernel_lab.frontend.tracing.rules import unsupported
 from kernel_lab.frontend.tracing.symbol import Symbol, number
 from kernel_lab.frontend.tracing.windows import Window
@@ -22,6 +24,8 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Transform
 from kernel_lab.ir.expr import Const, Expr, apply, cast
 
+MAX_HOPELESS_TRIPS = 1024
+"""A loop over a very long array may stop early, so it is let run for so many trips."""
 _PLAIN = (
     "This writes traced values into a plain array, which a compiled function cannot change. Pass "
     "it as an argument, or make it inside the function: with np.zeros and its kin, or with like=x."
@@ -49,6 +53,15 @@ def _keeping_scalars(function: Any) -> Callable[..., Any]:
     return method
 
 
+class _Unsized(AttributeError, TypeError):
+    """`len` of a scalar is a TypeError, and `hasattr(scalar, "__len__")` is false."""
+
+
+def _refused(name: str) -> property:
+    """Without a setter, so that an assignment to it cannot pass in silence."""
+    return property(lambda self: self.__getattr__(name))
+
+
 class Tracer(NDArrayOperatorsMixin):
     """A window on a memory. Its views are other windows on the same one."""
 
@@ -59,18 +72,23 @@ class Tracer(NDArrayOperatorsMixin):
         """Why it cannot be written into, if it cannot."""
         self.is_scalar = False
         """Whether NumPy has a scalar here, such as `np.float32(1)`, and not a 0-d array."""
+        self.is_list = False
+        """Whether it was a list of Python's numbers, whose elements have no dtype of their own."""
 
     @property
     def tensor(self) -> g.Tensor:
         """What it holds at this point of the function."""
         if self._version != self.memory.version:
             self._tensor, self._version = self.memory.read(self.window), self.memory.version
+        if not self.memory.is_row_major and len(self._tensor.shape) > 1:
+            self.recorder.transposed.add(self._tensor.name)
         return self._tensor
 
     def store(self, value: Tracer) -> None:
         """`value` has its shape and its dtype."""
         if self.is_scalar or self.read_only:
-            raise Error(self.read_only or "A scalar cannot be changed in place.")
+            kind = NeedsValues if self.read_only == _PLAIN else Error
+            raise kind(self.read_only or "A scalar cannot be changed in place.")
         self.memory.write(self.window, value.tensor)
 
     def alias(self, transforms: Iterable[Transform]) -> Tracer:
@@ -85,18 +103,47 @@ class Tracer(NDArrayOperatorsMixin):
             result.read_only = self.read_only
         return result
 
+    def remapped(
+        self,
+        read: Callable[[], Tracer],
+        strides: Callable[[layouts.Strides], Iterable[Expr]],
+        write: Callable[[Tracer], Tracer] | None = None,
+    ) -> Tracer:
+        """Such a view by any map. `write` gives this array's values, from the view's new ones."""
+        r = self.recorder
+
+        def passed_on(tensor: g.Tensor) -> None:
+            assert write
+            self.store(write(Tracer(r, tensor)))
+
+        memory = Remapped(self.memory, lambda: read().tensor, passed_on)
+        memory.set_strides(None if (own := self.layout) is None else tuple(strides(own)))
+        result = Tracer(r, memory.tensor)
+        result.memory, result._version, result.read_only = memory, memory.version, self.read_only
+        return result
+
     def may_be_a_view_of(self, other: Tracer) -> Tracer:
         """It holds a copy. If that could ever show, the function is refused."""
         self.memory.may_share(other.memory)
-        self._version = self.memory.version
+        self.memory.set_strides(None)
+        self._version, self.read_only = self.memory.version, other.read_only
         return self
 
     def is_same_view(self, other: Tracer) -> bool:
         return self.memory is other.memory and self.window.way is other.window.way
 
     @property
-    def is_contiguous(self) -> bool:
-        return self.memory.is_row_major and self.window.is_dense
+    def layout(self) -> layouts.Strides | None:
+        """Its strides in NumPy, if they are known."""
+        whole = self.memory.strides
+        return None if whole is None else self.window.strides(whole)
+
+    def is_dense(self, order: str) -> bool | None:
+        """Whether its elements lie side by side in that order, if that is known."""
+        self.recorder.asked_for_layouts = True
+        if (strides := self.layout) is None:
+            return None
+        return layouts.is_dense(self.window.shape, strides, order, self.recorder.are_equal_strides)
 
     def dispatch(self, function: Any, *args: Any, **named: Any) -> Any:
         return self.recorder.dispatch(function, *args, **named)
@@ -104,7 +151,7 @@ class Tracer(NDArrayOperatorsMixin):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that `isinstance(x, np.ndarray)` takes the branch that it takes when NumPy runs."""
-        return type(self) if self.is_scalar else np.ndarray
+        return self.dtype.type if self.is_scalar else np.ndarray
 
     def __repr__(self) -> str:
         return f"<traced {self.tensor.dtype} array of shape {self.shape}>"
@@ -134,6 +181,8 @@ class Tracer(NDArrayOperatorsMixin):
         return self.size * self.itemsize
 
     device = "cpu"
+    imag, strides, data = _refused("imag"), _refused("strides"), _refused("data")
+    flat = property(_method("flat"), _method("set flat"))
     real = property(_method(np.real))
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
@@ -143,6 +192,12 @@ class Tracer(NDArrayOperatorsMixin):
 
     def copy(self, order: str = "C") -> Any:
         return _keeping_scalars(np.copy)(self, order)
+
+    def conj(self) -> Tracer:
+        """Unlike `np.conj`, it gives the same array."""
+        return self
+
+    conjugate = conj
 
     def __copy__(self, *_: Any) -> Any:
         return self.copy("K")
@@ -158,12 +213,12 @@ class Tracer(NDArrayOperatorsMixin):
         return super().__pow__(exponent)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
+        if name.startswith("_") or not hasattr(self.__class__, name):
             raise AttributeError(f"An array has no attribute {name!r}")
         if name in ("item", "tolist"):
             self._no_value()
-        if not callable(getattr(np.ndarray, name)) or not hasattr(np, name):
-            raise unsupported(f"ndarray.{name}")
+        if not callable(getattr(np.ndarray, name, None)) or not hasattr(np, name):
+            raise self.recorder.refusal(unsupported(f"ndarray.{name}"))
         function = getattr(np, name)
         return partial(function if isinstance(function, np.ufunc) else _method(function), self)
 
@@ -176,30 +231,51 @@ class Tracer(NDArrayOperatorsMixin):
     def __array_namespace__(self, **_: Any) -> Any:
         return np
 
-    def __len__(self) -> int:
+    @property
+    def __len__(self) -> Callable[[], int]:
+        if self.is_scalar:
+            raise _Unsized("a scalar has no len()")
+        return self._length
+
+    def _length(self) -> int:
         if not self.ndim:
             raise TypeError("len() of unsized object")
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Tracer]:
-        return (self[position] for position in range(len(self)))
+        return map(self._item, range(self._length()))
+
+    def _item(self, position: int) -> Any:
+        if position == MAX_HOPELESS_TRIPS and (length := self._length()) > MAX_OPERATIONS:
+            raise self.recorder.refusal(
+                f"A Python loop over {length:,} rows or elements would pass the limit of "
+                f"{MAX_OPERATIONS:,} operations. Work on the whole array, as x.sum(0) does."
+            )
+        return self[position]
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise Error(
+        why = NeedsValues(
             "A traced array has no values yet, so it cannot become a plain array, be assigned into "
             "one or index one. Make that array inside the function, with np.zeros and its kin or "
             "with like=x, or pass it as an argument. To index a global, use np.asarray(table)[i]."
         )
+        raise self.recorder.refusal(why)
 
-    def _no_value(self) -> NoReturn:
-        raise Error(
+    def _no_value(self, *_: Any) -> NoReturn:
+        why = NeedsValues(
             "Python needs an array's values here, and they exist only at run time. For a branch on "
             "data, use np.where(condition, a, b). Pass an axis or a size as a Python int or tuple. "
             "To assign into a plain array, make it with like=x, and to index one, use "
             "np.asarray(table)[i]."
         )
+        raise self.recorder.refusal(why)
 
-    __bool__ = __int__ = __float__ = __index__ = _no_value
+    __bool__ = __int__ = __float__ = __index__ = __round__ = __trunc__ = _no_value
+
+    def __hash__(self) -> NoReturn:
+        if self.is_scalar:
+            self._no_value()
+        raise TypeError("unhashable type: 'numpy.ndarray'")
 
 
 def _rebind_scalars(*operators: str) -> None:
@@ -214,6 +290,49 @@ def _rebind_scalars(*operators: str) -> None:
 
 _rebind_scalars("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _rebind_scalars("lshift", "rshift", "and", "or", "xor", "matmul")
+
+
+class Number(Tracer):
+    """An element of a list: a Python number, which takes on the dtype of an array that it meets."""
+
+    def __init__(self, x: Tracer) -> None:
+        super().__init__(x.recorder, x.tensor)
+        self.is_scalar = True
+
+    @property
+    def example(self) -> bool | int | float:
+        return self.dtype.type(1).item()  # type: ignore[no-any-return]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.example)
+
+
+WEAK = (bool, int, float, Symbol, Number)
+
+
+def _keep_numbers(*operators: str) -> None:
+    """Python's arithmetic on such numbers gives another, and a ufunc gives NumPy's scalar."""
+
+    def keeping(name: str) -> Callable[..., Any]:
+        def method(self: Number, *others: Any) -> Any:
+            if any(type(other) not in WEAK for other in others):
+                return getattr(Tracer, name)(self, *others)
+            own = unboxed(convert(self, "int64")) if self.dtype == bool else self
+            result = getattr(Tracer, name)(own, *others)
+            if name.endswith(("div__", "mod__")):
+                divisor = as_tracer(self.recorder, self if name.startswith("__r") else others[0])
+                result = checked(result, divisor != 0, "A Python number is divided by zero.")
+            return Number(result)
+
+        return method
+
+    names = (f"__{side}{operator}__" for operator in operators for side in ("", "r"))
+    for name in (name for name in names if hasattr(Tracer, name)):
+        setattr(Number, name, keeping(name))
+
+
+_keep_numbers("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg", "pos", "abs")
 
 
 def unboxed(x: Tracer) -> Tracer:
@@ -238,6 +357,7 @@ def as_tracer(r: Recorder, value: Any) -> Tracer:
         return full(r, value, dtypes.name_of(type(value.example)), ())
     if isinstance(value, list | tuple) and recorder_in(value):
         return r.dispatch(np.stack, value)  # type: ignore[no-any-return]
+    require_plain(value, "This array")
     array = np.asarray(value)
     dtype = dtypes.name_of(array.dtype)
     if array.ndim == 0:
@@ -246,15 +366,48 @@ def as_tracer(r: Recorder, value: Any) -> Tracer:
         values = np.array(array, dtypes.NUMPY[dtype], order="C")
         shape = tuple(map(Const, values.shape))
         x = Tracer(r, r.add(g.Captured, values, name="captured", dtype=dtype, shape=shape))
-    x.read_only = _PLAIN * isinstance(value, np.ndarray)
+        laid_out(x, strides_of(array))
+    if isinstance(value, np.ndarray):
+        x.read_only, x.memory.borrowed = _PLAIN, value
     return x
 
 
-def copied(x: Tracer, order: str | None = "K") -> Tracer:
-    result = Tracer(x.recorder, x.tensor)
-    if order in ("C", "F"):
-        result.memory.is_row_major = order == "C" or x.ndim < 2
+def laid_out(x: Tracer, strides: Sequence[int] | None) -> Tracer:
+    if strides is not None:
+        x.memory.set_strides(tuple(map(Const, strides)))
+    return x
+
+
+def copied(x: Tracer, order: str | None = "K", like: Tracer | None = None) -> Tracer:
+    """The orders "K" and "A" follow the layout of `like`, or else its own."""
+    result, model = Tracer(x.recorder, x.tensor), x if like is None else like
+    if order == "A":
+        is_columns = model.is_dense("F") and not model.is_dense("C")
+        order = {True: "F", False: "C", None: "unknown"}[is_columns]
+    if order in ("C", "F") or x.ndim < 2:
+        result.memory.lay_out(layouts.axes_in(order or "C", x.ndim))
+    elif model.tensor.name not in x.recorder.transposed:
+        result.memory.lay_out(range(x.ndim))
+    elif (strides := model.layout) is not None and model.ndim == x.ndim:
+        result.memory.lay_out(layouts.order_of_copy(model.tensor.shape, strides))
+    else:
+        result.memory.set_strides(None)
     return result
+
+
+def in_order(x: Tracer, order: str | None) -> Tracer:
+    """The array itself if it has that layout already, and else a copy."""
+    if order not in ("C", "F"):
+        return x
+    if (is_dense := x.is_dense(order)) is None:
+        return copied(x, order).may_be_a_view_of(x)
+    return x if is_dense else copied(x, order)
+
+
+def checked(x: Any, holds: Any, complaint: str) -> Any:
+    """`x`, with a check at run time. A failure is an index out of range, on which `x` depends."""
+    zero = made_from(convert(~holds, "int32"), g.InBounds, Const(1), complaint)
+    return unboxed(np.where(zero == 0, x, np.zeros((), x.dtype)))  # type: ignore[arg-type]
 
 
 def scalar(r: Recorder, value: Any, dtype: str) -> Expr:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from kernel_lab.analysis.indexing import Indexer
 from kernel_lab.analysis.ranges import Scope
+from kernel_lab.frontend.tracing.layouts import Shape, Strides, stepped
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import (
     Axes,
@@ -22,10 +23,15 @@ from kernel_lab.ir.domain import (
     axes_of,
     transformed,
 )
-from kernel_lab.ir.expr import ONE, ZERO, Const, Expr, product
+from kernel_lab.ir.expr import ONE, ZERO, Const, Expr
 from kernel_lab.ir.polynomial import normalize
 
-Shape = tuple[Expr, ...]
+Bounds = list[tuple[float, float]]
+"""For each axis of the whole array, the first and the last index that may be shown."""
+
+
+def are_apart(first: Bounds, second: Bounds) -> bool:
+    return any(a[1] < b[0] or b[1] < a[0] for a, b in zip(first, second, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,50 +66,26 @@ class Window:
     def shows_everything(self) -> bool:
         return not any(isinstance(step, Resize) for step in self.way_back)
 
-    def misses(self, other: Window) -> bool:
-        """Whether the two surely have no element in common."""
-        pairs = zip(self._bounds, other._bounds, strict=True)
-        return any(a[1] < b[0] or b[1] < a[0] for a, b in pairs)
-
     @cached_property
-    def _bounds(self) -> list[tuple[float, float]]:
+    def bounds(self) -> Bounds:
         scope, positions = self.scope.copy(), list(map(g.position, range(len(self.shape))))
         for var, extent in zip(positions, self.shape, strict=True):
             scope.count(var, extent)
         return list(map(scope.interval, Indexer(positions, scope)(self.way).indices))
 
-    @property
-    def is_dense(self) -> bool:
-        """Whether its elements lie side by side, in order, in a row-major array."""
-        if (strides := self.strides) is None:
-            return False
-        dense = (product(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
-        triples = zip(self.shape, strides, dense, strict=True)
-        return all(extent is ONE or self.scope.equal(a, b) for extent, a, b in triples)
-
-    @cached_property
-    def strides(self) -> list[Expr] | None:
-        """Its steps through a row-major array. If no such steps describe it, NumPy copies."""
-        whole = [axis.extent for axis in self.way.axes]
-        strides = [product(whole[axis + 1 :]) for axis in range(len(whole))]
-        for link in self.way.links():
-            match step := link.transform:
-                case Merge(axis):
-                    outer, inner = strides[axis : axis + 2]
-                    if not self.scope.equal(outer, inner * link.axes[axis + 1].extent):
-                        return None
-                    del strides[axis]
-                case Split(axis, inner):
-                    strides.insert(axis, strides[axis] * inner)
-                case Stride(axis, by):
-                    strides[axis] *= by
-                case Broadcast(axis):
-                    strides.insert(axis, ZERO)
-                case Squeeze(axis):
-                    del strides[axis]
-                case Reorder(axis, order):
-                    strides[axis : axis + step.takes] = (strides[axis + n] for n in order)
-        return strides
+    def strides(self, whole: Strides) -> Strides | None:
+        """`whole` has those of its memory. A chain of views is followed only once."""
+        chain, window = [], self
+        while window.parent and "_strides" not in vars(window):
+            chain.append(window)
+            window = window.parent
+        made: Strides | None = vars(window).get("_strides", whole)
+        for inner in reversed(chain):
+            made = (
+                None if made is None else stepped(window.shape, made, inner.steps, self.scope.equal)
+            )
+            vars(inner)["_strides"], window = made, inner
+        return made
 
 
 def _inverse(step: Transform, axes: Axes) -> list[Transform]:

@@ -1,9 +1,11 @@
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
+
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.expr import ZERO, Load, cast, static
-from kernel_lab.ir.layout import reduced
-from kernel_lab.passes.building import LoopBuilder
+from kernel_lab.ir.expr import ZERO, Buffer, Load, cast, static
+from kernel_lab.ir.layout import digits_of, reduced
+from kernel_lab.passes.building import Indices, LoopBuilder
 from kernel_lab.passes.context import PassContext, needs
 from kernel_lab.passes.kernel.expansion import expand_each
 
@@ -46,10 +48,16 @@ def _in_registers(b: LoopBuilder, dot: k.Dot) -> None:
             layout = reduced(total.layout, axis)
             shape = [extent for extent, _ in layout.axes]
             vectors.append(b.allocate(name, total.dtype, shape, "fragment", layout))
-            with b.forall("ij", shape) as (i, j):
+            with _each_element(b, vectors[-1]) as (i, j):
                 element = Load(factor, (i, step) if axis else (step, j))
                 b.emit(k.Store(vectors[-1], (i, j), cast(element, total.dtype)))
         column, row = vectors
-        with b.forall("ij", total.shape) as (i, j):
+        with _each_element(b, total) as (i, j):
             term = Load(column, (i, ZERO)) * Load(row, (ZERO, j))
             b.emit(k.Store(total, (i, j), Load(total, (i, j)) + term))
+
+
+def _each_element(b: LoopBuilder, fragment: Buffer) -> AbstractContextManager[Indices]:
+    """An axis of one element keeps its index if spare threads lie along it, as they must idle."""
+    assert fragment.layout
+    return b.forall("ij", fragment.shape, kept=[bool(own) for own in digits_of(fragment.layout)])

@@ -110,7 +110,7 @@ class Samples:
     def _sampled(self, arrays: dict[str, Array]) -> list[Array]:
         translation, scalars = self._size
         if isinstance(translation.ir, Graph):
-            results = translation.reference(Call(arrays, dict(scalars), {}), arrays)
+            results = translation.reference(Call(arrays, dict(scalars), {}, {}), arrays)
         else:  # A tile kernel means what it does in the simulator. A new buffer starts zeroed.
             blank = {n: np.zeros(self._shapes[n], self._dtype(n)) for n in self._positions}
             run = Simulation(translation.ir, blank | arrays, scalars, self._target)

@@ -26,6 +26,8 @@ from kernel_lab.passes.graph.lower_to_loops.state import State
 from kernel_lab.passes.graph.schedule.pointwise import THREADS
 from kernel_lab.passes.tile_loops import Sink, Source, TileLoops
 
+_PYTHON_RAISES = "Python would divide by zero here, or find no finite and real power."
+
 
 def lower_to_loops(graph: g.Graph, ctx: PassContext) -> k.Module:
     """Turn each kernel into loops, with indices and predicates that come from its iter domains.
@@ -47,7 +49,8 @@ def lower_to_loops(graph: g.Graph, ctx: PassContext) -> k.Module:
     names = Names([*buffers, *variables, *(op.name for op in graph.operators)])
     b = LoopBuilder(names, Scope.of(graph))
     for fact in graph.facts:
-        b.emit(k.Assert(fact))
+        is_of_floats = not fact.variables.isdisjoint(scalars)
+        b.emit(k.Assert(fact, _PYTHON_RAISES if is_of_floats else ""))
     emitter, axes = Emitter(b, graph, buffers), AxisGraph(graph, "loop")
     for kernel, segment in zip(graph.kernels, graph.segments, strict=True):
         anchor, result = g.anchor_of(segment), segment[-1]

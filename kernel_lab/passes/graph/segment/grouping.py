@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from kernel_lab.analysis.sizes import large
+from kernel_lab.ir import graph as g
 from kernel_lab.passes.graph.segment.cones import NO_FUSION, Cone, Fusion
 
 
@@ -42,13 +43,16 @@ def why_apart(fusion: Fusion, first: Cone, second: Cone) -> str:
         return "their shapes differ"
     roots = first.roots + second.roots
     writes = sum(max(graph.results.count(name), 1) for name in roots)
-    if len(reads := first.reads | second.reads) + writes > fusion.max_buffers:
+    reads = first.reads | second.reads
+    works = [set(map(g.work_of, fusion.anchors(cone))) for cone in (first, second)]
+    shares_work = not set.isdisjoint(*works)
+    # Packing arrays into one binding costs less than making a scan twice.
+    if len(reads) + writes > fusion.max_buffers and not (shares_work and fusion.target.packs):
         return "the target binds too few buffers for both"
     if first.reads & second.members or second.reads & first.members:
         return "one reads from memory what the other computes"
     if shapes_differ or (first.uses and second.uses):
         heavy = {tensor.name for tensor in large([graph[name] for name in reads], fusion.scope)}
-        shares_work = not {u.anchor for u in first.uses}.isdisjoint(u.anchor for u in second.uses)
         if not (shares_work or heavy & first.reads & second.reads):
             return "they read different arrays, so one kernel would save nothing"
     if obstacle := fusion.obstacle(first | second):
