@@ -62,10 +62,9 @@ def _perform(case, statement):
 
 
 @st.composite
-def updates(draw):
-    case = Case(
-        True, layout=draw(st.sampled_from(LAYOUTS)), specials=draw(st.sampled_from(SPECIALS))
-    )
+def updates(draw, is_finite=False):
+    specials = () if is_finite else draw(st.sampled_from(SPECIALS))
+    case = Case(True, layout=draw(st.sampled_from(LAYOUTS)), specials=specials)
     case.add_input(draw(SHAPES), draw(st.sampled_from(["float32", "int32"])))
     steps = st.sampled_from([alias, alias, view, pointwise, scan, reduction, into_another_dtype])
     for _ in range(draw(st.integers(2, 8))):

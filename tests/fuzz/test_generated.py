@@ -40,8 +40,11 @@ def test_tensor_programs(family, target, on):
     "target, on", [("cuda", "sim"), pytest.param("webgpu", "webgpu", marks=needs_webgpu)]
 )
 def test_assignments_and_aliased_views(target, on):
+    # WGSL lets a driver assume that floats are finite, and fold x - x.
+    updates = assignments.updates(is_finite=on == "webgpu")
+
     @examples(on)
-    @given(assignments.updates() | programs.symbolic_programs(assignments.updates()))
+    @given(updates | programs.symbolic_programs(updates))
     def holds(case):
         judge_updates(case, target, on)
 
