@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 
@@ -17,7 +17,25 @@ class Origin:
     text: str
     template: Origin | None = None
     callers: tuple[tuple[str, int], ...] = field(default=(), compare=False, repr=False)
-    """For a line in a helper: the file and the line of each call that led to it."""
+    """The other lines that it stands for: calls that led to a helper, or work that was merged."""
+    nodes: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    """The identity of the statement or tensor that has it. See `ir/lineage.py`."""
+    parents: tuple[int, ...] = field(default=(), compare=False, repr=False)
+
+    @staticmethod
+    def merged(origins: Iterable[Origin | None]) -> Origin | None:
+        """That of one node which does the work of several. The first is the one that is quoted."""
+        if not (known := [origin for origin in origins if origin]):
+            return None
+        first, *others = known
+        lines = (line for it in others for line in it.lines)
+        nodes = (node for it in known for node in it.nodes)
+        callers = tuple(dict.fromkeys((*first.callers, *lines)))
+        return replace(first, callers=callers, nodes=tuple(nodes))
+
+    @property
+    def lines(self) -> tuple[tuple[str, int], ...]:
+        return (self.file, self.line), *self.callers
 
     @property
     def place(self) -> str:

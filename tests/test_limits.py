@@ -118,3 +118,10 @@ REFUSED = {
 def test_refusals(words):
     with pytest.raises(kl.Error, match=words):
         REFUSED[words]()
+
+
+def test_many_long_literals_and_an_impossible_pad_are_refused():
+    with pytest.raises(kl.Error, match="items and operators"):
+        kl.parse("@T.kernel\ndef k(x):\n" + ("    a = [" + "1," * 45_000 + "]\n") * 44)
+    with pytest.raises(kl.Error, match=r"2\^56"):
+        kl.compile(lambda x: np.pad(x, 2**62), np.ones(6))

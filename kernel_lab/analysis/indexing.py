@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from kernel_lab.analysis.ranges import Scope
-from kernel_lab.ir.domain import Domain, Skew, Split, Transform
+from kernel_lab.ir.domain import Domain, Reorder, Skew, Split, Transform
 from kernel_lab.ir.expr import TRUE, Expr, all_of, as_expr, conjuncts
 
 # Reshapes of transposes double an index at each turn, so a larger one is given a name.
@@ -42,6 +42,25 @@ class Indexer:
     def __call__(self, domain: Domain) -> Position:
         position: Position = domain.fold(self._known, self._step)
         return position
+
+    def guard_of(self, domain: Domain, axis: int) -> Expr:
+        """The part of a guard that comes from the transforms of one axis, and of its parts."""
+        is_own, guards = [n == axis for n in range(len(domain.axes))], []
+        for link in domain.links():
+            if not (link.transform and link.rest):
+                break
+            step = link.transform
+            taken = is_own[step.axis : step.axis + step.takes]
+            if any(taken[-1:] if isinstance(step, Skew) else taken):
+                guards += step.backward(self(link.rest).indices, link.axes, as_expr)[1]
+            if isinstance(step, Reorder):
+                taken = [taken[n] for n in step.order]
+            elif not isinstance(step, Skew):
+                taken = [any(taken)] * (len(link.rest.axes) - len(link.axes) + step.takes)
+            is_own[step.axis : step.axis + step.takes] = taken
+        own, whole = conjuncts(self._scope.simplify(all_of(guards))), conjuncts(self(domain).guard)
+        # A bound that a tighter one implies is not in the whole guard.
+        return all_of([it for it in own if it in whole] or own)
 
     def _step(self, link: Domain, after: Position) -> Position:
         if link.transform is None:

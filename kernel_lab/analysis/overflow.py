@@ -108,7 +108,8 @@ def _grows(body: k.Body, unbounded: set[Expr]) -> bool:
             orders = (
                 x for x in tests if isinstance(x, Op) and x.name.startswith(("less", "greater"))
             )
-            limited = compared.union(*(test.variables for test in orders))
+            narrow = (test for test in orders if test.args[0].dtype in (INDEX, "int32"))
+            limited = compared.union(*(test.variables for test in narrow))
             for block in blocks(stmt):
                 visit(block, limited, is_in_a_loop or isinstance(stmt, k.For | k.While))
 
@@ -124,7 +125,7 @@ def _grows(body: k.Body, unbounded: set[Expr]) -> bool:
 
 def _exceeds_operands(var: Var, value: Expr) -> bool:
     """Tried with large operands. The middle of a binary search does not exceed its ends."""
-    large = 1 << 20
+    large = 1_000_003  # Powers of a power of two would wrap round to 0.
     value = map_loads(value, lambda load: Const(large, load.dtype))
     tries = {other.name: np.array([large, 0, large]) for other in value.variables}
     tries[var.name] = np.array([large, large, 0])

@@ -16,7 +16,7 @@ from kernel_lab.bench.answers import Answer, Reference, as_answer
 from kernel_lab.bench.contenders import Contender, is_array, numpy_function
 from kernel_lab.bench.records import Device, Role, Row
 from kernel_lab.bench.storage import name_of
-from kernel_lab.driver.compile import compile, unwrapped
+from kernel_lab.driver.compile import compile, compile_call, unwrapped
 from kernel_lab.driver.jit import Jit
 from kernel_lab.driver.nests import is_nest
 from kernel_lab.driver.program import Program
@@ -68,7 +68,12 @@ class Benchmark:
         fn, options = unwrapped(fn, {**options, **self.options})
         if options.get("target") is None and (found := best_device()):
             options["target"] = found.kind
-        return self._by_keyword(compile)(fn, *args, **options)
+        return self._compile(fn, *args, **options)
+
+    def _compile(self, fn: Any, /, *args: Any, **options: Any) -> Program:
+        count = len(args) - len(self.keywords)
+        named = dict(zip(self.keywords, args[count:], strict=True))
+        return compile_call(fn, args[:count], named, options)
 
     def _by_keyword(
         self, fn: Callable[..., T], names: Container[str] | None = None
@@ -89,9 +94,7 @@ class Benchmark:
             return self.variants({OURS: fn})
         ours = self.compiled(fn, *args)
         made = [Contender(OURS, "kernel", lambda *_: ours)]
-        plain = functools.partial(
-            self._by_keyword(compile), unwrapped(fn, {})[0], target=ours.target
-        )
+        plain = functools.partial(self._compile, unwrapped(fn, {})[0], target=ours.target)
         if contenders.has_scan(ours):
             made += [Contender(s, "baseline", functools.partial(plain, scan=s)) for s in BASELINES]
         elif numpy_function(ours):
@@ -138,6 +141,8 @@ class Benchmark:
         read = [x for x in given if is_traced or not any(x is w for w in written)]
         arrays = [*read, *answer]
         floor = sum(x.nbytes for x in arrays)
+        if isinstance(first, Program):
+            floor = max(floor - contenders.out_of_reach(first, case.args), 0)
         is_small = max((x.size for x in arrays), default=0) <= QUICK_TO_COUNT
         count = is_small if self.count is None else self.count
         blank = Row(
@@ -191,9 +196,16 @@ def _judged(
     try:
         if isinstance(contender, Error):
             raise contender
-        if objection := reference.objection(answer or contenders.answer_of(contender, args)):
+        race, caveat = "", ""
+        if isinstance(contender, Program):
+            row = replace(row, program=contender, target=contender.target)
+            race, caveat = contenders.race_in(contender, args)
+        if objection := race or reference.objection(
+            answer or contenders.answer_of(contender, args)
+        ):
             return replace(row, status="wrong", note=objection)
-        return contenders.measure(row, contender, args, count)
+        row = contenders.measure(row, contender, args, count)
+        return replace(row, note="; ".join(filter(None, [row.note, caveat])))
     except Error as error:
         return replace(row, status="refused", note=first_line(error))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import operator
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,12 +14,13 @@ from kernel_lab.bench.benchmark import Benchmark, Case, random_array
 from kernel_lab.bench.records import Machine
 from kernel_lab.bench.results import Results
 from kernel_lab.bench.sweep import Sweep
+from kernel_lab.driver.compile import unwrapped
+from kernel_lab.driver.keywords import is_argument
 from kernel_lab.driver.nests import is_nest
 from kernel_lab.driver.program import Program, compilation_of
-from kernel_lab.driver.translation import parameters_of
 from kernel_lab.errors import Error, unknown
 from kernel_lab.frontend.specs import Spec
-from kernel_lab.passes.context import OPTIONS
+from kernel_lab.support.progress import bar
 from kernel_lab.support.trees import leaves_of, map_leaves
 
 
@@ -53,36 +53,49 @@ def compare(
     the NumPy function of the first program, or else the first contender's own answer.
     `count` also counts bytes where there is a device; by default only small cases are counted.
     `copy` adds a plain copy of as many bytes; by default a function gets one and a dict does not.
+
+    An interrupt gives the rows that were finished.
     """
-    own = _parameters(what) - set(OPTIONS)
-    named = {key: options.pop(key) for key in list(options) if key in own}
+    named = {
+        k: options.pop(k) for k, v in [*options.items()] if _is_argument(what, len(args), k, v)
+    }
     args, copy = (*args, *named.values()), not isinstance(what, Mapping) if copy is None else copy
     benchmark = Benchmark(options, count, copy, keywords=tuple(named))
     cases = _cases(sizes, args)
-    swept = None if sweep is None else Sweep(what, sweep)
-    steps = len(cases) * (len(swept.combinations) if swept else 1)
-    with progress_bar(steps, "compare", progress and steps > 1) as advance:
-        for extents in cases:
-            name = ", ".join(f"{extent} = {size:,}" for extent, size in extents.items())
-            given = _filled(args, extents)
-            case = Case(name or _name_of(what), given, next(iter(extents.values()), None), expected)
-            if swept:
-                swept.run(benchmark, case, advance)
-                continue
-            entries = benchmark.variants(what) if isinstance(what, Mapping) else None
-            benchmark.run(case, entries or benchmark.lineup(what, given))
-            advance(name)
+    swept = None if sweep is None else Sweep(what, sweep, args[: len(args) - len(named)])
+    names = [", ".join(f"{extent} = {size:,}" for extent, size in it.items()) for it in cases]
+    labels = swept.labels if swept else [""]
+    pending = [", ".join(filter(None, step)) for step in itertools.product(names, labels)]
+    with progress_bar(len(pending), "compare", progress and len(pending) > 1) as show:
+
+        def advance() -> None:
+            show(pending.pop(0))
+
+        try:
+            for name, extents in zip(names, cases, strict=True):
+                given, size = _filled(args, extents), next(iter(extents.values()), None)
+                case = Case(name or _name_of(what), given, size, expected)
+                if swept:
+                    swept.run(benchmark, case, advance)
+                    continue
+                entries = benchmark.variants(what) if isinstance(what, Mapping) else None
+                benchmark.run(case, entries or benchmark.lineup(what, given))
+                advance()
+        except KeyboardInterrupt:
+            if not benchmark.rows:
+                raise
     machine, extent = Machine.here(benchmark.device), next(iter(cases[0]), "")
-    return Results(machine, extent, tuple(benchmark.rows), subject=_name_of(what))
+    left = tuple(step or "the other contenders" for step in pending)
+    return Results(machine, extent, tuple(benchmark.rows), pending=left, subject=_name_of(what))
 
 
-def _parameters(what: Any) -> set[str]:
-    """The names under which some contender takes an argument."""
+def _is_argument(what: Any, positional: int, name: str, value: Any) -> bool:
+    """Whether some contender takes an argument under that keyword."""
     if isinstance(what, Mapping):
-        return {name for contender in what.values() for name in _parameters(contender)}
+        return any(_is_argument(each, positional, name, value) for each in what.values())
     if isinstance(what, Program):
-        return set(compilation_of(what).translation.signature.slots)
-    return {parameter.name for parameter in parameters_of(what)}
+        return name in list(compilation_of(what).translation.signature.slots)[positional:]
+    return is_argument(unwrapped(what, {})[0], positional, name, [value])
 
 
 def _name_of(what: Any) -> str:
@@ -132,14 +145,10 @@ def progress_bar(steps: int, label: str, shown: bool) -> Iterator[Callable[[str]
     if not shown:
         yield lambda _: None
         return
-    from tqdm import tqdm
-
-    # A notebook paints the error stream red, and a widget would be an error once it is reloaded.
-    stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
-    with tqdm(total=steps, desc=label, leave=False, unit="case", file=stream) as bar:
+    with bar(total=steps, desc=label, unit="case") as meter:
 
         def advance(done: str) -> None:
-            bar.set_postfix_str(done, refresh=False)
-            bar.update()
+            meter.set_postfix_str(done, refresh=False)
+            meter.update()
 
         yield advance

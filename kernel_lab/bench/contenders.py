@@ -10,18 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab import runtime
+from kernel_lab import runtime, simulator
+from kernel_lab.analysis.reach import bytes_out_of_reach
 from kernel_lab.bench import answers
 from kernel_lab.bench.answers import Answer
 from kernel_lab.bench.records import Role, Row
+from kernel_lab.driver.arguments import Call
 from kernel_lab.driver.program import Program, compilation_of, refuse_simulation
+from kernel_lab.driver.sample_inputs import example_arguments
 from kernel_lab.errors import Error, first_line
 from kernel_lab.ir import Accumulate, Graph
+from kernel_lab.passes.pipeline import Pipeline
 from kernel_lab.runtime import timing
 from kernel_lab.runtime.dlpack import is_on_gpu, to_host
 from kernel_lab.support.trees import leaves_of, map_leaves
+from kernel_lab.views.subject import strategies_of
 
 HOST = "the host, by the wall clock"
+SECONDS_FOR_RACES = 2.0
 
 
 @dataclass(frozen=True)
@@ -44,15 +50,6 @@ def numpy_function(prog: Program) -> Callable[..., Any] | None:
 def has_scan(prog: Program) -> bool:
     ir = prog.stages[0].ir
     return isinstance(ir, Graph) and any(isinstance(t, Accumulate) for t in ir.tensors)
-
-
-def strategy_of(prog: Program) -> str:
-    """The strategies that `schedule` chose for the program's scans."""
-    graphs = [stage.ir for stage in prog.stages if isinstance(stage.ir, Graph)]
-    if not graphs:
-        return ""
-    scans = (t for t in graphs[-1].tensors if isinstance(t, Accumulate) and t.kernel is not None)
-    return " + ".join(dict.fromkeys(graphs[-1].kernels[t.kernel or 0].strategy for t in scans))
 
 
 def is_array(value: object) -> bool:
@@ -79,6 +76,34 @@ def answer_of(contender: Program | Callable[..., Any], args: Sequence[Any]) -> A
     return answers.as_answer(returned if is_returned else written_by(contender, given))
 
 
+def _bound(prog: Program, args: Sequence[Any]) -> Call:
+    compiled = compilation_of(prog)
+    call = compiled.translation.signature.bind(args or example_arguments(compiled.translation))
+    call.arrays.update(compiled.captured)
+    return call
+
+
+def out_of_reach(prog: Program, args: Sequence[Any]) -> int:
+    compiled, scalars = compilation_of(prog), _bound(prog, args).scalars
+    return bytes_out_of_reach(compiled.module, scalars, compiled.target, compiled.captured)
+
+
+def race_in(prog: Program, args: Sequence[Any]) -> tuple[str, str]:
+    """A race, which may well give the right answer, and a remark if the search was cut short.
+
+    What the default passes make of a NumPy function has none.
+    """
+    compiled = compilation_of(prog)
+    if numpy_function(prog) and compiled.pipeline == Pipeline.default():
+        return "", ""
+    call = _bound(prog, args)
+    about = compiled.module, call.on_host(), call.scalars, compiled.target
+    races, share = simulator.find_races(*about, SECONDS_FOR_RACES)
+    if races:
+        return f"{races[0].message.splitlines()[0]}. prog.check explains it", ""
+    return "", f"only {share:.0%} of the run was searched for races" if share < 1 else ""
+
+
 def measure(
     row: Row, contender: Program | Callable[..., Any], args: Sequence[Any], count: bool
 ) -> Row:
@@ -86,7 +111,7 @@ def measure(
     if not isinstance(contender, Program):
         return _measure_callable(row, contender, args)
     if row.role == "kernel":
-        row = replace(row, note=strategy_of(contender))
+        row = replace(row, note=strategies_of(contender.stages))
     device = device_of(contender)
     if device:
         timed = contender.time(*(args if numpy_function(contender) else copies(args)))

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from kernel_lab import runtime
 from kernel_lab.bench.storage import OPTIONAL
+from kernel_lab.driver.program import Program
 from kernel_lab.support.installation import installed_version
 
 Role = Literal["kernel", "strategy", "library", "baseline", "copy"]
@@ -39,6 +40,11 @@ class Row:
     memsets: int | None = field(default=None, metadata=OPTIONAL)
     settings: dict[str, Any] = field(default_factory=dict, hash=False, metadata=OPTIONAL)
     """Its constants and options, in a sweep of those."""
+    target: str = field(default="", metadata=OPTIONAL)
+    is_disputed: bool = field(default=False, metadata=OPTIONAL)
+    """Whether variants gave different answers, and nothing said which is right."""
+    program: Program | None = field(default=None, compare=False, repr=False)
+    """The one that was timed. A file holds none."""
 
     @property
     def bandwidth(self) -> float | None:

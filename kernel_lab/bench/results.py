@@ -32,7 +32,7 @@ class Results:
     """Whether these came from a file."""
     failures: tuple[Failure, ...] = field(default=(), metadata=storage.OPTIONAL)
     pending: tuple[str, ...] = field(default=(), metadata=storage.OPTIONAL)
-    """The steps that a run of the suite has yet to take."""
+    """The steps that a run had yet to take when it was stopped."""
     plan: str = field(default="", metadata=storage.OPTIONAL)
     """A digest of what that run measures, and with what."""
     subject: str = field(default="", metadata=storage.OPTIONAL)
@@ -41,6 +41,11 @@ class Results:
     @property
     def best(self) -> Row:
         """The fastest row, apart from the copy. Counted bytes are not speeds, and pick none."""
+        if any(row.is_disputed for row in self.rows):
+            raise Error(
+                "The variants give different answers, and nothing says which is right, so none is "
+                "the best. The notes say which differ. Compare again with expected=."
+            )
         if timed := [row for row in self.rows if row.median and row.role != "copy"]:
             return min(timed, key=lambda row: row.median or 0)
         raise Error(f"There is no fastest row. {self._timed_on()} See kl.devices().")
@@ -102,7 +107,11 @@ class Results:
         return "\n\n".join(map(repr, self._tables())) or "No results."
 
     def _repr_html_(self) -> str:
-        return "".join(table._repr_html_() for table in self._tables()) or repr(self)
+        made = self._tables()
+        shown = (
+            table.as_html(is_folded=n > 0 and len(table.rows) > 4) for n, table in enumerate(made)
+        )
+        return "".join(shown) or repr(self)
 
 
 def recorded_runs() -> dict[str, Results]:

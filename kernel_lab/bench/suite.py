@@ -10,7 +10,7 @@ from functools import partial
 from kernel_lab import runtime
 from kernel_lab.bench import costs, growth, libraries, workloads
 from kernel_lab.bench.benchmark import Benchmark, Case, best_device, described
-from kernel_lab.bench.contenders import Contender, strategy_of
+from kernel_lab.bench.contenders import Contender
 from kernel_lab.bench.records import Cost, Counts, Device, Machine
 from kernel_lab.bench.results import Results
 from kernel_lab.bench.trials import try_device
@@ -18,6 +18,7 @@ from kernel_lab.bench.workloads import Workload
 from kernel_lab.driver.compile import compile
 from kernel_lab.errors import Error
 from kernel_lab.passes.context import STRATEGIES
+from kernel_lab.views.subject import strategies_of
 
 PARTS = ("scans", "rope", "models", "counts", "costs")
 # Forced on fewer lines than this, `serial` takes seconds a call and teaches nothing new.
@@ -111,7 +112,8 @@ def _time(workload: Workload, target: str) -> Results:
         entries[1:] = [Contender("unfused", "baseline", unfused)]
     entries += libraries.contenders_for(workload) if target.startswith("cuda") else []
     benchmark.run(Case(workload.name, args, exact=workload.is_exact), entries)
-    return Results(Machine.here(benchmark.device), rows=tuple(benchmark.rows))
+    rows = (replace(row, program=None) for row in benchmark.rows)  # They go to another process.
+    return Results(Machine.here(benchmark.device), rows=tuple(rows))
 
 
 def count(workload: Workload, target: str = H100) -> Counts:
@@ -123,7 +125,7 @@ def count(workload: Workload, target: str = H100) -> Counts:
         workload.name,
         described(args[:1]),
         prog.target,
-        strategy_of(prog),
+        strategies_of(prog.stages),
         int(profile.launches),
         float(profile.dram_bytes / profile.floor_bytes),
         float(profile.coalescing),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,8 @@ from kernel_lab.bench.benchmark import Benchmark, Case, described
 from kernel_lab.bench.contenders import Contender
 from kernel_lab.bench.records import Row
 from kernel_lab.bench.storage import name_of
-from kernel_lab.driver.compile import read_options, unwrapped
+from kernel_lab.driver.compile import unwrapped
+from kernel_lab.driver.keywords import is_argument, may_be_option, read_options
 from kernel_lab.driver.nests import is_constant
 from kernel_lab.driver.program import Program
 from kernel_lab.driver.translation import Callee, parameters_of
@@ -27,7 +28,7 @@ _EXAMPLE = 'as in sweep={"block": [64, 128], "overhang": ["guarded", "peeled"]}'
 
 
 class Sweep:
-    def __init__(self, fn: Any, choices: Mapping[str, Iterable[Any]]) -> None:
+    def __init__(self, fn: Any, choices: Mapping[str, Iterable[Any]], args: Sequence[Any]) -> None:
         if isinstance(fn, Program | Mapping):
             raise Error("sweep= compiles one function in many ways. Give the function itself.")
         if not isinstance(choices, Mapping) or not choices:
@@ -36,44 +37,53 @@ class Sweep:
         known = [*(parameter.name for parameter in parameters_of(fn)), *OPTIONS]
         for name in choices.keys() - known:
             raise unknown("constant or option", name, known)
-        values = itertools.product(*itertools.starmap(_values, choices.items()))
-        self.combinations = [dict(zip(choices, each, strict=True)) for each in values]
+        lists = {name: _values(name, given) for name, given in choices.items()}
+        self._own = {name for name in lists if _is_constant(fn, args, name, lists[name])}
+        for name, values in lists.items():
+            _validate(name, values, name in self._own)
+        combined = itertools.product(*lists.values())
+        self._combinations = [dict(zip(choices, each, strict=True)) for each in combined]
+        self.labels = _labels(self._combinations)
 
-    def run(self, benchmark: Benchmark, case: Case, advance: Callable[[str], None]) -> None:
+    def run(self, benchmark: Benchmark, case: Case, advance: Callable[[], None]) -> None:
         """Add a row for each combination, and then the copy. A refused one stops no other."""
-        arguments = described(case.args, benchmark.keywords)
         rows: list[Row] = []
         copies: list[Row] = []
         refusals: list[Error] = []
         first: tuple[str, Reference] | None = None
-        for settings, label in zip(self.combinations, _labels(self.combinations), strict=True):
-            trial = replace(benchmark, copy=benchmark.copy and not copies, rows=[])
-            try:
-                answer = self._try(trial, case, settings, label)
-            except Error as error:
-                refusals.append(error)
-                row = Row(
-                    case.name, "", label, "kernel", 0, "refused", first_line(error), case.size
-                )
-            else:
-                row, *copy = trial.rows
-                copies += copy
-                first = first or (label, _standard(answer, case))
-                # Each is judged as the program that it is, though a constant may change the work.
-                if row.status == "ok" and case.expected is None and first[1].objection(answer):
-                    notes = row.note, f"its answer is not that of {first[0]}"
-                    row = replace(row, note="; ".join(filter(None, notes)))
-            rows.append(replace(row, settings=settings))
-            advance(label)
+        # Options change no NumPy function's meaning, and NumPy itself judges each of those.
+        may_differ, is_disputed = case.expected is None and bool(self._own), False
+        try:
+            for settings, label in zip(self._combinations, self.labels, strict=True):
+                trial = replace(benchmark, copy=benchmark.copy and not copies, rows=[])
+                try:
+                    answer = self._try(trial, case, settings, label)
+                except Error as error:
+                    refusals.append(error)
+                    row = Row(case.name, "", label, "kernel", 0, "refused", first_line(error))
+                else:
+                    row, *copy = trial.rows
+                    copies += copy
+                    if may_differ and row.status == "ok":
+                        first = first or (label, _standard(answer, case))
+                        if first[1].objection(answer):
+                            notes = row.note, f"its answer is not that of {first[0]}"
+                            row = replace(row, note="; ".join(filter(None, notes)))
+                            is_disputed = True
+                rows.append(replace(row, settings=settings, size=case.size))
+                advance()
+        finally:
+            arguments = described(case.args, benchmark.keywords)
+            rows = [replace(row, is_disputed=is_disputed and row.status == "ok") for row in rows]
+            benchmark.rows += [replace(row, arguments=arguments) for row in (*rows, *copies)]
         if len(refusals) == len(rows):
             raise refusals[0]
-        benchmark.rows += [replace(row, arguments=arguments) for row in (*rows, *copies)]
 
     def _try(self, trial: Benchmark, case: Case, settings: Settings, label: str) -> Answer:
         """A swept value takes the place of an argument of that name, if one was given."""
         count = len(case.args) - len(trial.keywords)
         names = *Callee.of(unwrapped(self._fn, {})[0], count).positional, *trial.keywords
-        own = {name: value for name, value in settings.items() if name not in OPTIONS}
+        own = {name: value for name, value in settings.items() if name in self._own}
         arguments = dict(zip(names, case.args, strict=True)) | own
         trial.options = {**trial.options, **{n: v for n, v in settings.items() if n not in own}}
         trial.keywords = tuple(arguments)[count:]
@@ -87,12 +97,29 @@ def _values(name: str, given: Any) -> list[Any]:
     values = [it.item() if isinstance(it, np.generic) else it for it in given] if is_list else []
     if not values:
         raise Error(f"sweep= needs a list of values for {name!r}, {_EXAMPLE}.")
+    return list({repr(value): value for value in values}.values())
+
+
+def _is_constant(fn: Any, args: Sequence[Any], name: str, values: list[Any]) -> bool:
+    """A constant that was given by position can be swept too, and an array cannot."""
+    function = unwrapped(fn, {})[0]
+    given = dict(zip(Callee.of(function, len(args)).positional, args, strict=False))
+    if name not in given or name not in OPTIONS:
+        return is_argument(function, len(args), name, values)
+    if is_constant(given[name]) and may_be_option(function, name, values):
+        raise Error(
+            f"sweep= cannot tell the function's own {name} from the compiler's option of that "
+            "name. Rename the parameter."
+        )
+    return is_constant(given[name])
+
+
+def _validate(name: str, values: list[Any], is_own: bool) -> None:
     for value in values:
-        if name in OPTIONS:
+        if not is_own:
             read_options({name: value})
         elif not (is_constant(value) or isinstance(value, float)):
             raise Error(f"sweep= varies constants, and {name!r} got a {type(value).__name__}.")
-    return list({repr(value): value for value in values}.values())
 
 
 def _labels(combinations: list[Settings]) -> list[str]:

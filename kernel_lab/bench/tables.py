@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import html
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kernel_lab.bench.records import Cost, Counts, Failure, Row
 from kernel_lab.runtime import HostTiming
+from kernel_lab.support import html
 from kernel_lab.support.formatting import duration, show_bytes
 from kernel_lab.views.plots import by_case, noise
 
@@ -32,17 +32,13 @@ class Table:
         lines = ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in cells]
         return "\n".join([self.title, "", *lines] if self.title else lines)
 
-    def _repr_html_(self) -> str:
-        def line(tag: str, cells: list[str]) -> str:
-            inner = (f'<{tag} style="text-align:left">{html.escape(c)}</{tag}>' for c in cells)
-            return f"<tr>{''.join(inner)}</tr>"
-
+    def as_html(self, is_folded: bool) -> str:
         headings, *body = self._cells()
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self.title)}</p>'
-            f"<table><thead>{line('th', headings)}</thead>"
-            f"<tbody>{''.join(line('td', cells) for cells in body)}</tbody></table></div>"
-        )
+        table = html.table(headings, body)
+        if is_folded:
+            summary = self.title or f"{body[0][0]}, and {len(body) - 1} more cases"
+            return html.fragment([html.folded(summary, table)])
+        return html.fragment([html.paragraph(self.title), table])
 
 
 def _cell(value: object) -> str:

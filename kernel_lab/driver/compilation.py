@@ -6,7 +6,7 @@ This is internal. The views, the benchmarks and the workbench get it from
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -14,6 +14,8 @@ from weakref import WeakSet
 
 from kernel_lab import codegen
 from kernel_lab.driver import specialization
+from kernel_lab.driver.arguments import Call
+from kernel_lab.driver.checks import Checked, Expectation, check_stages
 from kernel_lab.driver.examples import Examples
 from kernel_lab.driver.stage import Stages, captured_at
 from kernel_lab.driver.translation import Translation
@@ -47,10 +49,8 @@ class Compilation:
         self.module = module
         self.captured = captured_at(self.stages[-1])
         self.emitted = codegen.emit(module, target)
-        self.report: Report | None = None
-        """The outcome of the latest check."""
-        self.checked_on = ""
-        """In words, the data of that check."""
+        self.checked: Checked | None = None
+        """The latest check."""
         self._source = ""
         self.examples = Examples({})
         self.steppers: WeakSet[Any] = WeakSet()
@@ -73,12 +73,16 @@ class Compilation:
         finally:
             self._source = ""
 
-    def record(self, report: Report, args: Sequence[Any]) -> None:
+    def check(self, call: Call, given: Sequence[Any], expected: Any = None) -> Report:
+        about = self.stages, self.translation, self.target
+        return check_stages(*about, call, given, expected, tuple(self.captured))
+
+    def record(self, report: Report, given: Mapping[str, Any], is_own: bool, expected: Any) -> None:
         """Arguments that the user checked with are those that the views use from then on."""
-        if args and not self._source:
-            names = self.translation.signature.filled_by(args)
-            self.examples = Examples(dict(zip(names, args, strict=True)))
-        self.report = report
-        self.checked_on = self._source or ("your arrays" if args else "made-up data")
+        if is_own and not self._source:
+            self.examples = Examples(given)
+        source = self._source or ("your arrays" if is_own else "made-up data")
+        expectation = None if expected is None else Expectation.of(expected, given)
+        self.checked = Checked(report, source, expectation)
         for stepper in list(self.steppers):
             stepper.show_report()

@@ -12,14 +12,14 @@ from kernel_lab import runtime
 from kernel_lab.driver import specialization
 from kernel_lab.driver.compilation import Compilation
 from kernel_lab.driver.examples import Examples
+from kernel_lab.driver.keywords import read_options, split_keywords
 from kernel_lab.driver.nests import is_stack
 from kernel_lab.driver.program import Program, compilation_of
-from kernel_lab.driver.translation import Callee, Translation, parameters_of, translate
+from kernel_lab.driver.translation import Callee, Translation, translate
 from kernel_lab.errors import Error
 from kernel_lab.frontend.source import at_the_users_line
 from kernel_lab.ir.graph import Graph
-from kernel_lab.passes.context import OPTIONS, Options
-from kernel_lab.passes.pipeline import Pipeline
+from kernel_lab.passes.context import GRAPH_OPTIONS, Options
 
 
 class Wrapper:
@@ -40,7 +40,7 @@ def unwrapped(fn: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]
 def compile(fn: Any, /, *args: Any, **options: Any) -> Program:
     """Compile a NumPy function, a tile kernel or parsed IR, for arguments like these.
 
-    `args` are example arrays, scalars or specs. A keyword is an argument too, unless it is one of:
+    `args` are example arrays, scalars or specs. A keyword is an argument too, or one of:
 
     target         "cuda", "cuda:sm_75" and the like, or "webgpu". None needs a device.
     pipeline       a `kl.Pipeline`.
@@ -52,9 +52,14 @@ def compile(fn: Any, /, *args: Any, **options: Any) -> Program:
     fuse           False gives each operation a kernel of its own.
     checks         "deferred" lets a call on device arrays return before its assertions have run.
     """
-    fn, options = unwrapped(fn, options)
-    own = {parameter.name for parameter in parameters_of(fn)} - set(OPTIONS)
-    named = {key: options.pop(key) for key in list(options) if key in own}
+    function, inherited = unwrapped(fn, {})
+    named, options = split_keywords(function, len(args), options)
+    return compile_call(function, args, named, inherited | options)
+
+
+def compile_call(
+    fn: Any, args: Sequence[Any], named: Mapping[str, Any], options: Mapping[str, Any]
+) -> Program:
     read_options(options)
     program = compile_translation(translate_call(fn, args, named), options)
     return with_examples(program, (*args, *named.values()))
@@ -87,14 +92,10 @@ def compile_translation(translation: Translation, options: Mapping[str, Any]) ->
     if isinstance(ir, Graph):
         kinds = {tensor.dtype for tensor in ir.tensors}
     else:
+        for name in (x for x in GRAPH_OPTIONS if getattr(chosen, x) != getattr(Options, x)):
+            raise Error(
+                f"{name}= is for NumPy functions. A tile kernel says itself what each block does."
+            )
         kinds, target = {p.buffer.dtype for p in ir.arrays}, target or ir.target or None
     described, assumed = runtime.choose_target(target, kinds), specialization.general(ir)
     return Program(Compilation(translation, described, pipeline, chosen, assumed))
-
-
-def read_options(options: Mapping[str, Any]) -> tuple[str | None, Pipeline, Options]:
-    rest = dict(options)
-    target, pipeline = rest.pop("target", None), rest.pop("pipeline", None)
-    if not isinstance(pipeline, Pipeline | None):
-        raise Error("pipeline= takes a kl.Pipeline, such as kl.Pipeline.default().without(name).")
-    return target, pipeline or Pipeline.default(), Options.of(rest)

@@ -16,10 +16,10 @@ from kernel_lab.driver.arguments import describe
 from kernel_lab.driver.compile import (
     Wrapper,
     compile_translation,
-    read_options,
     translate_call,
     with_examples,
 )
+from kernel_lab.driver.keywords import read_options
 from kernel_lab.driver.nests import is_constant, is_nest
 from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.driver.repeats import keep

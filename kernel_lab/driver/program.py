@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -223,29 +222,13 @@ class Program:
         """Run every stage on copies of the arguments, and name the first that goes wrong."""
         given = self._given_or_made_up(args, named)
         program, call = self._serving(given)
-        translation = program._translation
-        is_traced = isinstance(translation.ir, Graph)
-        if callable(expected):
-            expected = expected(*copy.deepcopy(translation.callee.unflattened(given)))
-        report = simulator.check(
-            [(stage.name, stage.ir) for stage in program.stages],
-            call.on_host(),
-            call.scalars,
-            self._target,
-            reference=functools.partial(translation.reference, call) if is_traced else None,
-            expected=expected,
-            fixed=tuple(program._compilation.captured),
-        )
-        if is_traced and report.first_bad == "input" and translation.is_stale:
-            raise Error(
-                f"Something that {self.name} uses has changed since it was compiled, so the "
-                "function is no longer this program's reference. Compile it again."
-            )
-        own = given if args or named else ()
-        program._compilation.record(report, own)
+        report = program._compilation.check(call, given, expected)
+        by_name = dict(zip(self._translation.signature.filled_by(given), given, strict=True))
+        is_own = bool(args or named)
+        program._compilation.record(report, by_name, is_own, expected)
         if program is not self:
             report = report.with_remark(self._remark_on(program))
-            self._compilation.record(report, own)
+            self._compilation.record(report, by_name, is_own, expected)
         return report
 
     @at_the_users_line
@@ -306,9 +289,14 @@ class Program:
             raise Error("A tile kernel has no iter domains. Only a NumPy function does.")
         return graphs[-1].domains(mode)
 
-    def save_html(self, path: str | PathLike[str], *, run: bool = False) -> None:
-        """Write the stepper as one offline file. With `run`, it can time on the reader's GPU."""
-        views.save_html(self, path, run=run)
+    def save_html(
+        self, path: str | PathLike[str], *, run: bool = False, data: bool = False
+    ) -> None:
+        """Write the stepper as one offline file. With `run`, it can time on the reader's GPU.
+
+        Only with `data` does it hold the values of your arrays.
+        """
+        views.save_html(self, path, run=run, data=data)
 
 
 def compilation_of(program: Program) -> Compilation:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kernel_lab.driver import specialization
-from kernel_lab.driver.arguments import shape_of
+from kernel_lab.driver.arguments import Signature, shape_of
 from kernel_lab.driver.translation import Translation
 from kernel_lab.errors import Error
 from kernel_lab.frontend.specs import Spec, spec
@@ -67,14 +67,16 @@ def example_arguments(translation: Translation) -> list[Any]:
 
 def example_specs(translation: Translation) -> dict[str, Any]:
     """Each argument by name, with a spec of fixed extents in place of each array."""
-    scalars = example_scalars(translation)
+    return specs_at(translation.signature, example_scalars(translation))
 
+
+def specs_at(signature: Signature, scalars: Mapping[str, Any]) -> dict[str, Any]:
     def example(slot: Any) -> Any:
         if isinstance(slot, k.Param):
             return spec(shape_of(slot, scalars), slot.buffer.dtype)
         return scalars[slot.name] if isinstance(slot, Var) else slot
 
-    return {name: example(slot) for name, slot in translation.signature.slots.items()}
+    return {name: example(slot) for name, slot in signature.slots.items()}
 
 
 def made_up(arguments: Mapping[str, Any]) -> list[Any]:

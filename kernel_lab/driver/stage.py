@@ -14,7 +14,7 @@ from kernel_lab.driver.arguments import Call
 from kernel_lab.driver.sample_inputs import example_arguments
 from kernel_lab.driver.translation import Translation
 from kernel_lab.errors import Error, unknown
-from kernel_lab.frontend.source import Listing, at_the_users_line
+from kernel_lab.frontend.source import at_the_users_line
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.graph_printer import graph_lines
 from kernel_lab.ir.kernel import Module
@@ -113,9 +113,8 @@ def kernel_stage(stages: Stages, wanted: Stage | str | int | None) -> tuple[str,
     return stage.name, stage.ir
 
 
-def python_of(stages: Stages) -> Listing | None:
-    """The user's function, if its source can be found."""
-    return stages[0]._translation.python
+def translation_of(stages: Stages) -> Translation:
+    return stages[0]._translation
 
 
 def simulate(ir: Graph | Module, call: Call, translation: Translation, target: Target) -> Any:

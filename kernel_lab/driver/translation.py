@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -154,6 +155,8 @@ class Translation:
     """Whether NumPy might make other views and copies, for arguments with other strides."""
     sample_scalars: Mapping[str, Any] | None = None
     """For a specialization: the extents and scalars of the call that it was first compiled for."""
+    numbers: Mapping[str, Any] = field(default_factory=dict)
+    """The constants that the function had by name: arguments, defaults, closure and globals."""
 
     def means_the_same(self, other: Translation) -> bool:
         is_delivered_alike = (repr(self.structure), self.updates) == (
@@ -291,7 +294,19 @@ def translate(callee: Callee, values: Sequence[Any]) -> Translation:
     params = iter(param(p) if isinstance(p, str) else p for p in graph.params)
     slots = {key: next(params) if isinstance(x, Spec | Scalar) else x for key, x in given.items()}
     signature = Signature(graph.name, slots, is_traced=True, flattened=callee.flattened)
-    return Translation(callee, given, graph, signature, structure, updates, depends_on_layouts)
+    how = structure, updates, depends_on_layouts
+    return Translation(callee, given, graph, signature, *how, numbers=_numbers(callee))
+
+
+def _numbers(callee: Callee) -> dict[str, Any]:
+    function = inspect.unwrap(getattr(callee.function, "func", callee.function))
+    found = {parameter.name: parameter.default for parameter in parameters_of(callee.function)}
+    if inspect.isfunction(function):
+        with suppress(ValueError):  # A closure's variable may not be bound yet.
+            used = inspect.getclosurevars(function)
+            found = {**used.globals, **used.nonlocals, **found}
+    plain = {name: value for name, value in found.items() if type(value) in (bool, int, float, str)}
+    return {name: x for name, x in plain.items() if name not in callee.keys} | {**callee.constants}
 
 
 def _of_kernel(callee: Callee, given: Mapping[str, Any]) -> Translation:
@@ -311,7 +326,9 @@ def _of_kernel(callee: Callee, given: Mapping[str, Any]) -> Translation:
         callee = replace(callee, positional=(*callee.positional, *missing))
     keys = (*callee.positional, *callee.keywords)
     slots = {key: params[key] if key in params else given[key] for key in keys}
-    return Translation(callee, given, module, Signature(module.name, slots))
+    return Translation(
+        callee, given, module, Signature(module.name, slots), numbers=_numbers(callee)
+    )
 
 
 def _of_module(callee: Callee, module: k.Module, values: Sequence[Any]) -> Translation:

@@ -52,7 +52,7 @@ def spec(shape: Any, dtype: Any) -> Spec:
 
 
 def require_possible(shape: tuple[Expr, ...], origin: Origin | None = None) -> None:
-    if (size := math.prod(n.value or 1 for n in shape if isinstance(n, Const))) > MAX_ELEMENTS:
+    if (size := math.prod(abs(n.value) or 1 for n in shape if isinstance(n, Const))) > MAX_ELEMENTS:
         raise Error(f"An array would have {size:,} elements, and the limit is 2^56.", origin)
 
 

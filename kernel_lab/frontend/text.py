@@ -18,6 +18,7 @@ from kernel_lab.ir.kernel import Module
 MAX_CHARACTERS = 4_000_000
 MAX_SYMBOLS = 100_000
 """In one statement. Python's parser takes about a kilobyte for each."""
+MAX_SYMBOLS_IN_ALL = 750_000
 FILE = "IR text"
 
 
@@ -54,10 +55,12 @@ def _syntax(text: str, listing: Listing) -> ast.Module:
 
 
 def _require_short_statements(listing: Listing) -> None:
-    depth = symbols = 0
+    depth = symbols = in_all = 0
     for number, line in enumerate(listing.lines, 1):
         code = re.sub(r"""'[^']*'|"[^"]*"|#.*""", "", line)
-        symbols += sum(map(code.count, ",;+-*/([{."))
+        symbols += (own := sum(map(code.count, ",;+-*/([{.")))
+        if (in_all := in_all + own) > MAX_SYMBOLS_IN_ALL:
+            raise Error(f"The text has more than {MAX_SYMBOLS_IN_ALL:,} items and operators.")
         depth += sum(map(code.count, "([{")) - sum(map(code.count, ")]}"))
         if symbols > MAX_SYMBOLS:
             cause = f"A statement has more than {MAX_SYMBOLS:,} items and operators."

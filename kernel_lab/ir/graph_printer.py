@@ -81,7 +81,7 @@ def graph_lines(graph: g.Graph) -> list[Line]:
     params = [f"{p.name}: {p.dtype}" if isinstance(p, Var) else p for p in graph.params]
     index = "" if graph.index == "int32" else f" with {graph.index} indices"
     lines = [Line(f"graph {graph.name}({', '.join(params)}){index}:")]
-    lines += [Line(f"    {text}") for op in graph.operators for text in op.lines()]
+    lines += [Line(f"    {text}", None, at) for op in graph.operators for text, at in op.lines()]
     lines += [Line(f"    assert {fact}") for fact in graph.facts]
     # Where several tensors share a way to the loops, the last of them spells it out.
     owners = {tensor.domain: tensor.name for tensor in graph.tensors if tensor.domain}

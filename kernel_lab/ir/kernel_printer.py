@@ -29,8 +29,9 @@ def module_lines(module: k.Module) -> list[Line]:
     if len(head[0]) > _WIDTH:
         head = [f"def {module.name}(", *(f"{_INDENT}{param}," for param in params), "):"]
     decorator = f"@T.kernel({', '.join(options)})" if options else "@T.kernel"
-    head += [_INDENT + text for op in operators_in(statements(module.body)) for text in op.lines()]
-    return [*(Line(text) for text in (decorator, *head)), *_block(module.body, _INDENT)]
+    defined = (line for op in operators_in(statements(module.body)) for line in op.lines())
+    operators = (Line(_INDENT + text, None, origin) for text, origin in defined)
+    return [*map(Line, (decorator, *head)), *operators, *_block(module.body, _INDENT)]
 
 
 def _param(param: k.Param | Var) -> str:

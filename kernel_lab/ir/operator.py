@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from kernel_lab.errors import Origin
 from kernel_lab.ir import operations
 from kernel_lab.ir.dtypes import computed_as
 from kernel_lab.ir.evaluate import Adjust, evaluate
@@ -28,6 +29,8 @@ class Operator(Closed):
     results: tuple[Expr, ...]
     identity: tuple[Const, ...]
     commutes: bool = False
+    origins: Mapping[int, Origin | None] = field(default_factory=dict, compare=False, repr=False)
+    """Of its `expressions`, by position."""
 
     def __str__(self) -> str:
         return self.name
@@ -59,15 +62,18 @@ class Operator(Closed):
             values[var.name] = evaluate(value, values, adjust)
         return tuple(evaluate(result, values, adjust) for result in self.results)
 
-    def lines(self) -> list[str]:
-        """Its definition in the tile language."""
+    def lines(self) -> list[tuple[str, Origin | None]]:
+        """Its definition in the tile language, with the origin of each line."""
         options = f"identity={show_tuple([number(value) for value in self.identity])}"
         params = ", ".join(f"{var}: T.{var.dtype}" for var in (*self.earlier, *self.later))
+        origins = [self.origins.get(n) for n in range(len(self.expressions))]
+        bindings = (f"    {var} = {show_typed(value)}" for var, value in self.bindings)
+        returned = f"    return {', '.join(map(show_typed, self.results))}"
         return [
-            f"@T.operator({options}{', commutes=True' * self.commutes})",
-            f"def {self.name}({params}):",
-            *(f"    {var} = {show_typed(value)}" for var, value in self.bindings),
-            f"    return {', '.join(map(show_typed, self.results))}",
+            (f"@T.operator({options}{', commutes=True' * self.commutes})", None),
+            (f"def {self.name}({params}):", None),
+            *zip(bindings, origins, strict=False),
+            (returned, Origin.merged(origins[len(self.bindings) :])),
         ]
 
 
@@ -95,7 +101,11 @@ def side_by_side(name: str, parts: Sequence[Operator]) -> Operator:
         results += substitute(part.results, renamed)
     identity = tuple(value for part in parts for value in part.identity)
     commutes = all(part.commutes for part in parts)
-    return Operator(name, earlier, later, tuple(bindings), tuple(results), identity, commutes)
+    places = [(part, n) for part in parts for n in range(len(part.expressions))]
+    places.sort(key=lambda place: place[1] >= len(place[0].bindings))
+    origins = dict(enumerate(part.origins.get(n) for part, n in places))
+    body = tuple(bindings), tuple(results)
+    return Operator(name, earlier, later, *body, identity, commutes, origins)
 
 
 def operators_in(nodes: Iterable[object]) -> list[Operator]:

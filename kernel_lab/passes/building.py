@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from kernel_lab.analysis.indexing import Indexer
 from kernel_lab.analysis.ranges import Scope
+from kernel_lab.errors import Origin
 from kernel_lab.frontend.tiles.builder import Builder
 from kernel_lab.frontend.tiles.bundles import Bundle, each, named
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.domain import Domain, Transform
 from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Load, Space, Var
+from kernel_lab.ir.graph import Tensor
 from kernel_lab.ir.names import Names
 
 Indices = tuple[Expr, ...]
@@ -100,6 +102,12 @@ class LoopBuilder(Builder):
             self.scope.assume(condition)
             yield
         self.emit(k.If(condition, tuple(body)))
+
+    @contextmanager
+    def on_behalf_of(self, tensors: Iterable[Tensor]) -> Iterator[None]:
+        outer, self.origin = self.origin, Origin.merged(t.origin for t in tensors) or self.origin
+        yield
+        self.origin = outer
 
     def allocate(
         self,

@@ -64,6 +64,8 @@ class Options:
 
 
 OPTIONS = ("target", "pipeline", *(option.name for option in fields(Options)))
+GRAPH_OPTIONS = ("scan", "tile", "schedule", "fuse")
+"""These decide what a tile kernel's author has decided already."""
 
 
 @dataclass

@@ -24,6 +24,7 @@ from kernel_lab.ir.graph_verifier import verify_graph
 from kernel_lab.ir.kernel import Module, Param
 from kernel_lab.ir.kernel_printer import module_lines
 from kernel_lab.ir.kernel_verifier import verify_module
+from kernel_lab.ir.lineage import mark_lineage
 from kernel_lab.passes.context import Options, PassContext
 from kernel_lab.passes.graph.cancel_reshapes import cancel_reshapes
 from kernel_lab.passes.graph.canonicalize import canonicalize
@@ -96,6 +97,38 @@ KERNEL_PASSES: tuple[Pass, ...] = (
     insert_barriers,
 )
 _BUILT_IN = (*GRAPH_PASSES, *KERNEL_PASSES)
+_IDLE: dict[Pass, str] = {
+    canonicalize: "there is no constant to fold, no dead tensor and no repeated work",
+    carry_exponents: "no scan or reduction multiplies floats",
+    pin_roundings: "no value with several uses could be rounded in two ways",
+    push_gathers: "no gather reads a tensor that it could be moved through",
+    segment: "the graph is already cut into kernels",
+    recompute: "each tensor is needed under one index map only",
+    cancel_reshapes: "no kernel's loops need another order to read its largest input",
+    propagate_resizes: "each tensor already has its loops",
+    schedule: "each kernel is already scheduled",
+    reuse_temporaries: "no temporary could take the memory of an earlier one",
+    roll_launches: "no sequence of launches repeats",
+    eliminate_pad_predicates: "no select guards a border that already holds the pad value",
+    lower_look_back: "there is no `T.look_back`",
+    take_tickets: "no block waits for another",
+    assign_layouts: "each fragment already has a layout, and no shared tile needs padding",
+    pin_products: "no product of floats has several uses that are not pinned already",
+    lower_dots: "there is no `T.dot`",
+    stage_scans: "no scan works on a tile in shared memory",
+    lower_tile_ops: "there is no fragment, and no operation on a whole tile",
+    lower_block_scans: "no scan or reduction goes from one warp to another",
+    lower_warp_scans: "there is no `T.warp_scan`",
+    flatten_indices: "each access already has a single index",
+    simplify: "no index can be simplified, and no code is dead",
+    vectorize: "no loop moves neighbouring, aligned elements that could go as one vector",
+    distribute_forall: "there is no `T.forall`",
+    lower_shuffles: "there is no shuffle or warp barrier that the target lacks",
+    hoist_scalars: "no index arithmetic is repeated or loop-invariant",
+    merge_shared: "no kernel has shared buffers to put in an arena",
+    insert_barriers: "each grid places its own barriers",
+}
+"""Why a pass leaves a program as it is, for when it has no note of its own."""
 _BUILT_IN_DOCS = {fn: inspect.getdoc(fn) or "" for fn in _BUILT_IN}
 
 
@@ -196,6 +229,7 @@ def run(pipeline: Pipeline, ir: IR, target: Target, options: Options) -> Iterabl
 def _run(
     pipeline: Pipeline, ir: IR, target: Target, options: Options, verifies_kernels: bool
 ) -> Iterator[Record]:
+    mark_lineage(ir)
     yield Record("input", ir, "The program as it was written.")
     is_graph, last_own = isinstance(ir, Graph), ""
     for name, fn, takes in pipeline._steps:
@@ -217,6 +251,8 @@ def _run(
             raise PassFailure(name, "raised an error", error, blame) from error
         seconds = time.perf_counter() - start
         result = ir if are_equal(result, ir) else result
+        if result is ir and not ctx.notes and fn in _BUILT_IN:
+            ctx.note(f"Nothing changed, since {_IDLE[fn]}.")
         yield Record(name, result, _doc_of(fn), tuple(ctx.notes), seconds)
         if result is not ir and (verifies_kernels or isinstance(result, Graph)):
             try:
@@ -224,7 +260,7 @@ def _run(
             except Exception as error:
                 raise PassFailure(name, "left ill-formed IR", error, blame) from error
             last_own = last_own if fn in _BUILT_IN else name
-        ir = result
+        mark_lineage(ir := result)
 
 
 def _doc_of(fn: Pass) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from kernel_lab.errors import Error, unknown
 from kernel_lab.runtime import cuda, webgpu
 from kernel_lab.runtime.cuda import array_module, synchronize
-from kernel_lab.runtime.cuda_resources import Resources, occupancy_of, resources
+from kernel_lab.runtime.cuda_resources import Resources, assembly_of, occupancy_of, resources
 from kernel_lab.runtime.device import Device, Executable
 from kernel_lab.runtime.timing import HostTiming, Timing
 from kernel_lab.target import Target, named
@@ -19,6 +19,7 @@ __all__ = [
     "Resources",
     "Timing",
     "array_module",
+    "assembly_of",
     "choose_target",
     "default_device",
     "devices",

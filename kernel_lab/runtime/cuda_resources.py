@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kernel_lab.analysis.occupancy import Occupancy, input_bytes, occupancy
@@ -31,16 +32,57 @@ class Resources:
     """Of one block."""
     blocks_per_sm: int
     """The blocks that a multiprocessor holds at once."""
-    ptx: str = field(repr=False)
+    _ptx: str = field(repr=False)
     _cubin: bytes = field(repr=False)
     _occupancy: Occupancy = field(repr=False)
 
     @property
+    def ptx(self) -> str:
+        return _joined(assembly_of(self, "ptx"))
+
+    @property
     def sass(self) -> str:
         """The machine code."""
-        sections = re.split(r"(?m)^(?=//-+ \.text\.)", nvrtc.disassembled(self._cubin))
-        own = next(text for text in sections if re.match(rf"//-+ \.text\.{self.name} ", text))
-        return own.partition("\n//---")[0].strip() + "\n"
+        return _joined(assembly_of(self, "sass"))
+
+
+Located = tuple[str, int]
+"""A line of assembly, and the number of the line of CUDA that it came from, or 0."""
+
+
+def _joined(lines: list[Located]) -> str:
+    return "".join(f"{text}\n" for text, _ in lines)
+
+
+def assembly_of(kernel: Resources, kind: str) -> list[Located]:
+    """An instruction from an inlined function is credited to the kernel's line that calls it."""
+    if kind == "ptx":
+        return list(_ptx_lines(kernel._ptx))
+    sections = re.split(r"(?m)^(?=//-+ \.text\.)", nvrtc.disassembled(kernel._cubin))
+    own = next(text for text in sections if re.match(rf"//-+ \.text\.{kernel.name} ", text))
+    return list(_sass_lines(own.partition("\n//---")[0].strip()))
+
+
+def _ptx_lines(ptx: str) -> Iterator[Located]:
+    outermost: dict[str, int] = {}
+    number = 0
+    for text in re.split(r"(?m)^\t\.file\t", ptx)[0].rstrip().splitlines():
+        if found := re.match(r"\t\.loc\t(\d+ (\d+) \d+)(?:.*inlined_at (\d+ (\d+) \d+))?", text):
+            place, line, call, calls_line = found.groups()
+            number = outermost.get(call, int(calls_line)) if call else int(line)
+            outermost[place] = number
+        else:
+            yield text, number if re.match(r"\t[@a-z]", text) else 0
+
+
+def _sass_lines(sass: str) -> Iterator[Located]:
+    """nvdisasm lists a chain of inlined calls from the innermost, so the last line counts."""
+    number = 0
+    for text in sass.splitlines():
+        if found := re.match(r"\s*//## File .*line (\d+)", text):
+            number = int(found[1])
+        else:
+            yield text, number if re.match(r"\s*/\*[0-9a-f]+\*/\s+(?!NOP)", text) else 0
 
 
 def occupancy_of(kernel: Resources) -> Occupancy:

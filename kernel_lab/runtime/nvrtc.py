@@ -17,7 +17,7 @@ from kernel_lab.runtime import toolkit
 from kernel_lab.support import cache
 from kernel_lab.support.installation import command_for
 
-OPTIONS = ("--std=c++17", "--ptxas-options=-v")
+OPTIONS = ("--std=c++17", "--ptxas-options=-v", "--generate-line-info")
 _PARTS = "ProgramLog", "PTX", "CUBIN"
 
 
@@ -88,7 +88,8 @@ def disassembled(cubin: bytes) -> str:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.cubin")
         path.write_bytes(cubin)
-        done = subprocess.run([nvdisasm, "-c", path], capture_output=True, text=True)
+        command = nvdisasm, "--print-code", "--print-line-info-inline", path
+        done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise Error(f"nvdisasm could not read the kernel: {done.stderr.strip()[:300]}")
     return done.stdout

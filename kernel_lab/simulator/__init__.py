@@ -9,6 +9,7 @@ from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.kernel import Module
 from kernel_lab.simulator.check.checker import check
+from kernel_lab.simulator.check.watches import find_races
 from kernel_lab.simulator.console import Console
 from kernel_lab.simulator.findings import Finding, Report
 from kernel_lab.simulator.graphs import GraphRun
@@ -18,7 +19,18 @@ from kernel_lab.simulator.progress import Progress
 from kernel_lab.simulator.trace import Trace, record
 from kernel_lab.target import Target
 
-__all__ = ["Finding", "Profile", "Report", "Site", "Trace", "check", "profile", "record", "run"]
+__all__ = [
+    "Finding",
+    "Profile",
+    "Report",
+    "Site",
+    "Trace",
+    "check",
+    "find_races",
+    "profile",
+    "record",
+    "run",
+]
 
 
 def run(

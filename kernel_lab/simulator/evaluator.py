@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from kernel_lab.ir.expr import (
 from kernel_lab.ir.operations import OPERATIONS
 from kernel_lab.simulator import index_checks
 from kernel_lab.simulator.cohort import Access, Cohort, Frame, Observer, first_agent
-from kernel_lab.simulator.findings import Fault, Kind, Listing, element
+from kernel_lab.simulator.findings import Fault, Kind, Listing, Party, element
 from kernel_lab.simulator.memory import UNWRITTEN, View, subject
 from kernel_lab.simulator.rounding import Nudge
 from kernel_lab.simulator.taint import Taints
@@ -57,6 +57,8 @@ class Setup:
     checks_indices: bool = False
     """Whether an index that does not fit its type is a fault. This is only for the program as it
     was written: passes move arithmetic out of its guard, where it may wrap and do no harm."""
+    launch: int = -1
+    """The number of the one that is running."""
 
 
 class Evaluator:
@@ -224,7 +226,16 @@ class Evaluator:
         event = f"{self.who(bad)} touches {f'{width} elements from ' * (width > 1)}{place}"
         size = f"{math.prod(shape):,} elements" if flat else f"the shape {shape}"
         advice = f"{buffer.name} has {size}. Fix the index, or guard the access with a condition."
-        return self.fault("out_of_bounds", subject(buffer), event, advice)
+        return self.outside(buffer.name, subject(buffer), event, advice, bad)
+
+    def outside(self, name: str, about: str, event: str, advice: str, where: Any) -> Fault:
+        """An access out of bounds, with the lane that made it."""
+        fault = self.fault("out_of_bounds", about, event, advice)
+        lane, block = map(int, first(where, self.frame.lanes.numbers, self.cohort.blocks))
+        line = self.setup.listing.number(self.stmt)
+        culprit = Party(self.setup.launch, block, lane, line, name, -1, False)
+        fault.finding = replace(fault.finding, culprit=culprit)
+        return fault
 
     def _check_alignment(self, view: View, offset: Any, mask: Mask, width: int) -> None:
         bad = within(mask, ((offset + view.start) & (width - 1) != 0) | (not view.storage.aligned))

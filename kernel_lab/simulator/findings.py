@@ -34,7 +34,7 @@ _QUOTE_WIDTH = 120
 
 
 class Party(NamedTuple):
-    """One of the two accesses of a race."""
+    """An access that a finding is about: one of a race's two, or the only one."""
 
     launch: int
     block: int
@@ -43,7 +43,7 @@ class Party(NamedTuple):
     line: int
     buffer: str
     element: int
-    """In row-major order."""
+    """In row-major order, or -1 if it lies outside the buffer."""
     writes: bool
 
 
@@ -56,6 +56,8 @@ class Finding:
     """The IR lines of the stage's text that it is about, counted from 1."""
     origins: tuple[Origin, ...] = ()
     parties: tuple[Party, ...] = ()
+    culprit: Party | None = None
+    """The access that went out of bounds, or the store of a wrong element."""
 
     def __repr__(self) -> str:
         return self.message
@@ -97,6 +99,9 @@ class Listing:
     def number(self, node: Node) -> int:
         return self._numbers[id(self.printed(node))]
 
+    def node_at(self, number: int) -> Node | None:
+        return self._lines[number - 1].node
+
     def text(self, node: Node) -> str:
         return self._lines[self.number(node) - 1].text.strip()
 
@@ -110,7 +115,9 @@ class Listing:
         stage = f" in stage '{self.stage}'" if self.stage else ""
         text = [f"{kind}{stage}, {subject}"]
         text += _columns([[event, *_python(node.origin if node else None)] for event, node in rows])
-        text += _columns([[f"IR line {n}", _short(self.text(node))] for n, node in nodes.items()])
+        text += _columns(
+            [[f"IR line {n}", shortened(self.text(node))] for n, node in nodes.items()]
+        )
         origins = dict.fromkeys(node.origin for node in nodes.values() if node.origin)
         return Finding(kind, "\n".join([*text, advice]), self.stage, tuple(nodes), tuple(origins))
 
@@ -126,10 +133,10 @@ def _python(origin: Origin | None) -> list[str]:
     if origin is None:
         return ["", ""]
     template = f" (from {origin.template.place})" if origin.template else ""
-    return [_short(origin.text.strip()), origin.place + template]
+    return [shortened(origin.text.strip()), origin.place + template]
 
 
-def _short(text: str) -> str:
+def shortened(text: str) -> str:
     return text if len(text) <= _QUOTE_WIDTH else f"{text[: _QUOTE_WIDTH - 3]}..."
 
 
@@ -155,6 +162,8 @@ class Report:
     """Which program was checked, if that is not the one whose `check` was called."""
     missing: str = ""
     """The pass whose absence from the pipeline explains the findings."""
+    judge: str = ""
+    """What the input stage's results were compared with, if anything."""
 
     def with_remark(self, remark: str) -> Report:
         findings = [replace(it, message=f"{it.message}\n{remark}") for it in self.findings]

@@ -75,7 +75,7 @@ def check_slice(run: Evaluator, index: Value, extent: Value, mask: Mask) -> None
         at, count = first(bad, index.data, extent.data)
         event = f"{run.who(bad)} reaches outside the slice, to position {at} of {max(count, 0)}"
         advice = "Fix the index, or guard the access with a condition."
-        raise run.fault("out_of_bounds", "on a slice", event, advice)
+        raise run.outside("", "on a slice", event, advice, bad)
 
 
 def _defined(mask: Mask, *values: Value) -> Mask:

@@ -119,6 +119,7 @@ class Simulation:
 
         with np.errstate(all="ignore"):
             for launch in launches:
+                self.setup.launch += 1
                 if observer:
                     observer.launch(launch)
                 self._launch(launch, report, observer, only)

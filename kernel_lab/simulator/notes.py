@@ -2,15 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kernel_lab.analysis.uniformity import Uniformity
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
+from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.expr import Expr, Load, Var
 from kernel_lab.ir.traversal import grids, loads, statements
 from kernel_lab.simulator.check.oracles import Oracle
 from kernel_lab.support.formatting import counted
+
+
+def on_judges(results: Sequence[str], first: str, second: str | None) -> str:
+    """What was compared, on the given data and then on whole numbers. "" is the input stage."""
+    if not results:
+        return "The kernel writes to none of its arguments, so there were no results to compare."
+    said = f"Results were compared with {first or 'the input stage'}"
+    if second is not None:
+        judge = "" if second == first else f" with {second or 'the input stage alone'}"
+        said += f" within rounding, and again{judge} on small whole numbers"
+    if first == "expected=":
+        return f"{said}. The results are: {', '.join(results)}."
+    return f"{said}." if first else f"{said}. To test what the kernel computes, pass expected=."
+
+
+def on_unwritten(results: Sequence[str], written: Sequence[Array | None]) -> Iterator[str]:
+    for name, cells in zip(results, written, strict=False):
+        if cells is not None and not cells.all():
+            yield (
+                f"The kernel did not write {counted(int((~cells).sum()), 'element')} of {name}. "
+                "There, what you passed in was compared."
+            )
 
 
 def on_comparison(result: str, oracle: Oracle) -> Iterator[str]:

@@ -13,7 +13,6 @@ from kernel_lab.analysis.banks import IDLE, PASS_BYTES, distinct, passes
 from kernel_lab.analysis.launches import Launch
 from kernel_lab.errors import Origin
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.dtypes import Array, stored_size
 from kernel_lab.ir.expr import Buffer
 from kernel_lab.simulator.cohort import Access, Cohort
@@ -132,11 +131,19 @@ class Profile:
             ("launches", f"{self.launches:,}", ""),
             ("memsets", f"{self.memsets:,}", "to clear temporaries before the launches"),
             ("threads", f"{self.threads:,}", "in the launch that moves most"),
-            ("floor_bytes", f"{self.floor_bytes:,}", "each argument and result once"),
+            (
+                "floor_bytes",
+                f"{self.floor_bytes:,}",
+                "what it needs of each argument and result, once",
+            ),
             ("dram_bytes", f"{self.dram_bytes:,}", f"with a perfect cache{ratio and ': '}{ratio}"),
             ("requested_bytes", f"{self.requested_bytes:,}", "with no cache"),
             ("temp_bytes", f"{self.temp_bytes:,}", ""),
-            ("coalescing", f"{self.coalescing:.0%}", "of the requested bytes were asked for"),
+            (
+                "coalescing",
+                f"{self.coalescing:.0%}",
+                "of the bytes that memory delivered were used",
+            ),
             ("bank_conflicts", f"{self.bank_conflicts:.2f}", "extra passes for a shared access"),
             ("shared_bytes", f"{self.shared_bytes:,}", "for a block"),
             ("barriers", f"{self.barriers:,}", "for a block"),
@@ -185,6 +192,8 @@ class _Profiler(WorkCounter):
         """The `dram_bytes` of each launch."""
         self.barriers = 0
         self._sectors: dict[tuple[Buffer, bool], Array] = {}
+        self.ever: dict[tuple[Buffer, bool], Array] = {}
+        """The sectors of each array that any launch has read, and that any has written."""
 
     def launch(self, launch: Launch) -> None:
         self.close_launch()
@@ -192,7 +201,9 @@ class _Profiler(WorkCounter):
 
     def close_launch(self) -> None:
         while self._sectors:
-            self.traffic[-1] += int(self._sectors.popitem()[1].sum()) * SECTOR_BYTES
+            key, touched = self._sectors.popitem()
+            self.traffic[-1] += int(touched.sum()) * SECTOR_BYTES
+            self.ever[key] = touched | self.ever.get(key, False)
 
     def retire(self, cohort: Cohort) -> None:
         self.barriers = max(self.barriers, int(cohort.barriers.max()))
@@ -279,7 +290,7 @@ def profile(
             math.prod(shape) * stored_size(alloc.buffer.dtype, target)
             for alloc, shape in simulation.plan.temporaries
         ),
-        floor_bytes=_floor_bytes(simulation),
+        floor_bytes=_floor_bytes(simulation, profiler),
         dram_bytes=sum(profiler.traffic),
         requested_bytes=requested,
         coalescing=sum(tally.asked for tally in in_global) / requested if requested else 1.0,
@@ -296,13 +307,13 @@ def profile(
     )
 
 
-def _floor_bytes(simulation: Simulation) -> int:
-    """An array that is both read and written counts twice."""
-    module = simulation.module
-    read = {a.buffer for a in all_accesses(module.body) if not a.writes or a.atomic}
+def _floor_bytes(simulation: Simulation, profiler: _Profiler) -> int:
+    """Of each argument, the sectors that are read, once, and those that are written, once."""
+    roles = {param.buffer: param.role for param in simulation.module.arrays}
     return sum(
-        simulation.views[p.buffer].data.nbytes * (1 + (p.role == "InOut" and p.buffer in read))
-        for p in module.arrays
+        min(simulation.views[buffer].data.nbytes, int(touched.sum()) * SECTOR_BYTES)
+        for (buffer, writes), touched in profiler.ever.items()
+        if buffer in roles and (writes or roles[buffer] != "Out")
     )
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 import time
+from contextlib import ExitStack
 from typing import Any
+
+from kernel_lab.support.progress import bar
 
 PATIENCE_SECONDS = 3.0
 
@@ -16,13 +18,13 @@ class Progress:
         self._label, self._parts, self._done = label, parts, 0
         self._start = time.monotonic()
         self._bar: Any = None
+        self._open = ExitStack()
 
     def __enter__(self) -> Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        self._open.close()
 
     def at(self, fraction: float) -> None:
         """The current run has come this far."""
@@ -30,19 +32,11 @@ class Progress:
         if self._bar is not None:
             self._bar.update(max(done - self._bar.n, 0.0))
         elif time.monotonic() - self._start > PATIENCE_SECONDS:
-            from tqdm import tqdm
-
             layout = "{desc}: {percentage:3.0f}%|{bar}| about {remaining} left"
-            self._bar = tqdm(
-                desc=self._label,
-                total=1.0,
-                initial=done,
-                bar_format=layout,
-                leave=False,
-                mininterval=0.5,
-                # A notebook paints the error stream red, and the band outlasts the bar.
-                file=sys.stdout if "ipykernel" in sys.modules else sys.stderr,
+            made = bar(
+                desc=self._label, total=1.0, initial=done, bar_format=layout, mininterval=0.5
             )
+            self._bar = self._open.enter_context(made)
 
     def next_part(self) -> None:
         self._done += 1

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
+from kernel_lab.errors import Origin
 from kernel_lab.frontend.tiles.builder import Builder, Macro
-from kernel_lab.frontend.tiles.bundles import Bundle, named
+from kernel_lab.frontend.tiles.bundles import Bundle, each, named
 from kernel_lab.ir import operations
 from kernel_lab.ir.expr import Buffer, Const, Expr, apply, select
 from kernel_lab.ir.operator import Operator
@@ -35,17 +37,18 @@ class Combiner:
         return Combiner(op, (buffer.dtype for buffer in buffers))
 
     def emit(self, b: Builder, earlier: Sequence[Expr], later: Sequence[Expr]) -> Bundle:
-        """The two combined. Several results get names, as one may overwrite another's operand."""
+        """The two combined. Results get names, as one may overwrite another's operand."""
         op, given = self.operator, (*earlier, *later)
         if isinstance(self.op, str):
             return Bundle([apply(self.op, *given)])
         known: dict[Expr, Expr] = {}
         for var, value in zip((*op.earlier, *op.later), given, strict=True):
             known[var] = b.let(var.name, value) if value.operands else value
+        origins = (_called_at(b.origin, op.origins.get(n)) for n in range(len(op.expressions)))
         for var, value in op.bindings:
-            known[var] = b.let(var.name, substitute(value, known))
+            known[var] = b.let(var.name, substitute(value, known), at=next(origins))
         results = Bundle(substitute(op.results, known))
-        return Bundle(map(b.let, named(op.name, results), results)) if results[1:] else results
+        return Bundle(each(b.let, named(op.name, results), results, False, Bundle(origins)))
 
     def starting(self, position: Expr, length: Expr, reverse: bool, value: Bundle) -> Bundle:
         """An element of an exclusive scan."""
@@ -53,3 +56,10 @@ class Combiner:
             return value
         is_first = apply("equal", position, length - 1 if reverse else 0)
         return Bundle(select(is_first, *sides) for sides in zip(self.identity, value, strict=True))
+
+
+def _called_at(call: Origin | None, body: Origin | None) -> Origin | None:
+    """An operator's body is inlined as a helper's is."""
+    if not (call and body):
+        return call
+    return replace(body, callers=(*body.callers, *call.lines), nodes=call.nodes)

@@ -8,10 +8,11 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 from kernel_lab import views
-from kernel_lab.driver.program import Program
+from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.driver.stage import Stage
 from kernel_lab.errors import Error
 from kernel_lab.frontend.source import at_the_users_line
+from kernel_lab.frontend.specs import Spec
 from kernel_lab.ir.kernel import Module
 from kernel_lab.views import counts
 from kernel_lab.views.inputs import Inputs
@@ -77,6 +78,14 @@ class Difference:
         caption = f"Counted after {pair.name} by the simulator, not timed, {data}"
         return caption, [[x.label, x.value, y.value] for x, y in zip(first, second, strict=True)]
 
+    def traits(self, program: Program) -> list[str]:
+        """Its options, and those of its constants and arguments that the other does not share."""
+        own, other = map(_constants, (program, self.b if program is self.a else self.a))
+        differing = (
+            f"{name}={text}" for name, text in own.items() if other.get(name, text) != text
+        )
+        return [*choices_of(program), *differing]
+
     def save_html(self, path: str | PathLike[str]) -> None:
         """Write the stepper as one file that works offline."""
         views.save_html(self, path)
@@ -91,7 +100,7 @@ class Difference:
             ]
             for pair in self.stages
         ]
-        a, b = (", ".join([title_of(it), *choices_of(it)]) for it in (self.a, self.b))
+        a, b = (", ".join([title_of(it), *self.traits(it)]) for it in (self.a, self.b))
         return "\n".join([f"a: {a}", f"b: {b}", "", "Lines from a to b:", *_columns(stages)])
 
     def __repr__(self) -> str:
@@ -104,6 +113,13 @@ class Difference:
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return views.show(self)._repr_mimebundle_(**options)
+
+
+def _constants(program: Program) -> dict[str, str]:
+    translation = compilation_of(program).translation
+    specs = {name: it for name, it in translation.given.items() if isinstance(it, Spec)}
+    texts = {name: f"{it.dtype}{list(it.shape)}" for name, it in specs.items()}
+    return texts | {k: getattr(v, "__name__", repr(v)) for k, v in translation.numbers.items()}
 
 
 def _aligned(a: Sequence[Stage], b: Sequence[Stage]) -> Iterator[Pair]:

@@ -10,12 +10,17 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kernel_lab.driver.program import Program, compilation_of
-from kernel_lab.driver.sample_inputs import example_specs, made_up
+from kernel_lab.driver.sample_inputs import example_scalars, example_specs, made_up, specs_at
 from kernel_lab.errors import Error
-from kernel_lab.frontend.specs import Spec
+from kernel_lab.frontend.specs import Spec, spec
+from kernel_lab.ir.dtypes import Array
 from kernel_lab.simulator import Report
 from kernel_lab.support.trees import leaves_of
+
+MADE_UP = "made-up data"
 
 
 class Inputs(NamedTuple):
@@ -45,10 +50,35 @@ class Inputs(NamedTuple):
                 return bound(arguments)
         return bound(specs)
 
+    def made_up(self, program: Program) -> Inputs:
+        """Of the same shapes, with none of the user's values."""
+        signature = compilation_of(program).translation.signature
+        usual = example_scalars(compilation_of(program).translation)
+        sizes = {var.name: self.scalars[var.name] for var in compilation_of(program).module.symbols}
+        specs = specs_at(signature, usual | sizes)
+        return Inputs(usual | sizes, lambda: made_up(specs), MADE_UP)
+
     def check(self, program: Program) -> Report:
-        """Check the program, and tell its steppers the outcome and the data."""
-        with compilation_of(program).checking_on(self.source):
-            return program.check(*self.make())
+        """Check the program, against the `expected=` of its latest check if that had one."""
+        compiled, args, source, expected = compilation_of(program), self.make(), self.source, None
+        if (latest := compiled.checked) and (demand := latest.expectation):
+            named = dict(zip(compiled.translation.signature.filled_by(args), args, strict=True))
+            if not (callable(expected := demand.wanted) and named.keys() >= set(demand.names)):
+                named, source = demand.arguments(), latest.source
+            if not named.keys() >= set(demand.names):
+                raise Error("The arrays that expected= was for are gone. Call prog.check again.")
+            args = [named[name] for name in demand.names]
+        with compiled.checking_on(source):
+            return program.check(*args, expected=expected)
+
+
+def made_up_like(captured: Mapping[str, Array]) -> dict[str, Array]:
+    """Integers may be indices that nothing checks, so none exceeds the largest that there was."""
+    specs = {name: spec(array.shape, array.dtype) for name, array in captured.items()}
+    return {
+        name: np.minimum(new, old.max(initial=0)) if old.dtype.kind in "iu" else new
+        for (name, old), new in zip(captured.items(), made_up(specs), strict=True)
+    }
 
 
 def source_of(arguments: Mapping[str, Any]) -> str:
@@ -61,4 +91,4 @@ def source_of(arguments: Mapping[str, Any]) -> str:
     if not invented:
         return "your arrays"
     real = [name for name in arrays if name not in invented]
-    return f"your {', '.join(real)} and made-up {', '.join(invented)}" if real else "made-up data"
+    return f"your {', '.join(real)} and made-up {', '.join(invented)}" if real else MADE_UP

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +12,7 @@ from kernel_lab.analysis.launches import Launch, plan
 from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.driver.stage import PassError, Stage
 from kernel_lab.errors import Error
+from kernel_lab.ir.graph import Accumulate, Graph
 from kernel_lab.ir.kernel import Module
 from kernel_lab.ir.listing import Line
 from kernel_lab.passes.context import Options
@@ -106,3 +107,12 @@ def title_of(program: Program) -> str:
     compiled = compilation_of(program)
     specialized = compiled.specialized_for and f", specialized for {compiled.specialized_for}"
     return f"{program.name}, for {compiled.target}{specialized}"
+
+
+def strategies_of(stages: Iterable[Stage]) -> str:
+    """Those that were chosen for a program's scans."""
+    graphs = [stage.ir for stage in stages if isinstance(stage.ir, Graph)]
+    if not graphs:
+        return ""
+    scans = (t for t in graphs[-1].tensors if isinstance(t, Accumulate) and t.kernel is not None)
+    return " + ".join(dict.fromkeys(graphs[-1].kernels[t.kernel or 0].strategy for t in scans))

@@ -17,7 +17,7 @@ from kernel_lab.views import counts
 from kernel_lab.views.inputs import Inputs
 from kernel_lab.workbench.settings import Settings
 
-# A pin is checked for races up to this many elements, which takes seconds.
+# A pin has its stages checked up to this many elements, which takes seconds.
 QUICK_TO_CHECK = 1 << 17
 
 
@@ -59,11 +59,11 @@ def pin(pinned: Results | None, settings: Settings, program: Program, inputs: In
 
 
 def _with_verdict(row: Row, program: Program, inputs: Inputs) -> Row:
-    """A race can give the right answer, so only the checker can call a variant sound."""
-    report = compilation_of(program).report
+    """A read out of bounds can give the right answer, so the checker has the last word."""
+    report = checked.report if (checked := compilation_of(program).checked) else None
     if report is None and row.status == "ok":
         if counts.largest_array(program, inputs) > QUICK_TO_CHECK:
-            notes = row.note, "not checked for races: press Check, and pin it again"
+            notes = row.note, "its stages were not checked: press Check, and pin it again"
             return replace(row, note="; ".join(filter(None, notes)))
         report = inputs.check(program)
     if report is None or report.ok:

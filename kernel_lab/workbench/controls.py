@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,14 +12,16 @@ import numpy as np
 
 from kernel_lab.bench.contenders import has_scan
 from kernel_lab.driver.compile import unwrapped
+from kernel_lab.driver.keywords import may_be_option, split_keywords
 from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.driver.sample_inputs import example_scalars, example_specs
 from kernel_lab.driver.translation import parameters_of
 from kernel_lab.errors import Error
 from kernel_lab.ir import dtypes
-from kernel_lab.passes.context import BASELINES, OPTIONS, OVERHANGS, STRATEGIES
+from kernel_lab.passes.context import BASELINES, OVERHANGS, STRATEGIES
 from kernel_lab.passes.pipeline import Pipeline
-from kernel_lab.workbench.settings import Settings, Size, is_array, sizes_of
+from kernel_lab.workbench.settings import Settings, is_array
+from kernel_lab.workbench.sizes import Resizable, Size, sizes_of
 from kernel_lab.workbench.spelling import Speller
 
 TARGETS = ("cuda:sm_75", "cuda:sm_80", "cuda:sm_90", "webgpu")
@@ -52,11 +54,15 @@ class Controls:
         callee = translation.callee
         examples = callee.nested(example_specs(translation))
         self._fn, self._speller, self._positional = fn, speller, len(callee.positional)
-        self._options = {key: value for key, value in given.items() if key in OPTIONS}
+        named, self._options = split_keywords(callee.function, len(args), given)
         self._inherited = unwrapped(fn, {})[1]
         # What annotations describe needs no example, and gets a spec.
-        own = dict(zip(callee.positional, args, strict=False)) | dict(given)
-        self._arguments = {name: _as_given(own.get(name, it), it) for name, it in examples.items()}
+        own = dict(zip(callee.positional, args, strict=False)) | named
+        arguments = {name: _as_given(own.get(name, it), it) for name, it in examples.items()}
+        flat = dict(zip(callee.keys, callee.flattened([*arguments.values()]), strict=True))
+        sizes = sizes_of(translation, {k: x.shape for k, x in flat.items() if is_array(x)})
+        arrays = {key: Resizable(flat[key], own) for key, own in sizes.items()}
+        self._arguments = callee.nested(flat | arrays)
 
         chosen, scans = {**self._inherited, **self._options}, has_scan(first)
         self.options = {
@@ -65,13 +71,13 @@ class Controls:
             "tile": _menu("tile", [None, *TILES], chosen.get("tile"), scans),
             "overhang": _menu("overhang", [None, *OVERHANGS], chosen.get("overhang")),
         }
-        arrays = dict(_arrays_in(self._arguments))
         self.sizes = _size_fields(arrays, example_scalars(translation))
         self.dtypes = _dtype_menus(arrays)
         self._defaults = {
             parameter.name: parameter.default
             for parameter in parameters_of(callee.function)
-            if parameter.name not in (*self._arguments, *OPTIONS)
+            if parameter.name not in self._arguments
+            and not may_be_option(callee.function, parameter.name, [parameter.default])
             and not isinstance(callee.function, np.ufunc)
             and parameter.kind is not parameter.POSITIONAL_ONLY
             and type(parameter.default) in (int, bool)
@@ -133,15 +139,6 @@ def _as_given(value: Any, example: Any) -> Any:
     return np.asarray(value) if is_array(example) and isinstance(value, list | tuple) else value
 
 
-def _arrays_in(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each array, with the Python that reaches it from the arguments."""
-    if is_array(tree):
-        yield path, tree
-    elif isinstance(tree, dict | list | tuple):
-        for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from _arrays_in(item, f"{path}[{key!r}]" if path else str(key))
-
-
 def _menu(label: str, values: Sequence[Any], chosen: Any, applies: bool = True) -> w.Dropdown:
     options = [("auto" if v is None else str(v), v) for v in dict.fromkeys([*values, chosen])]
     index = [value for _, value in options].index(chosen)
@@ -151,13 +148,13 @@ def _menu(label: str, values: Sequence[Any], chosen: Any, applies: bool = True) 
 def _size_fields(arrays: Mapping[str, Any], named: Mapping[str, Any]) -> dict[Size, w.IntText]:
     fields: dict[Size, w.IntText] = {}
     for name, array in arrays.items():
-        for axis, size in enumerate(sizes_of(array)):
+        for axis, size in enumerate(array.sizes):
             if size in fields:
                 continue
             if isinstance(size, str):
                 fields[size] = w.IntText(named.get(size, 1), description=size)
             else:
-                fields[size] = w.IntText(size[1], description=f"{name}.shape[{axis}]")
+                fields[size] = w.IntText(array.shape[axis], description=f"{name}.shape[{axis}]")
     return fields
 
 

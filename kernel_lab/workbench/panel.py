@@ -16,8 +16,8 @@ from kernel_lab.driver.compile import compile, unwrapped
 from kernel_lab.driver.program import Program
 from kernel_lab.driver.stage import PassError
 from kernel_lab.errors import Error
+from kernel_lab.support.progress import progress_shown_by
 from kernel_lab.views.inputs import Inputs
-from kernel_lab.views.progress import progress_shown_by
 from kernel_lab.views.stepper.parts import complaint
 from kernel_lab.views.stepper.widget import WIDGET_VIEW, Stepper
 from kernel_lab.views.subject import summary

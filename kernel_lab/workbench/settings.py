@@ -20,11 +20,8 @@ from kernel_lab.passes.pipeline import Pipeline
 from kernel_lab.runtime.dlpack import to_host
 from kernel_lab.support.trees import leaves_of, map_leaves
 from kernel_lab.views.inputs import Inputs, source_of
+from kernel_lab.workbench.sizes import Resizable, Size
 from kernel_lab.workbench.spelling import Speller, Without
-
-Size = str | tuple[int, int]
-"""A named extent, or an axis (counted from the last) with its first extent. Arrays that agree in
-these are resized together, so that shapes that broadcast go on doing so."""
 
 MAX_BYTES = 1 << 31
 
@@ -33,16 +30,11 @@ def is_array(arg: Any) -> bool:
     return hasattr(arg, "shape") and not isinstance(arg, np.generic | np.dtype | type)
 
 
-def sizes_of(array: Any) -> list[Size]:
-    shape = array.shape
-    return [n if isinstance(n, str) else (axis - len(shape), n) for axis, n in enumerate(shape)]
-
-
 @dataclass(frozen=True)
 class Settings:
     fn: Any
     given: Mapping[str, Any]
-    """The arguments by name, with the user's own arrays."""
+    """The arguments by name, with a `Resizable` for each array."""
     positional: int
     """How many of them are passed by position."""
     options: Mapping[str, Any]
@@ -70,7 +62,7 @@ class Settings:
         """Named extents stay names, so this is the general program's call."""
 
         def resized(array: Any) -> Spec:
-            shape = [n if isinstance(n, str) else self.sizes[n] for n in sizes_of(array)]
+            shape = [n if isinstance(n, str) else self.sizes[n] for n in array.sizes]
             return spec(shape, self._dtype(array))
 
         items, options = list(self._with_arrays(resized).items()), dict(self.options)
@@ -89,7 +81,7 @@ class Settings:
         return self.dtypes[dtypes.name_of(array.dtype)]
 
     def _spec(self, array: Any) -> Spec:
-        return spec([self.sizes[size] for size in sizes_of(array)], self._dtype(array))
+        return spec([self.sizes[size] for size in array.sizes], self._dtype(array))
 
     @property
     def _arrays(self) -> list[Any]:
@@ -107,16 +99,27 @@ class Settings:
             shape: Any = wanted.shape
             if math.prod(shape) * dtypes.itemsize(wanted.dtype) > MAX_BYTES:
                 raise Error(f"The workbench makes no array of shape {shape}. Choose other sizes.")
-            if not _has_values(array):
+            if not self._keeps_values(array):
                 return wanted
             with np.errstate(all="ignore"):
-                return np.resize(to_host(array), shape).astype(dtypes.NUMPY[wanted.dtype])
+                return np.resize(to_host(array.values), shape).astype(dtypes.NUMPY[wanted.dtype])
 
         return made_up(self._with_arrays(filled))
 
+    def _keeps_values(self, array: Resizable) -> bool:
+        """Fractions that became integers would mostly be zeros, on which any kernel is right."""
+        if isinstance(array.values, Spec) or not math.prod(array.shape):
+            return False
+        if dtypes.name_of(array.dtype) not in dtypes.FLOATS or self._dtype(array) in dtypes.FLOATS:
+            return True
+        values = to_host(array.values)
+        return bool((values == np.rint(values)).all())
+
     def inputs(self, program: Program) -> Inputs:
-        source = source_of(self._with_arrays(lambda x: x if _has_values(x) else self._spec(x)))
-        own = list(filter(_has_values, self._arrays))
+        source = source_of(
+            self._with_arrays(lambda x: x if self._keeps_values(x) else self._spec(x))
+        )
+        own = list(filter(self._keeps_values, self._arrays))
         if any(self._spec(array).shape != array.shape for array in own):
             source += " (repeated or cut to size)"
         if any(self._dtype(array) != dtypes.name_of(array.dtype) for array in own):
@@ -136,7 +139,3 @@ class Settings:
     def case(self) -> str:
         specs = map(self._spec, self._arrays)
         return ", ".join(dict.fromkeys(f"{it.dtype}{list(it.shape)}" for it in specs))
-
-
-def _has_values(array: Any) -> bool:
-    return not isinstance(array, Spec) and math.prod(array.shape) > 0

@@ -1,5 +1,7 @@
 """The Run tab, on Chromium's software adapter."""
 
+import warnings
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -49,8 +51,10 @@ def started(browser, tmp_path, monkeypatch):
     monkeypatch.setattr(Parts, "exported", lambda *it: (k for k in exported(*it) if "run" in k))
     page = lab.new_page(browser, offline=True)
 
-    def start(fn, *args, size=0, before="", **options):
-        kl.compile(fn, *args, target="cuda", **options).save_html(tmp_path / "a.html", run=True)
+    def start(fn, *args, size=0, before="", data=True, **options):
+        with warnings.catch_warnings(action="ignore"):
+            prog = kl.compile(fn, *args, target="cuda", **options)
+            prog.save_html(tmp_path / "a.html", run=True, data=data)
         page.goto((tmp_path / "a.html").as_uri())
         page.evaluate(f"() => {{ {before} }}")
         page.get_by_role("tab", name="Run").click()
@@ -158,3 +162,12 @@ def test_without_timestamps_the_pages_clock_is_used_and_named(started):
     )
     assert set(outcome(root).values()) == {"ok"}
     expect(root.locator("[data-contender=copy]")).to_contain_text("by the page's clock")
+
+
+def test_a_row_says_what_was_compared(started):
+    root = started(lambda x: x * WEIGHTS, floats(4, 7), data=False)
+    assert outcome(root)["kernel_lab"] == "ok"
+    expect(root.locator("[data-contender]").first).to_contain_text("28 sampled values agree")
+    root = started(lambda x: np.log(-x), floats(4, 7))
+    outcome(root)
+    expect(root.locator("[data-contender]").first).to_contain_text("NOT CHECKED")

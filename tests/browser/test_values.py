@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from browser import lab
 from browser.steps import expect, go, needs_browser, stepper
-from helpers import floats
+from helpers import floats, needs_nvrtc
 from views import samples
 
 import kernel_lab as kl
@@ -30,7 +30,7 @@ def opened(browser, tmp_path):
 
     def open_page(subject):
         if isinstance(subject, kl.Program):
-            subject.save_html(path)
+            subject.save_html(path, data=True)
         else:
             html = subject._repr_mimebundle_()["text/html"]
             path.write_text(f'<!doctype html><meta charset="utf-8">{html}', encoding="utf-8")
@@ -133,3 +133,77 @@ def test_the_heat_bar_has_the_profiles_count_beside_each_line(opened):
     hot = root.locator(".kl-pane .kl-line", has_text="s[t] + before")
     expect(hot.locator(".kl-heat")).to_have_text("34")
     assert "".join(root.locator(".kl-heat").all_text_contents()) == "34"
+
+
+@T.kernel
+def shifted(x, out, by):
+    for b in T.grid(2, threads=8):
+        t = T.thread_id()
+        out[b, t] = x[b, t + by * b] * (1 + b)
+
+
+def test_a_mismatch_and_a_stray_access_open_at_their_block_and_cell(opened):
+    prog = kl.compile(shifted, X, X.copy(), 0, target="cuda")
+    prog.check(X, X.copy(), 0, expected=X)
+    root = opened(prog)
+    root.locator(".kl-alert").first.click()
+    expect(root.locator(".kl-race")).to_contain_text("Mismatchthread 0 writes out[1, 0]")
+    expect(cells(root, "out", ".kl-racing")).to_have_text(texts(2 * X[1, :1]))
+    labels = root.get_by_role("group", name="out", exact=True).locator(".kl-index")
+    expect(labels).to_have_text([f"1,{n}" for n in range(8)])
+
+    (prog := kl.compile(shifted, X, X.copy(), 1, target="cuda")).check(X, X.copy(), 1)
+    root = opened(prog)
+    root.locator(".kl-alert").first.click()
+    expect(root.locator(".kl-transport")).to_contain_text("block 1")
+    expect(cells(root, "threads", ".kl-racing")).to_have_text(["7"])
+
+
+def test_a_tree_opens_at_its_result_with_whole_numbers_and_only_true_crossings(opened):
+    @T.kernel
+    def own_sums(x, out):
+        for _ in T.grid(1, threads=2):
+            total = 0.0
+            for k in range(32):
+                total += x[k]
+            out[T.thread_id()] = total
+
+    x, out = np.full(32, 12_500, "float32"), np.zeros(2, "float32")
+    root = opened(kl.compile(own_sums, x, out, target="cuda").trace(x, out))
+    cells(root, "out").nth(1).click()
+    expect(cells(root, "out")).to_have_text(["400000"] * 2)
+    expect(root.locator(".kl-tree .kl-chosen")).to_be_in_viewport(ratio=1)
+    assert not root.locator("path.kl-across").get_attribute("d")
+
+
+def test_a_buffer_loses_the_values_that_an_overlapping_one_overwrites(opened):
+    x = floats(8)
+    root = opened(kl.compile(samples.in_turn, x, x, target="cuda").trace(x, x.copy(), stage=-1))
+    root.get_by_role("button", name="Last step").click()
+    expect(cells(root, "a")).to_have_text([""] * 8)
+    expect(cells(root, "b", ".kl-held")).to_have_count(8)
+
+
+@needs_nvrtc
+def test_a_statement_lights_its_own_source_and_machine_code(opened):
+    root = opened(kl.compile(np.cumsum, kl.spec(1 << 22, "float32"), target="cuda"))
+    go(root, "lower_to_loops", "CUDA")
+    root.locator(".kl-pane .kl-line", has_text="T.look_back").click()
+    for tab, own, other in ("CUDA", "nanosleep", "out["), ("SASS", "NANOSLEEP", "STG.E.128"):
+        root.get_by_role("tab", name=tab, exact=True).click()
+        code = root.locator(".kl-pane .kl-code").last
+        while code.locator(".kl-fold").count():
+            code.evaluate("box => box.querySelector('.kl-fold')?.click()")
+        lit = " ".join(code.locator(".kl-lit, .kl-kin").all_text_contents())
+        assert own in lit and other not in lit
+
+
+def test_notes_are_not_cut_off_and_a_graph_takes_the_keyboard(opened):
+    root = opened(kl.compile(samples.running_total, floats(4, 256, 64), target="cuda"))
+    go(root, "schedule", "Graphs")
+    assert root.locator(".kl-about").evaluate("it => it.scrollHeight <= it.clientHeight + 1")
+    root.get_by_role("button", name="Save SVG").focus()
+    for _ in range(2):  # The canvas may take one stop, since it scrolls.
+        root.page.keyboard.press("Tab")
+    root.page.keyboard.press("Enter")
+    expect(root.locator(".kl-details")).to_be_visible()

@@ -125,6 +125,17 @@ def test_an_index_is_widened_where_ranges_show_the_need(body):
 
 
 @pytest.mark.parametrize(
+    "body",
+    [
+        "n = 0\nfor i in range(int(x[1])):\n    n += i * i * i * i * i\nout[0] = n",
+        "n = 1\nwhile n < x[0]:\n    n *= 2\nout[0] = n",
+    ],
+)
+def test_a_count_that_data_drives_does_not_wrap(body):
+    assert_as_in_python(body, np.int64([5_000_000_000, 100]), "int64")
+
+
+@pytest.mark.parametrize(
     "kind, body",
     [
         ("overflow", "v = 1\nfor k in range(70):\n    v *= 2\nout[0] = v"),

@@ -7,6 +7,7 @@ import numbers
 import operator
 import random
 import types
+from collections.abc import Iterable, Sized
 
 import numpy as np
 import pytest
@@ -298,3 +299,35 @@ def test_an_assignment_to_nothing_is_no_error():
         x[1:] = x[:-1].copy()
 
     assert_like_numpy(delay, counts(1))
+
+
+def test_a_scalar_is_not_iterable():
+    def fn(x):
+        tests = isinstance(x[0], Iterable), isinstance(x.sum(), Sized), hasattr(x[0], "__iter__")
+        return x + sum(tests) + 10 * isinstance(x, Iterable)
+
+    assert_like_numpy(fn, np.arange(6, dtype="float32"))
+
+
+def test_a_refusal_undoes_what_came_before_it():
+    state = np.ones(3, "float32")
+
+    def step(x):
+        np.multiply(state, 0.9, out=state)
+        state[...] += x
+
+    with pytest.raises(kl.Error):
+        kl.compile(step, state.copy())
+    assert state.tolist() == [1, 1, 1]
+
+
+def test_what_numpy_would_raise_is_not_lost():
+    def trapping(x):
+        with np.errstate(divide="raise"):
+            return 1 / x
+
+    x = np.float32([1, 0])
+    with pytest.raises(kl.Error, match="errstate"):
+        kl.compile(trapping, x)
+    with pytest.raises(kl.Error, match="sum to zero"):
+        kl.compile(lambda x: np.average(x, weights=x * 0), x, target="cuda").run(x, on="sim")

@@ -60,3 +60,9 @@ def test_without_the_pass_a_tile_overflows():
     assert np.isnan(
         kl.compile(np.cumprod, x, target="cuda", pipeline=pipeline).run(x, on="sim")
     ).any()
+
+
+@pytest.mark.parametrize("initial, axis", [(1e-30, None), (0, None), (1e-30, 1)])
+def test_an_initial_value_is_the_first_factor(initial, axis):
+    x = np.full((2, 100 if axis is None else 200), 2, "float32")
+    assert_like_numpy(lambda x: np.prod(x, axis, initial=initial), x)

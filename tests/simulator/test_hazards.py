@@ -127,7 +127,7 @@ def test_a_race_names_both_threads_and_both_lines():
         "  thread 0 reads s[63]      out[t] = s[63 - t]    IR text, line 7",
         "  IR line 6    s[t] = x[t]",
         "  IR line 7    out[t] = s[63 - t]",
-        "No barrier separates them. Put T.barrier() between the two, or keep insert_barriers last.",
+        "No barrier separates them. Put T.barrier() between the two.",
     ]
     assert finding.lines == (6, 7) and [origin.line for origin in finding.origins] == [6, 7]
 

@@ -1,7 +1,5 @@
 """Statements mean what NumPy and CUDA say that they do."""
 
-import sys
-
 import numpy as np
 import pytest
 from simulator.kernels import H100, kernel, run
@@ -10,6 +8,7 @@ from kernel_lab import simulator
 from kernel_lab.errors import Error
 from kernel_lab.frontend.text import parse
 from kernel_lab.simulator import machine, progress
+from kernel_lab.support.progress import progress_shown_by
 
 T = np.arange(64)
 STATUS = '\n    status = T.temporary((1024,), "int32", zeroed=True)'
@@ -186,14 +185,13 @@ def test_too_large_a_case_is_refused_before_it_is_allocated():
 
 def test_only_a_long_run_shows_progress(monkeypatch, capsys):
     module = kernel("for i in range(5000):\n    out[t] = x[t]")
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     monkeypatch.setattr(progress, "PATIENCE_SECONDS", 1e9)
     run(module)
     assert not capsys.readouterr().err
     monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0)
     run(module)
     assert "Simulating f:  41%" in capsys.readouterr().err
-    monkeypatch.setitem(sys.modules, "ipykernel", None)
-    run(module)
-    in_notebook = capsys.readouterr()
-    assert "Simulating f" in in_notebook.out and not in_notebook.err
+    shown = []
+    with progress_shown_by(shown.append):
+        run(module)
+    assert "Simulating f" in shown[0] and not capsys.readouterr().err

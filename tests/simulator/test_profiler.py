@@ -53,7 +53,7 @@ def test_bank_conflicts(dtype, access, conflicts):
 
 def test_a_cache_saves_what_blocks_share():
     counted = profile(kernel("out[b * 64 + t] = x[t]", n=640, blocks=10))
-    assert (counted.launches, counted.threads, counted.floor_bytes) == (1, 640, 2 * 2560)
+    assert (counted.launches, counted.threads, counted.floor_bytes) == (1, 640, 256 + 2560)
     assert (counted.dram_bytes, counted.requested_bytes) == (256 + 2560, 2 * 2560)
 
 

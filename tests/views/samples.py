@@ -142,3 +142,14 @@ def mirror(x, out):
         s, t = T.shared((8,), "float32"), T.thread_id()
         s[t] = x[b, t]
         out[b, t] = s[7 - t]
+
+
+@T.kernel
+def in_turn(x, out):
+    for _ in T.grid(1, threads=8):
+        a, t = T.shared((8,), "float32"), T.thread_id()
+        a[t] = x[t]
+        first = a[7 - t]
+        b = T.shared((8,), "float32")
+        b[t] = first * 2
+        out[t] = b[7 - t]

@@ -154,9 +154,9 @@ def test_check_uses_the_arrays_that_the_program_was_compiled_with():
     ]
     idx[:] = 0
     assert [asked(views.show(it), "check")["summary"] for it in programs] == [
-        "no finding on your arrays",
-        "no finding on your arrays",
-        "no finding on your idx and made-up x, out",
+        "no finding on your arrays, against the input stage",
+        "no finding on your arrays, against the input stage",
+        "no finding on your idx and made-up x, out, against the input stage",
         "1 finding on made-up data",
     ]
 
@@ -221,5 +221,7 @@ def test_the_arrays_of_the_users_latest_check_are_used_from_then_on():
         assert asked(stepper, "check")["summary"] == "1 finding on made-up data"
     assert "made-up" in asked(stepper, "traffic/-1")["caption"]
     assert prog.check(x, idx, x.copy()).ok
-    assert asked(stepper, "check")["summary"] == "no finding on your arrays"
+    assert (
+        asked(stepper, "check")["summary"] == "no finding on your arrays, against the input stage"
+    )
     assert "your arrays" in asked(stepper, "traffic/-1")["caption"]

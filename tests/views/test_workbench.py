@@ -26,7 +26,7 @@ def test_its_line_of_python_makes_the_same_program(bench):
     bench.options["scan"].value = "two_pass"
     bench.options["tile"].value = 32
     bench.passes["vectorize"].value = False
-    bench.sizes[-2, 48].value = 70
+    bench.sizes["x", 1].value = 70
     line = bench.settings.python
     assert line in html.unescape(bench.line.value) and "(2, 70, 16)" in line
     assert eval(line).source == bench.program.source != first
@@ -38,7 +38,7 @@ def test_an_error_appears_in_place_and_the_next_change_clears_it(bench):
     assert "innermost axis" in said(bench) and bench.buttons["Run"].disabled
     bench.options["scan"].value = None
     assert said(bench) == "" and not bench.buttons["Run"].disabled
-    bench.sizes[-2, 48].value = -1
+    bench.sizes["x", 1].value = -1
     assert "not negative" in said(bench) and bench.program is None
     assert ".py, line" not in said(bench)
 
@@ -66,7 +66,7 @@ def test_a_tile_kernel_leaves_the_users_arrays_alone():
 
 def test_arrays_that_broadcast_are_resized_together():
     bench = kl.explore(rope, f32(2, "seq", 8), f32("seq", 8), f32("seq", 8))
-    bench.sizes[-1, 8].value, bench.sizes["seq"].value = 12, 5
+    bench.sizes["x", 2].value, bench.sizes["seq"].value = 12, 5
     bench.buttons["Run"].click()
     assert "float32[2, 5, 12]" in said(bench)
 
@@ -211,9 +211,6 @@ def test_a_variant_with_a_race_is_not_pinned_as_sound(monkeypatch):
     bench.passes["insert_barriers"].value = False
     monkeypatch.setattr(actions, "QUICK_TO_CHECK", 100)
     bench.buttons["Pin"].click()
-    assert "not checked for races" in bench.pinned.rows[0].note
-    monkeypatch.undo()
-    bench.buttons["Pin"].click()
     (row,) = bench.pinned.rows
     assert (row.status, row.dram_bytes) == ("wrong", None) and "race" in row.note
 
@@ -222,13 +219,13 @@ def test_a_check_says_when_the_users_values_were_resized():
     idx = np.random.default_rng(0).permutation(64).astype("int32")
     bench = kl.explore(scatter, floats(64), idx, floats(64), target="cuda")
     assert press_all(bench)["Check"].endswith("Checked on your arrays.</pre>")
-    bench.sizes[-1, 64].value = 70
+    bench.sizes["x", 0].value = 70
     bench.buttons["Check"].click()
     assert "repeated or cut to size" in said(bench)
 
 
 def test_progress_and_interrupts_show_in_place(bench, monkeypatch, capsys):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     seen = []
@@ -249,3 +246,19 @@ def test_a_missing_pass_is_blamed_and_not_the_last_one():
     report = bench.program.check()
     assert "lacks insert_barriers" in said(bench) and "bad" not in bench.stepper.report["verdicts"]
     assert report.first_bad == "insert_barriers" and "merge_shared" not in str(report)
+
+
+def test_a_products_three_extents_can_differ():
+    bench = kl.explore(lambda a, b: a @ b, floats(16, 16), floats(16, 16), target="cuda")
+    for field, extent in zip(bench.sizes.values(), (3, 5, 7), strict=True):
+        field.value = extent
+    assert [x.shape for x in bench.settings.arguments()] == [(3, 5), (5, 7)] and bench.program
+    flipped = kl.explore(lambda a, b: a[::-1] + b, floats(16), floats(16), target="cuda")
+    assert len(flipped.sizes) == 1
+
+
+def test_fractions_do_not_become_zeros_as_integers():
+    bench = kl.explore(np.cumsum, abs(floats(64)) % 1, target="cuda")
+    bench.dtypes["float32"].value = "int32"
+    inputs = bench.settings.inputs(bench.program)
+    assert inputs.make()[0].any() and inputs.source == "made-up data"

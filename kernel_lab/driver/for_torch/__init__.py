@@ -7,10 +7,10 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from kernel_lab.driver.compile import read_options
 from kernel_lab.driver.for_torch import dynamo, operators
 from kernel_lab.driver.for_torch.calls import Call, Interface
 from kernel_lab.driver.jit import Jit, is_being_traced
+from kernel_lab.driver.keywords import read_options
 from kernel_lab.driver.program import Program
 from kernel_lab.driver.translation import parameters_of
 from kernel_lab.errors import Error

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernel_lab.errors import Error, unknown
+from kernel_lab.errors import Error, Origin, unknown
 from kernel_lab.frontend.tiles.builder import Builder
 from kernel_lab.frontend.tiles.intrinsics import Intrinsic, dtype_of, intrinsic
 from kernel_lab.frontend.tracing.operators import IDENTITIES, Monoid, as_identity
@@ -41,8 +41,10 @@ class Declaration(NamedTuple):
     identity: Any
     commutes: bool
 
-    def of(self, name: str, b: Builder, params: Sequence[Var], returned: Any) -> Operator:
-        """`b` holds the function's body."""
+    def of(
+        self, name: str, b: Builder, params: Sequence[Var], returned: Any, at: Origin
+    ) -> Operator:
+        """`b` holds the function's body, which returns `at` that line."""
         values, half = k.components(returned), len(params) // 2
         earlier, later = tuple(params[:half]), tuple(params[half:])
         kinds = [var.dtype for var in earlier]
@@ -55,7 +57,8 @@ class Declaration(NamedTuple):
         if len(bindings) < len(b.statements) or not is_pure:
             raise Error("An operator only names values and returns. For a branch, use T.where.")
         identity = as_identity(self.identity, kinds)
-        return Operator(name, earlier, later, bindings, results, identity, self.commutes)
+        origins = dict(enumerate([*(s.origin for s in b.statements), *[at] * len(results)]))
+        return Operator(name, earlier, later, bindings, results, identity, self.commutes, origins)
 
 
 @intrinsic

@@ -102,7 +102,9 @@ class Parser(AssignmentParser):
         kinds = {arg.arg: arg.annotation and self.value(arg.annotation) for arg in node.args.args}
         params = {name: operators.parameter(inner.b, name, kind) for name, kind in kinds.items()}
         returned = inner.translate(Definition(node, self.frame.listing), self.frame.outside, params)
-        return self.b.operators.named(declared.of(node.name, inner.b, [*params.values()], returned))
+        end = self.frame.listing.origin(node.body[-1].lineno)
+        made = declared.of(node.name, inner.b, [*params.values()], returned, end)
+        return self.b.operators.named(made)
 
     # Blocks
 

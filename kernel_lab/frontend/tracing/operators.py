@@ -95,8 +95,8 @@ class Monoid:
         ]
         r.is_open = False
         name = identifier(getattr(self.function, "__name__", "").strip("_"), "combine")
-        bindings, values = _as_expressions([*r.tensors.values()], results)
-        return Operator(name, earlier, later, bindings, values, identity, self.commutes)
+        bindings, values, origins = _as_expressions([*r.tensors.values()], results)
+        return Operator(name, earlier, later, bindings, values, identity, self.commutes, origins)
 
 
 def with_presence(op: Operator) -> Operator:
@@ -109,7 +109,8 @@ def with_presence(op: Operator) -> Operator:
     results = [select(has_b, select(has_a, both, b), a) for a, b, both in triples]
     results.append(apply("maximum", earlier[-1], later[-1]))
     bindings, identity = substitute(op.bindings, renamed), (*op.identity, absent)
-    return Operator(op.name, earlier, later, bindings, tuple(results), identity, op.commutes)
+    body = bindings, tuple(results)
+    return Operator(op.name, earlier, later, *body, identity, op.commutes, op.origins)
 
 
 def as_identity(identity: Any, kinds: Sequence[str]) -> tuple[Const, ...]:
@@ -150,12 +151,13 @@ def _result(r: Recorder, value: Any, dtype: str, position: int) -> str:
 
 def _as_expressions(
     tensors: Sequence[g.Tensor], results: Sequence[str]
-) -> tuple[tuple[Binding, ...], tuple[Expr, ...]]:
+) -> tuple[tuple[Binding, ...], tuple[Expr, ...], dict[int, Origin | None]]:
     uses = Counter(results)
     for tensor in reversed(tensors):
         uses.update(tensor.args if uses[tensor.name] else ())
     values: dict[str, Expr] = {}
     bindings: dict[Expr, Var] = {}
+    origins: dict[Expr, Origin | None] = {}
     for tensor in (tensor for tensor in tensors if uses[tensor.name]):
         match tensor:
             case g.Argument():
@@ -176,7 +178,13 @@ def _as_expressions(
                     "array or a float argument in it, scan that as one more component.",
                     tensor.origin,
                 )
+        if value.operands:
+            parts = (values[name] for name in tensor.args)
+            inlined = (origins.get(part) for part in parts)
+            origins[value] = Origin.merged([tensor.origin, *inlined])
         if value.operands and (uses[tensor.name] > 1 or value.depth > MAX_DEPTH):
             value = bindings.setdefault(value, Var(f"t{len(bindings)}", value.dtype))
         values[tensor.name] = value
-    return tuple((var, x) for x, var in bindings.items()), tuple(values[name] for name in results)
+    returned = tuple(values[name] for name in results)
+    located = dict(enumerate(map(origins.get, (*bindings, *returned))))
+    return tuple((var, x) for x, var in bindings.items()), returned, located

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any, TypeVar
+
+import numpy as np
 
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.errors import Error
@@ -39,7 +42,7 @@ class Recorder:
         """The first refusal that reached the function, which may have caught it."""
         self.borrowed: list[tuple[Array, Array]] = []
         """The plain arrays of which the function has traced views, each with its values then."""
-        self._depth = 0
+        self._depth, self._errors = 0, np.geterr()
 
     def add(self, kind: type[T], *attributes: Any, name: str = "", **common: Any) -> T:
         if not self.is_open:
@@ -57,6 +60,8 @@ class Recorder:
     def dispatch(self, function: Any, *args: Any, **named: Any) -> Any:
         self._depth += 1
         try:
+            if self._depth == 1 and (errors := np.geterr()) != self._errors:
+                _refuse_to_trap(errors, self._errors)
             return apply_rule(self, function, args, named)
         except Error as error:
             if self._depth == 1:
@@ -130,3 +135,11 @@ class NeedsValues(Error):
 def make_static(why: str, *extents: Expr) -> Error:
     names = sorted({var.name for extent in extents for var in extent.variables})
     return NeedsValues(f"{why}. Make the extent {' or '.join(map(repr, names))} static in kl.spec.")
+
+
+def _refuse_to_trap(errors: Mapping[str, Any], outside: Mapping[str, Any]) -> None:
+    if any(mode in ("raise", "call") and outside[kind] != mode for kind, mode in errors.items()):
+        raise Error(
+            "A kernel cannot raise on a floating-point error, as np.errstate asks here. Test the "
+            "result with np.isfinite."
+        )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from kernel_lab.errors import Error
+from kernel_lab.frontend.specs import require_possible
 from kernel_lab.frontend.tracing import shapes
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces, unsupported
@@ -110,6 +111,8 @@ def pad(
         pad_width = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
     widths, values = _pairs(pad_width, x.ndim), _pairs(constant_values, x.ndim)
     for pair in widths:
+        for width in pair:
+            require_possible((extent(width),))
         if not all(r.require(extent(width) >= 0) for width in pair):
             raise Error(f"np.pad cannot take the negative widths {pair}. Slice instead.")
     if mode not in ("constant", "empty"):

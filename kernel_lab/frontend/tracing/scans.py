@@ -142,8 +142,18 @@ def reduce(
         x = r.dispatch(np.where, mask, x, full(r, _identity(op, [kind])[0], kind, ()))
     if not has_start and any(x.tensor.shape[position] is ZERO for position in axes):
         raise Error(f"The {ufunc.__name__} of an empty axis is undefined: it has no identity.")
+    if op == "multiply" and kind in dtypes.FLOATS and initial is not None and axes:
+        # It may be what keeps the product finite, so it is the first factor and not the last.
+        x, initial = _with_first_factor(r, x, axes, initial), None
     (result,) = reduced([x], op, axes, bool(keepdims))
     return unboxed(result) if initial is None else ufunc(result, np.full_like(result, initial))
+
+
+def _with_first_factor(r: Recorder, x: Tracer, axes: Sequence[int], factor: Any) -> Tracer:
+    widths = [(int(axis in axes), 0) for axis in range(x.ndim)]
+    corner = resizes.pad(r, x, widths, constant_values=1)
+    corner[tuple(0 if axis in axes else slice(None) for axis in range(x.ndim))] = factor
+    return corner
 
 
 def _axes(x: Tracer, axis: Any) -> tuple[int, ...]:

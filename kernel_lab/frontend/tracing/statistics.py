@@ -12,7 +12,7 @@ from kernel_lab.errors import Error
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces, unsupported
 from kernel_lab.frontend.tracing.symbol import clamped
-from kernel_lab.frontend.tracing.tracer import as_tracer, index_dtype
+from kernel_lab.frontend.tracing.tracer import as_tracer, checked, index_dtype
 from kernel_lab.ir.dtypes import FLOATS
 from kernel_lab.ir.expr import ONE, product
 
@@ -73,6 +73,7 @@ def average(
             w = np.expand_dims(w.transpose(np.argsort(axes).tolist()), others)
         kind = np.result_type(_inexact(r, x).dtype, w.dtype)
         total = w.sum(axes, dtype=kind, keepdims=keepdims)
+        total = checked(total, total != 0, "The weights sum to zero, so there is no average.")
         mean = np.multiply(x, w, dtype=kind).sum(axes, keepdims=keepdims) / total
     return (mean, np.full_like(mean, total)[()]) if returned else mean
 

@@ -112,6 +112,13 @@ class Symbol:
     __truediv__, __rtruediv__ = _arithmetic("divide"), _arithmetic("divide", True)
     __floordiv__, __rfloordiv__ = _arithmetic("floor_divide"), _arithmetic("floor_divide", True)
     __mod__, __rmod__ = _arithmetic("remainder"), _arithmetic("remainder", True)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
     __pow__, __rpow__ = _arithmetic("power"), _arithmetic("power", True)
     __neg__, __abs__ = _arithmetic("negative"), _arithmetic("absolute")
     __lt__, __le__ = _arithmetic("less"), _arithmetic("less_equal")

@@ -31,7 +31,7 @@ from kernel_lab.frontend.tracing.interception import Interception, intercepting
 from kernel_lab.frontend.tracing.recorder import NeedsValues, Recorder, is_of_extents
 from kernel_lab.frontend.tracing.snapshot import Snapshot
 from kernel_lab.frontend.tracing.symbol import Symbol
-from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, laid_out
+from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, laid_out, unboxed
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.expr import Var
 from kernel_lab.ir.names import identifier
@@ -77,6 +77,8 @@ def trace(name: str, call: Call, given: Mapping[str, Any], function: Any, module
                 before.restore()
                 how.gives_constants = True
                 continue
+            if isinstance(error, Error):
+                before.restore()
             before.settle()
             raise
         if leak := before.settle():
@@ -99,8 +101,9 @@ def _recorded(r: Recorder, name: str, call: Call, given: Mapping[str, Any]) -> T
                 g.Argument, what.aligned, name=wanted, dtype=what.dtype, shape=what.extents
             )
             params.append(tensor.name)
-            x = values[key] = arguments[tensor.name] = laid_out(Tracer(r, tensor), what.strides)
-            x.is_scalar, x.is_list = what.is_scalar, what.is_list
+            x = laid_out(Tracer(r, tensor), what.strides)
+            x = values[key] = arguments[tensor.name] = unboxed(x) if what.is_scalar else x
+            x.is_list = what.is_list
         elif isinstance(what, Scalar):
             params.append(var := r.names.var(wanted, "float64"))
             values[key] = Symbol(r, var)

@@ -53,10 +53,6 @@ def _keeping_scalars(function: Any) -> Callable[..., Any]:
     return method
 
 
-class _Unsized(AttributeError, TypeError):
-    """`len` of a scalar is a TypeError, and `hasattr(scalar, "__len__")` is false."""
-
-
 def _refused(name: str) -> property:
     """Without a setter, so that an assignment to it cannot pass in silence."""
     return property(lambda self: self.__getattr__(name))
@@ -231,22 +227,16 @@ class Tracer(NDArrayOperatorsMixin):
     def __array_namespace__(self, **_: Any) -> Any:
         return np
 
-    @property
-    def __len__(self) -> Callable[[], int]:
-        if self.is_scalar:
-            raise _Unsized("a scalar has no len()")
-        return self._length
-
-    def _length(self) -> int:
+    def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("len() of unsized object")
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Tracer]:
-        return map(self._item, range(self._length()))
+        return map(self._item, range(len(self)))
 
     def _item(self, position: int) -> Any:
-        if position == MAX_HOPELESS_TRIPS and (length := self._length()) > MAX_OPERATIONS:
+        if position == MAX_HOPELESS_TRIPS and (length := len(self)) > MAX_OPERATIONS:
             raise self.recorder.refusal(
                 f"A Python loop over {length:,} rows or elements would pass the limit of "
                 f"{MAX_OPERATIONS:,} operations. Work on the whole array, as x.sum(0) does."
@@ -292,7 +282,22 @@ _rebind_scalars("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _rebind_scalars("lshift", "rshift", "and", "or", "xor", "matmul")
 
 
-class Number(Tracer):
+class ScalarTracer(Tracer):
+    """Code that takes one number or several asks whether its argument is iterable."""
+
+    __iter__ = __len__ = None  # type: ignore[assignment]
+
+    def __init__(self, recorder: Recorder, tensor: g.Tensor) -> None:
+        super().__init__(recorder, tensor)
+        self.is_scalar = True
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("__iter__", "__len__"):
+            raise AttributeError(name)
+        return super().__getattribute__(name)
+
+
+class Number(ScalarTracer):
     """An element of a list: a Python number, which takes on the dtype of an array that it meets."""
 
     def __init__(self, x: Tracer) -> None:
@@ -337,11 +342,7 @@ _keep_numbers("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg", "
 
 def unboxed(x: Tracer) -> Tracer:
     """Ufuncs, reductions and indexing give a scalar where the result has no axes."""
-    if x.ndim:
-        return x
-    result = Tracer(x.recorder, x.tensor)
-    result.is_scalar = True
-    return result
+    return x if x.ndim else ScalarTracer(x.recorder, x.tensor)
 
 
 def as_tracer(r: Recorder, value: Any) -> Tracer:

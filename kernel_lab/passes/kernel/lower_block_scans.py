@@ -22,7 +22,7 @@ def lower_block_scans(module: k.Module, ctx: PassContext) -> k.Module:
                                                          values[0] = so_far
                                                      so_far = so_far + group_totals[other]
 
-    Warps are few, so adding them up in turn is quicker than a tree with a barrier for each level.
+    Warps are few, so combining them in turn is quicker than a tree with a barrier for each level.
     """
 
     def goes_through_memory(scan: k.Stmt) -> bool:
@@ -43,7 +43,8 @@ def lower_block_scans(module: k.Module, ctx: PassContext) -> k.Module:
         expand(b, across_warps, op, values, totals, groups, slots, group, first, apart, is_leader)
         ctx.note(
             f"{groups} groups of threads write their {values[0].name} to shared memory, as "
-            "no shuffle reaches from one group to another. Each thread then adds them up."
+            "no shuffle reaches from one group to another. Each thread then combines them "
+            f"with `{scan.op}`."
         )
 
     return expand_each(module, goes_through_memory, lower)

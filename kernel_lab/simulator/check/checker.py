@@ -18,7 +18,8 @@ from kernel_lab.simulator import notes
 from kernel_lab.simulator.check import oracles
 from kernel_lab.simulator.check.oracles import Arrays, Oracle, Reference
 from kernel_lab.simulator.check.races import RaceDetector
-from kernel_lab.simulator.findings import Fault, Finding, Listing, Node, Report, Verdict
+from kernel_lab.simulator.check.watches import LastWriter
+from kernel_lab.simulator.findings import Fault, Finding, Listing, Node, Party, Report, Verdict
 from kernel_lab.simulator.graphs import GraphRun
 from kernel_lab.simulator.launches import Simulation
 from kernel_lab.simulator.progress import Progress
@@ -29,7 +30,6 @@ from kernel_lab.target import Target
 IR = Graph | k.Module
 MAX_FINDINGS = 6
 BARRIER_PASS = "insert_barriers"
-_NO_RESULTS = "The kernel writes to none of its arguments, so there were no results to compare."
 _FEW_NUDGES, _MANY_NUDGES = 4, 24
 
 
@@ -51,6 +51,7 @@ class _Outcome:
     results: Sequence[Array] | None = None
     written: list[Array | None] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    find_writer: Callable[[str, int], Party | None] = lambda name, element: None
 
 
 @dataclass
@@ -85,7 +86,10 @@ def check(
     expected: Any = None,
     fixed: Sequence[str] = (),
 ) -> Report:
-    """`stages` starts with the input. `fixed` names the arrays that are constants."""
+    """`stages` starts with the input. `fixed` names the arrays that are constants.
+
+    `expected` has the right results, or is a function that makes them from the arrays.
+    """
     irs = [ir for _, ir in stages]
     changed = [n for n, ir in enumerate(irs) if not n or ir is not irs[n - 1]]
     last, bad = len(stages) - 1, len(stages)
@@ -113,7 +117,7 @@ def check(
     verdicts += ["bad" if n == bad else "not run" for n in range(bad, len(stages))]
     caveat = notes.on_overflow(irs[0], checker.spoiled) if checker.spoiled else ""
     report = Report(names, tuple(verdicts), findings[:MAX_FINDINGS], tuple(checker.notes), caveat)
-    return replace(report, missing=missing)
+    return replace(report, missing=missing, judge=checker.judge)
 
 
 def _relies_on_steps(ir: IR) -> bool:
@@ -130,6 +134,7 @@ class _Checker:
         """Of the latest stage that has passed every trial."""
         self.spared: list[_Stage] = []
         self.notes: list[str] = []
+        self.judge, self.has_steps = "", False
         self.spoiled = 0
         """The elements that are finite in the input stage, and not in the latest one."""
 
@@ -147,22 +152,26 @@ class _Checker:
         if outcome.findings or outcome.results is None:
             return outcome.findings
         self.written, self.results = outcome.written, outcome.results
-        if expected is not None and (findings := _never_written(ir, outcome, expected)):
+        self.has_steps = isinstance(ir, Graph) or _relies_on_steps(ir)
+        self.judge = "expected=" if expected is not None else "NumPy" if reference else ""
+        given = expected(arrays) if callable(expected) else expected
+        if given is not None and (findings := _never_written(ir, outcome, given)):
             return findings
-        if expected is not None:
-            expected = oracles.as_given(expected, outcome.names, outcome.results)
-        findings = self._add_trial(_Trial(arrays), ir, outcome, reference, expected)
-        judge = "expected=" if expected is not None else "NumPy" if reference else "the input stage"
-        note = f"Results were compared with {judge}"
+        if given is not None:
+            given = oracles.as_given(given, outcome.names, outcome.results)
+            self.notes += notes.on_unwritten(outcome.names, outcome.written)
+        findings = self._add_trial(_Trial(arrays), ir, outcome, reference, given)
+        second = None
         if not findings and self.trials[0].has_tolerance:
             # A tolerance could hide one misplaced element in a long sum.
             trial = _Trial(oracles.whole_numbers(ir, arrays, fixed), ", on small whole numbers")
-            outcome = self._run(name, ir, trial.arrays, watches=False)
+            again = self._run(name, ir, trial.arrays, watches=False)
             # A kernel may use its floats as indices, and then made-up values prove nothing.
-            if not outcome.findings:
-                findings = self._add_trial(trial, ir, outcome, reference, None)
-                note += " within rounding, and again on small whole numbers"
-        self.notes.insert(0, f"{note}." if outcome.names else _NO_RESULTS)
+            if not again.findings:
+                whole = _expected_again(expected, given, trial.arrays, again)
+                findings = self._add_trial(trial, ir, again, reference, whole)
+                second = "expected=" if whole else "NumPy" if reference else ""
+        self.notes.insert(0, notes.on_judges(outcome.names, self.judge, second))
         for result, oracle in zip(outcome.names, self.trials[0].oracles, strict=True):
             self.notes += notes.on_comparison(result, oracle)
         self.notes += dict.fromkeys(notes.on_updates_made_once(ir))
@@ -264,7 +273,8 @@ class _Checker:
         outcome = _Outcome(
             simulation.listing, [b.name for b in buffers], list(map(writers.get, buffers))
         )
-        races = RaceDetector(simulation.listing, on_hardware)
+        outcome.find_writer = functools.partial(self._writer, ir, arrays, on_hardware)
+        races = RaceDetector(simulation.listing, on_hardware, self.has_steps)
         try:
             outcome.results = simulation.run(self.progress, races if watches else None)
         except Fault as fault:
@@ -274,6 +284,13 @@ class _Checker:
             hazards = races.findings + simulation.taints.findings + unwritten
             outcome.findings = hazards[: MAX_FINDINGS - 1] + outcome.findings
         return outcome
+
+    def _writer(
+        self, ir: k.Module, arrays: Arrays, on_hardware: bool, name: str, element: int
+    ) -> Party | None:
+        simulation = Simulation(ir, arrays, self.scalars, self.target, on_hardware=on_hardware)
+        simulation.run(self.progress, writer := LastWriter(simulation, name, element))
+        return writer.found
 
     def _undefined(self, simulation: Simulation, outcome: _Outcome) -> list[Finding]:
         """Finds results that were not written, and reports those that are tainted."""
@@ -344,9 +361,23 @@ def _mismatches(outcome: _Outcome, judges: Sequence[Oracle], label: str) -> list
         outcome.names, outcome.makers, outcome.results, judges, strict=True
     ):
         if complaint := judge.complaint(name, got):
-            event, count = complaint
+            event, count, element = complaint
+            culprit = None if element is None else outcome.find_writer(name, element)
+            maker = listing.node_at(culprit.line) if culprit else maker
             rows = [(event, None), *([(f"{name} is written by", maker)] if maker else [])]
-            findings.append(
-                listing.finding("mismatch", f"in the result {name}{label}", rows, count)
-            )
+            finding = listing.finding("mismatch", f"in the result {name}{label}", rows, count)
+            findings.append(replace(finding, culprit=culprit))
     return findings
+
+
+def _expected_again(
+    expected: Any, before: Sequence[Array] | None, arrays: Arrays, outcome: _Outcome
+) -> Sequence[Array] | None:
+    """What `expected=` makes of other arrays. None unless it is a function that looks at them."""
+    if not (callable(expected) and before and outcome.results):
+        return None
+    try:
+        again = oracles.as_given(expected(arrays), outcome.names, outcome.results)
+    except Exception:  # It was written for the user's data, and may object to ours in any way.
+        return None
+    return None if all(map(np.array_equal, again, before, [True] * len(again))) else again

@@ -37,12 +37,13 @@ class Oracle:
     any_order: bool = False
     """Whether only the sorted values are compared."""
 
-    def complaint(self, name: str, got: Array) -> tuple[str, str] | None:
-        """The first wrong element, and how many there are."""
+    def complaint(self, name: str, got: Array) -> tuple[str, str, int | None] | None:
+        """The first wrong element, how many there are, and its place in row-major order."""
         if self.any_order:
             name, got = f"sorted({name})", _sorted(got)
         if got.shape != self.values.shape:
-            return f"{name} has the shape {got.shape}", f"{self.source} gives {self.values.shape}."
+            wanted = f"{self.source} gives {self.values.shape}."
+            return f"{name} has the shape {got.shape}", wanted, None
         wrong = ~self.allowed.contains(got)
         if self.signed_zeros:
             is_zero = (self.allowed.low == 0) & (self.allowed.high == 0) & (self.values == 0)
@@ -57,6 +58,7 @@ class Oracle:
         return (
             f"{element(name, index)} is {mine!s}, and {self.source} gives {theirs!s}{leeway}",
             f"{wrong.sum():,} of {wrong.size:,} elements {verb} wrong.",
+            None if self.any_order else int(np.argmax(wrong)),
         )
 
     def spoiled(self, got: Array) -> int:
@@ -77,7 +79,10 @@ def as_given(expected: Any, names: Sequence[str], results: Sequence[Array]) -> l
     elif not isinstance(expected, tuple) and not (isinstance(expected, list) and len(names) > 1):
         expected = (expected,)
     if len(expected) != len(names):
-        raise Error(f"expected= needs one array for each result: {', '.join(names)}.")
+        raise Error(
+            f"expected= needs one array for each result: {', '.join(names)}. "
+            "Each argument that a tile kernel stores into is one."
+        )
     given = [np.asarray(values) for values in expected]
     for name, values, result in zip(names, given, results, strict=True):
         dtypes.name_of(values.dtype)
@@ -196,6 +201,10 @@ def for_module(
         if any_order:
             wanted, result, others = _sorted(wanted), _sorted(result), list(map(_sorted, others))
         allowed = _around(wanted, result, others)
+        if expected is not None and allowed.low.dtype.kind == "f":
+            # No rounding explains an infinity or a NaN where the right answer is finite.
+            overflows = np.isfinite(wanted) & ~np.isfinite(result)
+            allowed = Interval(*(np.where(overflows, wanted, end) for end in allowed))
         made.append(Oracle(source, wanted, allowed, any_order=any_order))
     return made
 

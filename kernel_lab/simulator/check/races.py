@@ -37,12 +37,14 @@ Rule = Literal["step", "barrier", "warp", "block"]
 _ADVICE: dict[Rule, str] = {
     "step": "They are in one step, which nothing orders. Give each its own element, split the "
     "step in two, or use an atomic.",
-    "barrier": "No barrier separates them. Put T.barrier() between the two, or keep "
-    "insert_barriers last.",
+    "barrier": "No barrier separates them. Put T.barrier() between the two.",
     "warp": "The lanes of a warp need not run in lockstep. Put T.warp_barrier() between the two.",
     "block": "Blocks run in any order. Give each block its own elements, use atomics, or move "
     "one access to a later T.grid.",
 }
+_FOR_THE_COMPILER = (
+    "No barrier separates them. Put T.barrier() between the two, or keep insert_barriers last."
+)
 _IN_ONE_STATEMENT = (
     "Both are in one statement, which they run at the same time. Use an atomic, such as "
     "T.atomic_add, or write into a second buffer, with an element for each."
@@ -91,8 +93,10 @@ class _Watch:
 
 
 class RaceDetector(Observer):
-    def __init__(self, listing: Listing, on_hardware: bool) -> None:
+    def __init__(self, listing: Listing, on_hardware: bool, has_steps: bool) -> None:
+        """`has_steps` says that the program left its barriers to the compiler."""
         self._listing, self._on_hardware = listing, on_hardware
+        self._advice = _ADVICE | {"barrier": _FOR_THE_COMPILER} if has_steps else _ADVICE
         self._found: dict[frozenset[int], Finding] = {}
         self._arrays: dict[Storage, _Watch] = {}
         self._tiles: dict[int, dict[Storage, _Watch]] = {}
@@ -239,7 +243,7 @@ class RaceDetector(Observer):
             about = f"on shared buffers {one.name} and {other.name}, which overlap in the arena"
         # A barrier can separate two trips through one statement, but not accesses within one trip.
         is_at_once = rule != "block" and all(_is_now(watch, cell, *party[:2]) for party in parties)
-        advice = _IN_ONE_STATEMENT if is_at_once else _ADVICE[rule]
+        advice = _IN_ONE_STATEMENT if is_at_once else self._advice[rule]
         finding = self._listing.finding("race", about, rows, advice)
         self._found[key] = replace(finding, parties=tuple(places))
 

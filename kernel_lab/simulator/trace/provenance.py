@@ -25,6 +25,8 @@ class Event(NamedTuple):
     index: tuple[int, ...]  # type: ignore[assignment]
     value: Any
     is_load: bool
+    noun: str = "thread"
+    """What `thread` counts: before there are threads, an iteration or a tile's element."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,7 +61,7 @@ class Why:
                 f"{sources[-1]} ({len(sources):,} in all)",
             ]
         place = element(event.name, event.index)
-        lines = [f"{place} = {event.value}, by thread {event.thread} in step {event.step}"]
+        lines = [f"{place} = {event.value}, by {event.noun} {event.thread} in step {event.step}"]
         lines += [self.origin.quote()] if self.origin else []
         return "\n".join(
             [*lines, f"from {', '.join(sources) or 'no element that this block loaded'}"]
@@ -136,9 +138,8 @@ class Provenance:
     def _event(self, spot: _Spot) -> Event:
         touch, position = spot
         where = self._step_of[touch], int(touch.threads[position]), touch.name
-        return Event(
-            *where, touch.index(position), touch.values[position].item(), touch in self._seen
-        )
+        value, is_load = touch.values[position].item(), touch in self._seen
+        return Event(*where, touch.index(position), value, is_load, touch.lanes.noun)
 
 
 def _bits(spot: _Spot) -> bytes:

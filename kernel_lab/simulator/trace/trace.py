@@ -15,6 +15,7 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.simulator.findings import Finding, Party, element
 from kernel_lab.simulator.memory import check_size
+from kernel_lab.simulator.trace.overlaps import Lost, lost_elements
 from kernel_lab.simulator.trace.provenance import Provenance, Why
 from kernel_lab.simulator.trace.steps import Step, Touch
 from kernel_lab.support.formatting import counted
@@ -81,7 +82,8 @@ class Trace:
     def history(self, name: str) -> Masked:
         """A buffer's contents after each step that wrote it, along a new first axis.
 
-        What nothing has written yet is masked. A local array has an axis for the threads.
+        What nothing has written yet is masked, and so is what an overlapping buffer has
+        overwritten. A local array has an axis for the threads.
         """
         if self._space(name) == "scalar":
             raise Error(f"{name} is a scalar. For each thread's, use values({name!r}).")
@@ -147,6 +149,10 @@ class Trace:
         ]
 
     @cached_property
+    def _lost(self) -> Lost:
+        return lost_elements(self.steps)
+
+    @cached_property
     def _provenance(self) -> Provenance:
         return Provenance(self.steps)
 
@@ -181,9 +187,13 @@ class Trace:
         if name in self._initial:
             flat[:] = self._initial[name]
         yield state
-        for number, touches in self._writes[name].items():
-            if number <= last:
-                for touch in touches:
+        writes = self._writes[name]
+        for number in sorted(n for n in {*writes, *self._lost} if n <= last):
+            for owner, elements in self._lost.get(number, ()):
+                if owner.name == name:
+                    flat[elements] = np.ma.masked
+            if number in writes:
+                for touch in writes[number]:
                     flat[touch.elements] = touch.values
                 yield state
 

@@ -204,8 +204,8 @@ class _Explainer:
         users = defaultdict(list)
         for tensor, link, position in places:
             indexer, loops = self._indexer(link.loops)
-            indices, guard = indexer(link)
-            users[indices[position], guard, loops].append(tensor.name)
+            guard = indexer.guard_of(link, position)
+            users[indexer(link).indices[position], guard, loops].append(tensor.name)
         rows = []
         for (index, guard, _), names in list(users.items())[:MAX_INDICES]:
             rows += [("in", _few(names, 6)), ("index", str(index))]

@@ -68,6 +68,8 @@ def _left_out(rows: Sequence[Row], points: list[Point], kind: str) -> list[str]:
     # A contender that is drawn for some cases is missing only from the others.
     shown = {point.row.contender for point in points}
     remarks = [_remark(why, group, shown) for why, group in groups.items() if group]
+    if any(row.is_disputed for row in rows):
+        remarks.append("THE ANSWERS DISAGREE, so no variant wins. Compare again with expected=.")
     devices = dict.fromkeys(point.row.device for point in points if kind != "traffic")
     for device in devices if len(devices) > 1 else ():
         there = [point.row for point in points if point.row.device == device]

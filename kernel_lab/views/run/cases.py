@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from kernel_lab.analysis.reach import bytes_out_of_reach
 from kernel_lab.driver import specialization
 from kernel_lab.driver.compilation import Compilation
 from kernel_lab.driver.program import Program, compilation_of
@@ -23,12 +24,13 @@ from kernel_lab.support.formatting import show_bytes
 from kernel_lab.support.installation import installed_version
 from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import VECTOR_BYTES, WEBGPU
-from kernel_lab.views.inputs import Inputs
+from kernel_lab.views.inputs import Inputs, made_up_like
 from kernel_lab.views.run.replay import replay
 from kernel_lab.views.run.samples import Samples, positions_in, sample
 from kernel_lab.views.run.seeds import Fill
 from kernel_lab.views.run.sizes import Size, sizes_of
 from kernel_lab.views.stepper.lines import Record
+from kernel_lab.views.subject import strategies_of
 
 MAX_CAPTURED_BYTES = 1 << 20
 # The compiler keeps within what every adapter has. A tile kernel's blocks are its author's choice,
@@ -37,8 +39,8 @@ _ANY_ADAPTER = replace(WEBGPU, max_threads=1024, max_shared_bytes=1 << 16)
 
 
 class Cases:
-    def __init__(self, program: Program, inputs: Inputs) -> None:
-        self._compiled, self._inputs = compilation_of(program), inputs
+    def __init__(self, program: Program, inputs: Inputs, hides_data: bool = False) -> None:
+        self._compiled, self._inputs, self._hides_data = compilation_of(program), inputs, hides_data
         translation = self._compiled.translation
         if isinstance(translation.ir, Graph) and translation.is_stale:
             raise Error(
@@ -55,6 +57,10 @@ class Cases:
     def overview(self) -> Record:
         versions = {name: installed_version(name) for name in ("kernel-lab", "numpy")}
         return {
+            "shown": {
+                "target": self._compiled.target.name,
+                "strategy": strategies_of(self._compiled.stages),
+            },
             "sizes": list(map(_about, self._sizes)),
             "libraries": {name: version for name, version in versions.items() if version},
         }
@@ -72,9 +78,12 @@ class Cases:
         if all("refusal" in entry for entry in entries):
             return {"groups": [{"contenders": entries}]}
         module, fills = compiled[0].module, self._fills(compiled[0], size)
-        samples = Samples(size, module, fills, compiled[0].target).of_each_result()
+        is_simulated = self._hides_data and bool(compiled[0].captured)
+        samples = Samples(size, module, fills, compiled[0].target, is_simulated).of_each_result()
         group = {"contenders": entries, "inputs": _sent(fills, module), "samples": samples}
-        return {"groups": [group, _copy(size.floor_bytes)]}
+        spare = bytes_out_of_reach(module, size.scalars, compiled[0].target, compiled[0].captured)
+        floor = size.floor_bytes - spare
+        return {"groups": [group, _copy(floor)], "floorBytes": floor}
 
     def _lineup(self, size: Size) -> Iterator[tuple[str, str, Pipeline, Options]]:
         """The same as `kl.compare`'s."""
@@ -91,10 +100,11 @@ class Cases:
         read = [param for param in compiled.module.arrays if param.role != "Out"]
         if any(param.buffer.dtype not in dtypes.FLOATS for param in read):
             examples = self._compiled.translation.signature.bind(self._inputs.make()).on_host()
+        captured = made_up_like(compiled.captured) if self._hides_data else compiled.captured
         return {
             it.name: Fill.like(examples.get(it.name), it.buffer.dtype, _shape(it, size), seed)
             for seed, it in enumerate(read, 1)
-        } | {name: Fill.exactly(array) for name, array in compiled.captured.items()}
+        } | {name: Fill.exactly(array) for name, array in captured.items()}
 
 
 def _about(size: Size) -> Record:
@@ -113,6 +123,7 @@ def _entry(name: str, role: str, compiled: Compilation, size: Size) -> Record:
     return {
         "name": name,
         "role": role,
+        "strategy": strategies_of(compiled.stages),
         "plan": replay(compiled.module, size.scalars, compiled.target),
     }
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kernel_lab import simulator
 from kernel_lab.driver.arguments import Call
 from kernel_lab.errors import Error, first_line
 from kernel_lab.ir import dtypes
@@ -44,11 +45,20 @@ def sample(positions: Array, wanted: Array, low: Array, high: Array) -> Record:
 
 
 class Samples:
-    """`module` is the program at this size. `fills` has each array that it reads."""
+    """`module` is the program at this size. `fills` has each array that it reads.
+
+    If it `is_simulated`, the function is not asked, since `fills` replace arrays that it captures.
+    """
 
     def __init__(
-        self, size: Size, module: Module, fills: Mapping[str, Fill], target: Target
+        self,
+        size: Size,
+        module: Module,
+        fills: Mapping[str, Fill],
+        target: Target,
+        is_simulated: bool = False,
     ) -> None:
+        self._is_simulated = is_simulated
         self._size, self._fills, self._target = size, fills, target
         self._buffers = {param.name: param.buffer for param in module.arrays}
         self._shapes = {n: extents(it.shape, size.scalars) for n, it in self._buffers.items()}
@@ -84,7 +94,7 @@ class Samples:
         return sample(self._positions[name], wanted, low, high)
 
     def _answer(self, noise: float) -> list[Array]:
-        if isinstance(self._size.translation.ir, Graph):
+        if isinstance(self._size.translation.ir, Graph) and not self._is_simulated:
             with suppress(Exception):  # Such as a view of the bits, which float64 would change.
                 return self._sampled(self._inputs(noise, "float64"))
         try:
@@ -109,7 +119,9 @@ class Samples:
 
     def _sampled(self, arrays: dict[str, Array]) -> list[Array]:
         translation, scalars = self._size
-        if isinstance(translation.ir, Graph):
+        if self._is_simulated:
+            results = simulator.run(translation.ir, arrays, scalars, self._target)
+        elif isinstance(translation.ir, Graph):
             results = translation.reference(Call(arrays, dict(scalars), {}, {}), arrays)
         else:  # A tile kernel means what it does in the simulator. A new buffer starts zeroed.
             blank = {n: np.zeros(self._shapes[n], self._dtype(n)) for n in self._positions}

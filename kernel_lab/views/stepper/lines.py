@@ -12,7 +12,6 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.graph import Argument, Graph, Tensor
 from kernel_lab.ir.listing import Line
-from kernel_lab.ir.traversal import bound_by
 
 Record = dict[str, Any]
 
@@ -24,24 +23,36 @@ class Tables:
         self.texts: dict[str, int] = {}
         self._origins: dict[tuple[Origin, object], int] = {}
         self._nodes: dict[int, int] = {}
+        self._parents: list[list[int]] = [[]]
+        """For each node, by its number, those that it was made from."""
 
     def rows(self, lines: Iterable[Line]) -> list[list[Any]]:
         return [
             [
                 self.texts.setdefault(line.text, len(self.texts)),
                 line.origin and self._origin(line.origin),
-                line.node and self._nodes.setdefault(id(line.node), len(self._nodes) + 1),
-                _defined(line.node),
+                line.node and self._node(line.node),
+                line.node.name if isinstance(line.node, Tensor) else "",
                 int(_is_scaffolding(line.node)),
             ]
             for line in lines
         ]
 
+    def _node(self, node: k.Stmt | Tensor) -> int:
+        if id(node) not in self._nodes:
+            origin = node.origin
+            is_marked = origin and origin.nodes == (id(node),)
+            parents = (origin.parents if is_marked else origin.nodes) if origin else ()
+            self._parents.append([self._nodes[it] for it in parents if it in self._nodes])
+            self._nodes[id(node)] = len(self._nodes) + 1
+        return self._nodes[id(node)]
+
     def _origin(self, origin: Origin) -> int:
         return self._origins.setdefault((origin, origin.callers), len(self._origins))
 
     def record(self) -> Record:
-        return {"texts": list(self.texts), "origins": self._described_origins()}
+        origins = self._described_origins()
+        return {"texts": list(self.texts), "origins": origins, "parents": self._parents}
 
     def _described_origins(self) -> list[Record]:
         users: dict[tuple[str, int], int] = {}
@@ -99,20 +110,6 @@ class Tables:
     def _python_row(self, origin: Origin, margin: int, prose: bool) -> Record:
         text = origin.text.removeprefix(" " * margin)
         return {"label": origin.line, "text": text, "origin": self._origin(origin), "prose": prose}
-
-
-def _defined(node: k.Stmt | Tensor | None) -> str:
-    """The name that a line gives a value to, which outlives the passes that rewrite the line."""
-    match node:
-        case Tensor():
-            return node.name
-        case k.Assign(target):
-            return target.name
-        case k.Store(buffer) | k.Move(buffer) | k.Alloc(buffer) | k.Alias(buffer):
-            return buffer.name
-        case k.Stmt():
-            return ", ".join(var.name for var in bound_by(node))
-    return ""
 
 
 def _is_scaffolding(node: k.Stmt | Tensor | None) -> bool:

@@ -14,26 +14,34 @@ from itertools import accumulate
 
 from kernel_lab.analysis.axis_graphs import MODES
 from kernel_lab.analysis.launches import plan
+from kernel_lab.driver.checks import Checked
 from kernel_lab.driver.examples import Examples
 from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.driver.stage import captured_at
 from kernel_lab.errors import Error
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.kernel import Module
+from kernel_lab.runtime import assembly_of
 from kernel_lab.simulator import Site, record
 from kernel_lab.views import counts
 from kernel_lab.views.difference import Difference
 from kernel_lab.views.drawing import Drawing
 from kernel_lab.views.graphs.axes import domain_graph, tensor_domains
 from kernel_lab.views.graphs.tensors import require_graph, tensor_graph
-from kernel_lab.views.inputs import Inputs
+from kernel_lab.views.inputs import Inputs, made_up_like
 from kernel_lab.views.pictures.shared import draw_shared
 from kernel_lab.views.pictures.threads import ThreadMaps
 from kernel_lab.views.pictures.warp import draw_site, drawable, waste
 from kernel_lab.views.run.cases import Cases
 from kernel_lab.views.stepper import values
 from kernel_lab.views.stepper.lines import Record
-from kernel_lab.views.stepper.records import Shown, describe_report, name_of_race, names_in
+from kernel_lab.views.stepper.records import Shown, names_in
+from kernel_lab.views.stepper.verdicts import (
+    describe_check,
+    latest_check,
+    name_of_finding,
+    without_data,
+)
 from kernel_lab.views.subject import require_program
 
 # What an exported page holds is made in advance, so it is bounded.
@@ -43,7 +51,11 @@ MAX_SITES = 64
 
 class Parts:
     def __init__(
-        self, subject: Shown, inputs: Inputs | None = None, for_page: bool = False
+        self,
+        subject: Shown,
+        inputs: Inputs | None = None,
+        for_page: bool = False,
+        hides_data: bool = False,
     ) -> None:
         """What an exported page holds is made unasked, and so within tighter limits."""
         self._subject, self._given = subject, inputs
@@ -53,6 +65,17 @@ class Parts:
         self._stages = [] if isinstance(subject, Difference) else list(subject.stages)
         self.made: dict[str, Record] = {}
         self._examples: Examples | None = None
+        self._hides_data = hides_data and isinstance(subject, Program)
+        if self._hides_data:
+            self._given = self.inputs.made_up(self._program)
+
+    @property
+    def checked(self) -> Checked | None:
+        return self._check_without_data if self._hides_data else latest_check(self._subject)
+
+    @cached_property
+    def _check_without_data(self) -> Checked | None:
+        return without_data(self._program, self.inputs)
 
     def __getitem__(self, key: str) -> Record:
         makers: Mapping[str, Callable[..., Record]] = {
@@ -108,10 +131,10 @@ class Parts:
         yield from (f"threads/{site}/{block}" for site in sites for block in (0, -1))
         kernels = [at for at in self._changed if not isinstance(self._stages[at].ir, Graph)]
         yield from (f"traffic/{at}" for at in kernels)
-        # Traces get room in this order: races, the first stage, and then from the last backward.
-        findings = (describe_report(self._program) or {}).get("findings", ())
+        # Traces get room in this order: findings, the first stage, then from the last backward.
+        findings = (describe_check(self.checked) or {}).get("findings", ())
         for traced in filter(None, (finding["traced"] for finding in findings)):
-            yield "values/{stage}/{launch}/{block}/{race}".format(**traced)
+            yield "values/{stage}/{launch}/{block}/{finding}".format(**traced)
         yield from (f"values/{at}/-1/0" for at in (kernels[0], *kernels[:0:-1]))
         if run:
             yield "run"
@@ -136,7 +159,7 @@ class Parts:
 
     @cached_property
     def _cases(self) -> Cases:
-        return Cases(self._program, self.inputs)
+        return Cases(self._program, self.inputs, self._hides_data)
 
     def _picture(self, drawing: Drawing, inputs: Inputs) -> Record:
         sizes = counts.at_sizes(self._program, inputs)
@@ -185,15 +208,16 @@ class Parts:
             "worst": max(range(len(sites)), key=lambda at: waste(sites[at]), default=0),
         }
 
-    def _values(self, position: str, launch: str, block: str, race: str = "") -> Record:
+    def _values(self, position: str, launch: str, block: str, wanted: str = "") -> Record:
         program, inputs, stage = self._program, self.inputs, self._stages[int(position)]
         counts.require_small(program, inputs, self._limit, "Tracing", "prog.trace")
         compiled, module = compilation_of(program), stage.ir
         assert isinstance(module, Module)
         call = compiled.translation.signature.bind(inputs.make())
-        arrays, target = call.on_host() | captured_at(stage), compiled.target
-        findings = () if compiled.report is None else compiled.report.findings
-        finding = next((it for it in findings if it.parties and name_of_race(it) == race), None)
+        captured = made_up_like(captured_at(stage)) if self._hides_data else captured_at(stage)
+        arrays, target = call.on_host() | captured, compiled.target
+        findings = self.checked.report.findings if self.checked else ()
+        finding = next((it for it in findings if name_of_finding(it) == wanted), None)
         name = finding.stage if finding else stage.name
         trace = record(module, arrays, call.scalars, target, name, int(launch), int(block))
         if values.size_of(trace) > self._room:
@@ -214,13 +238,14 @@ class Parts:
     def _assembly(self, kind: str) -> Record:
         kernels = self._program.resources()
         arch = compilation_of(self._program).target.arch
-        texts = dict.fromkeys(getattr(kernel, kind) for kernel in kernels)
+        lines = [line for kernel in kernels for line in assembly_of(kernel, kind)]
         return {
             "title": f"{kind.upper()} from NVRTC for {arch}",
             "kernels": [
                 {"name": kernel.name, "totals": counts.usage(kernel)} for kernel in kernels
             ],
-            "text": "\n".join(texts).expandtabs(4),
+            "text": "\n".join(text for text, _ in lines).expandtabs(4),
+            "sourceLines": [number for _, number in lines],
         }
 
 

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import inspect
-import zlib
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from kernel_lab import runtime
 from kernel_lab.driver.program import Program, compilation_of
-from kernel_lab.driver.stage import PassError, Stage, python_of
+from kernel_lab.driver.stage import PassError, Stage, translation_of
 from kernel_lab.errors import Error, unknown
 from kernel_lab.ir.graph import Graph, Tensor
-from kernel_lab.simulator import Finding
-from kernel_lab.support.formatting import counted
 from kernel_lab.target import Target
 from kernel_lab.views.difference import Difference
 from kernel_lab.views.stepper.lines import Record, Tables
+from kernel_lab.views.stepper.verdicts import describe_check, latest_check
 from kernel_lab.views.subject import (
     Subject,
-    choices_of,
     lines_of,
     milliseconds,
     require_program,
@@ -34,6 +31,10 @@ LEVELS = {
     "lower_warp_scans": "thread level",
 }
 """The pass whose result is the first stage of each level."""
+_LAYOUTS = (
+    "A fragment's `layout=` says which thread holds each element. It writes each axis's index as "
+    "digits: in `T32 U4`, one of 32 threads, and then one of that thread's 4 registers."
+)
 
 
 def describe(subject: Shown, stage: int | str | None = None, tab: str = "diff") -> Record:
@@ -49,8 +50,9 @@ def describe(subject: Shown, stage: int | str | None = None, tab: str = "diff") 
     level = "graph" if isinstance(stages[0].ir, Graph) else "block level"
     for entry in record["stages"]:
         entry["level"] = level = LEVELS.get(entry["name"], level)
-    record["start"] = {"stage": _start(record, stage, describe_report(subject)), "tab": tab}
-    record["python"] = tables.python(python_of(stages), stages[0].ir)
+    report = describe_check(latest_check(subject))
+    record["start"] = {"stage": _start(record, stage, report), "tab": tab}
+    record["python"] = tables.python(translation_of(stages).python, stages[0].ir)
     return record | tables.record()
 
 
@@ -88,53 +90,10 @@ def _difference(both: Difference, tables: Tables) -> Record:
         "name": " and ".join(dict.fromkeys([both.a.name, both.b.name])),
         "stages": stages,
         "tabs": ["diff", "profiles", "source"],
-        "badges": [f"{side}: {', '.join(_badges(it) + choices_of(it))}" for side, it in sides],
+        "badges": [f"{side}: {', '.join(_badges(it) + both.traits(it))}" for side, it in sides],
         "source": _source(both.b, tables),
         "rivalSource": _source(both.a, tables),
     }
-
-
-def describe_report(subject: Shown) -> Record | None:
-    """The outcome of a program's latest check, if it has had one."""
-    if not isinstance(subject, Program) or (report := compilation_of(subject).report) is None:
-        return None
-    # A pass that runs twice has one name, so a finding's stage is told by the verdicts.
-    bad = report.verdicts.index("bad") if "bad" in report.verdicts else len(report.verdicts) - 1
-    # With a remark, the lines are those of a specialization, and cannot be lit in this program.
-    findings = [
-        {
-            "message": finding.message,
-            "stage": bad,
-            "lines": [] if report.remark else list(finding.lines),
-            "traced": _traced(finding, bad) if finding.parties and not report.remark else None,
-        }
-        for finding in report.findings
-    ]
-    said = "no finding" if report.ok else counted(len(findings), "finding")
-    source = compilation_of(subject).checked_on
-    return {
-        "ok": report.ok,
-        "summary": f"{said} on {source}" if source else said,
-        "caveat": report.caveat,
-        "verdicts": report.verdicts,
-        "findings": findings,
-    }
-
-
-def _traced(race: Finding, stage: int) -> Record:
-    """What the Values tab asks for, to show a race."""
-    party = race.parties[-1]
-    return {
-        "stage": stage,
-        "launch": party.launch,
-        "block": party.block,
-        "race": name_of_race(race),
-    }
-
-
-def name_of_race(race: Finding) -> str:
-    """It differs between the races of different checks, so no part is taken for another."""
-    return f"{zlib.crc32(repr(race.parties).encode()):08x}"
 
 
 def _with_previous(items: Sequence[T]) -> Iterable[tuple[T | None, T]]:
@@ -182,16 +141,23 @@ def _start(record: Record, wanted: int | str | None, report: Record | None) -> i
 
 def _stage(stage: Stage, before: Stage | None, tables: Tables) -> Record:
     is_new = before is None or (stage is not before and stage.changed)
+    # Even IR that prints as before may have new nodes, through which later ones descend.
+    rows = tables.rows(lines_of(stage)) if not before or stage.ir is not before.ir else None
+    has_first_layout = is_new and _has_layout(stage) and not (before and _has_layout(before))
     return {
         "name": stage.name,
         "doc": inspect.cleandoc(stage.doc or ""),
-        "notes": list(stage.notes),
+        "notes": [*stage.notes, *([_LAYOUTS] if has_first_layout else [])],
         "time": milliseconds(stage.seconds) if before else "",
         "changed": stage.changed,
         "language": "graph" if isinstance(stage.ir, Graph) else "python",
         "tensors": names_in(stage.ir) if isinstance(stage.ir, Graph) else None,
-        "lines": tables.rows(lines_of(stage)) if is_new else None,
+        "lines": rows if is_new else None,
     }
+
+
+def _has_layout(stage: Stage) -> bool:
+    return any("layout=(" in line.text for line in lines_of(stage))
 
 
 def names_in(graph: Graph) -> list[str]:

@@ -18,11 +18,13 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.kernel_printer import module_lines
 from kernel_lab.simulator import Finding, Trace
+from kernel_lab.simulator.trace.overlaps import lost_elements
 from kernel_lab.simulator.trace.provenance import Provenance
 from kernel_lab.simulator.trace.steps import Feed, Step, Touch
 from kernel_lab.support.formatting import counted
 from kernel_lab.views.stepper.assets import embedded
 from kernel_lab.views.stepper.lines import Record, Tables
+from kernel_lab.views.stepper.verdicts import parties_of
 
 MAX_VALUES = 1 << 19
 """The browser gets as many of a trace's first steps as hold these."""
@@ -32,7 +34,7 @@ _VALUES_A_STEP = 32
 """What a step takes up besides its values."""
 
 
-def describe_trace(trace: Trace, race: Finding | None = None) -> Record:
+def describe_trace(trace: Trace, finding: Finding | None = None) -> Record:
     sizes = [size for size in accumulate(map(_size, trace.steps)) if size <= MAX_VALUES]
     if not sizes:
         what = "is too large to show" if trace.steps else "does nothing"
@@ -40,15 +42,14 @@ def describe_trace(trace: Trace, race: Finding | None = None) -> Record:
     steps = trace.steps[: len(sizes)]
     writer = _Writer(steps)
     return {
-        "steps": list(map(writer.step, steps)),
+        "steps": [writer.step(step, number) for number, step in enumerate(steps)],
         "places": list(writer.places.values()),
         "stepCount": len(trace.steps),
         "traceSize": sizes[-1],
         "launch": trace.launch,
         "block": trace.block,
         "fault": trace.fault and trace.fault.message,
-        "race": race and _parties(trace, race),
-        "advice": race and race.message.splitlines()[-1],
+        "finding": finding and _finding(trace, finding),
     }
 
 
@@ -86,25 +87,45 @@ def _size(step: Step) -> int:
     return _VALUES_A_STEP + sum(len(touch.threads) for touch in (*loads, *step.writes))
 
 
-def _parties(trace: Trace, race: Finding) -> list[Record]:
-    """One that is in another block has no step. Nor has any, if these data have no such race."""
-    try:
-        steps = iter([step for step, _ in trace.locate(race)])
-    except Error:
-        steps = iter([])
-    return [
+def _finding(trace: Trace, finding: Finding) -> Record:
+    """A party in another block has no step. Nor has any, if these data have no such fault."""
+    steps = iter(_steps_of(trace, finding))
+    parties = [
         party._asdict() | {"step": next(steps, None) if party.block == trace.block else None}
-        for party in race.parties
+        for party in parties_of(finding)
     ]
+    lines = finding.message.splitlines()
+    advice = lines[1].strip() if finding.kind == "mismatch" else lines[-1]
+    return {"kind": finding.kind, "parties": parties, "advice": advice}
+
+
+def _steps_of(trace: Trace, finding: Finding) -> list[int]:
+    if finding.kind == "out_of_bounds":
+        return [len(trace.steps) - 1] if trace.fault else []
+    if culprit := finding.culprit:
+        return [
+            number
+            for number, step in enumerate(trace.steps)
+            if any(
+                it.name == culprit.buffer and culprit.element in it.elements for it in step.writes
+            )
+        ][-1:]
+    try:
+        return [step for step, _ in trace.locate(finding)]
+    except Error:
+        return []
 
 
 class _Writer:
     def __init__(self, steps: Sequence[Step]) -> None:
         self._provenance = Provenance(steps)
+        self._lost = lost_elements(steps)
         self.places: dict[tuple[Any, ...], Record] = {}
 
-    def step(self, step: Step) -> Record:
+    def step(self, step: Step, number: int) -> Record:
+        lost = self._lost.get(number, ())
         return {
+            "lost": [[self._place(touch), _packed(elements)] for touch, elements in lost],
             "line": step.line,
             "noun": step.lanes.noun,
             "lanes": int(step.lanes.numbers[0, -1]) + 1,
@@ -123,13 +144,16 @@ class _Writer:
         feeds = [[step.reads.index(feed.read), _links(write, feed)] for feed in write.feeds]
         return self._touch(write, with_values=True) | {"feeds": feeds}
 
-    def _touch(self, touch: Touch, with_values: bool) -> Record:
-        """Values go as text, since JSON has neither NaN nor 64-bit integers."""
+    def _place(self, touch: Touch) -> int:
         new = {"number": len(self.places), "name": touch.name, "space": touch.space, "shape": ()}
         place = self.places.setdefault((touch.name, touch.space, touch.shape[1:]), new)
         place["shape"] = max(place["shape"], touch.shape)
+        return int(place["number"])
+
+    def _touch(self, touch: Touch, with_values: bool) -> Record:
+        """Values go as text, since JSON has neither NaN nor 64-bit integers."""
         return {
-            "place": place["number"],
+            "place": self._place(touch),
             "noun": touch.lanes.noun,
             "threads": _packed(touch.threads),
             "elements": _packed(touch.elements),

@@ -12,14 +12,15 @@ import traitlets
 from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.driver.stage import PassError
 from kernel_lab.errors import Error
+from kernel_lab.support.progress import progress_shown_by
 from kernel_lab.views.difference import Difference
 from kernel_lab.views.inputs import Inputs
-from kernel_lab.views.progress import progress_shown_by
 from kernel_lab.views.stepper import saved
 from kernel_lab.views.stepper.assets import script, style
 from kernel_lab.views.stepper.lines import Record
 from kernel_lab.views.stepper.parts import Parts, attempt, complaint
-from kernel_lab.views.stepper.records import Shown, describe, describe_report
+from kernel_lab.views.stepper.records import Shown, describe
+from kernel_lab.views.stepper.verdicts import describe_check, latest_check
 from kernel_lab.views.subject import for_call, require_program
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -59,7 +60,8 @@ class Stepper(anywidget.AnyWidget):
     ) -> None:
         record = describe(subject, stage, tab)
         self._copy, self._preface = saved.SavedCopy(self._saved_contents), ""
-        super().__init__(copy_name=self._copy.name)
+        # A view may be drawn as soon as the widget exists, so the record is in its first message.
+        super().__init__(copy_name=self._copy.name, record=record)
         self._load(subject, inputs, record)
         self.on_msg(self._answer)
 
@@ -78,7 +80,7 @@ class Stepper(anywidget.AnyWidget):
     def show_report(self) -> None:
         """A program calls this after each check, in whichever cell that is made."""
         self._parts.follow_examples()
-        self.report = describe_report(self._subject)
+        self.report = describe_check(latest_check(self._subject))
         self._copy.update()
 
     def go_to_finding(self) -> None:
@@ -108,7 +110,7 @@ class Stepper(anywidget.AnyWidget):
 
     def _check(self) -> Record:
         self._parts.inputs.check(require_program(self._subject))
-        return describe_report(self._subject) or {}
+        return describe_check(latest_check(self._subject)) or {}
 
     def _save_graphs(self) -> Record:
         """The browser asks for this once the stepper is up, so that showing it waits for none."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kernel_lab.analysis.axis_graphs import AxisGraph
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.tiles import Tiles
-from kernel_lab.errors import Error
+from kernel_lab.errors import Error, Origin
 from kernel_lab.frontend.tiles.bundles import Bundle
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
@@ -54,7 +54,7 @@ def lower_to_loops(graph: g.Graph, ctx: PassContext) -> k.Module:
     emitter, axes = Emitter(b, graph, buffers), AxisGraph(graph, "loop")
     for kernel, segment in zip(graph.kernels, graph.segments, strict=True):
         anchor, result = g.anchor_of(segment), segment[-1]
-        b.origin = (anchor or result).origin
+        b.origin = Origin.merged(t.origin for t in _speakers(kernel, segment))
         for write in (tensor for tensor in segment if isinstance(tensor, g.Write)):
             if isinstance(write, g.Scatter):
                 _start_scatter(b, write, buffers[write.name], ctx)
@@ -83,6 +83,11 @@ def lower_to_loops(graph: g.Graph, ctx: PassContext) -> k.Module:
     params += [param(t.name, "In") for t in in_memory if isinstance(t, g.Captured)]
     params += [param(name, "Out") for name in graph.results]
     return k.Module(graph.name, tuple(params), tuple(b.statements), ctx.target.name, graph.index)
+
+
+def _speakers(kernel: g.KernelSchedule, segment: Sequence[g.Tensor]) -> Sequence[g.Tensor]:
+    """The tensors that a kernel's grid and loops are credited to."""
+    return segment[-1:] if kernel.is_persistent else g.anchors_of(segment) or segment[-1:]
 
 
 def _start_scatter(b: LoopBuilder, scatter: g.Scatter, buffer: Buffer, ctx: PassContext) -> None:

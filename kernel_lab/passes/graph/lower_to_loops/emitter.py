@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from kernel_lab.analysis.indexing import Indexer, Position
-from kernel_lab.errors import Origin
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
@@ -72,7 +71,7 @@ class Emitter:
                 value = cast(value, tensor.dtype)
             is_put_off = tensor.name in self._covered and value.depth < MAX_PUT_OFF
             if (value.operands or not value.is_pure) and not is_put_off:
-                value = self.b.let(tensor.name, value, at=self._origin(tensor))
+                value = self.b.let(tensor.name, value, at=tensor.origin)
             values[tensor.name] = value
         return values
 
@@ -88,13 +87,6 @@ class Emitter:
                     offset = cast(values[write.args[1]], INDEX)
                     stmt = k.Atomic(None, g.SCATTERS[write.op], buffer, (offset,), value)
                 self.b.emit(stmt, write.origin)
-
-    def _origin(self, tensor: g.Tensor) -> Origin | None:
-        """A read of an argument belongs to the line that first uses it."""
-        if isinstance(tensor, g.Read) and tensor.kernel is not None:
-            users = (t for t in self.graph.segments[tensor.kernel] if tensor.name in t.args)
-            return next(users, tensor).origin
-        return tensor.origin
 
     def _element(self, tensor: g.Tensor, at: Indexer, values: Mapping[str, Expr]) -> Expr:
         assert tensor.domain

@@ -48,13 +48,16 @@ class PersistentKernel:
     def emit(self) -> str:
         with self.loops.blocks():
             for tensor in self.staged:
-                self._stage(tensor)
+                with self.b.on_behalf_of([tensor]):
+                    self._stage(tensor)
             for phase in self.phases.all:
                 if phase.of_lines:
-                    with self.loops.each_line() as (line, at):
+                    last = phase.of_lines[-1:]
+                    with self.b.on_behalf_of(last), self.loops.each_line() as (line, at):
                         self._compute(phase.of_lines, line, at, {})
                 if phase.tensors or phase.anchors:
-                    self._run(phase)
+                    with self.b.on_behalf_of(phase.anchors or phase.tensors[-1:]):
+                        self._run(phase)
         tile = " x ".join(map(str, self.loops.shape))
         where = "Each walks along the line, which waits in shared memory" * self.loops.has_steps
         return (
@@ -80,7 +83,8 @@ class PersistentKernel:
                     )
             self._each_element(phase, combining)
             for group, totals in zip(phase.groups, combining, strict=True):
-                totals.end_tile()
+                with self.b.on_behalf_of(group):
+                    totals.end_tile()
                 for scan in (anchor for anchor in group if isinstance(anchor, g.Accumulate)):
                     self._held[scan.name] = totals.items[self._states[scan.name].position(scan)]
                     self._publish(scan)
@@ -91,7 +95,8 @@ class PersistentKernel:
                     )
         for group, totals in zip(phase.groups, combining, strict=True):
             if isinstance(group[0], g.Reduction):
-                self._totals |= dict.fromkeys((anchor.name for anchor in group), totals.finish())
+                with self.b.on_behalf_of(group):
+                    self._totals |= dict.fromkeys((each.name for each in group), totals.finish())
         for write in (t for t in phase.tensors if isinstance(t, g.Write) and t.staged):
             self._unstage(write)
 
@@ -102,7 +107,7 @@ class PersistentKernel:
         with self.loops.elements(self.loops.line_of(self.loops.shape, ONE)) as (line, at):
             values = self._compute(phase.invariant, line, at, {})
             for tensor in phase.broadcasts:
-                self.b.emit(k.Store(self._held[tensor.name], line, values[tensor.name]))
+                self._keep(tensor, line, values)
 
     def _begin(self, group: Sequence[g.Anchor]) -> Totals:
         state, first = State(self.graph, group, self.b.operators), group[0]
@@ -132,9 +137,10 @@ class PersistentKernel:
             given |= {t.name: Load(self._held[t.name], line) for t in phase.broadcasts}
             values = self._compute(phase.tensors, element, at, given)
             for tensor in kept:
-                self.b.emit(k.Store(self._held[tensor.name], element, values[tensor.name]))
+                self._keep(tensor, element, values)
             for group, totals in zip(phase.groups, combining, strict=True):
-                totals.put(element, self._operands(group, at, values))
+                with self.b.on_behalf_of(group):
+                    totals.put(element, self._operands(group, at, values))
 
     def _compute(
         self, tensors: Sequence[g.Tensor], element: Indices, at: Indices, taken: Mapping[str, Expr]
@@ -187,9 +193,13 @@ class PersistentKernel:
         self._held[tensor.name] = self._fragment(f"{name}_tile", tensor, layout)
         return self._held[tensor.name]
 
+    def _keep(self, tensor: g.Tensor, element: Indices, values: Mapping[str, Expr]) -> None:
+        self.b.emit(k.Store(self._held[tensor.name], element, values[tensor.name]), tensor.origin)
+
     def _fragment(self, name: str, tensor: g.Tensor, layout: Domain) -> Buffer:
         shape = [extent for extent, _ in layout.axes]
-        return self.b.allocate(name, computed_as(tensor.dtype), shape, "fragment", layout)
+        with self.b.on_behalf_of([tensor]):
+            return self.b.allocate(name, computed_as(tensor.dtype), shape, "fragment", layout)
 
     def _slot(self, tensor: g.Tensor) -> Buffer:
         loops = self.loops.tiles.domain.loops

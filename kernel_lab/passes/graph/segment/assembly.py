@@ -33,10 +33,13 @@ class _Assembly:
         frame = None if self.fusion.streams(cone) else self.fusion.frame(cone)
         used = {*cone.roots, *(x for name in cone.members for x in self.graph[name].operands)}
         local: dict[str, str] = {}
+        members = sorted(cone.members, key=self.fusion.order.__getitem__, reverse=True)
+        first_users = {x: self.graph[name] for name in members for x in self.graph[name].operands}
         for name in sorted(used, key=self.fusion.order.__getitem__):
             if name not in cone.members:
                 array = self._in_memory[name]
                 local[name] = self._add(g.Read, name, array, args=(array,), kernel=kernel)
+                self._credit_last(first_users.get(name))
                 continue
             tensor = self.graph[name]
             arrays = [self._in_memory[tensor.args[0]]] if isinstance(tensor, g.Read) else []
@@ -61,6 +64,12 @@ class _Assembly:
                 self._add(g.Write, name, "tmp", **common)
             self._in_memory.setdefault(name, self.tensors[-1].name)
         return g.KernelSchedule(is_persistent=bool(frame))
+
+    def _credit_last(self, user: g.Tensor | None) -> None:
+        """A read belongs to the line that first needs it, though it stems from the array."""
+        if user and user.origin and (read := self.tensors[-1]).origin:
+            origin = replace(user.origin, nodes=read.origin.nodes)
+            self.tensors[-1] = replace(read, origin=origin)
 
     def _add(self, kind: type[g.Tensor], like: str, name: str, **fields: Any) -> str:
         fields |= self.graph[like].header | {"name": self.names.fresh(name)}

@@ -11,9 +11,10 @@ const FOLLOWED = KINDS.slice(0, 5);
 
 /**
  * `kindsOf(at)` lists the kinds of a cell, and `cellAt(at)` gives its `{text, title, onclick}`.
+ * With `indexOf`, each cell of a short strip has its index above it.
  * The window is at `start` if the user has put it there with `moveTo`, and else follows the marks.
  */
-export function strip({ name, remark, count, kindsOf, cellAt, labelOf, start, moveTo }) {
+export function strip({ name, remark, count, kindsOf, cellAt, labelOf, indexOf, start, moveTo }) {
   const ranks = Array.from({ length: count }, (_, at) => rankOf(kindsOf(at)));
   const isLong = count > MAX_UNWINDOWED;
   const best = ranks.reduce((a, b) => Math.min(a, b), KINDS.length);
@@ -27,8 +28,15 @@ export function strip({ name, remark, count, kindsOf, cellAt, labelOf, start, mo
     const selector = [tag, text.length > 4 ? "cell.narrow" : "cell", ...kindsOf(first + offset)].join(".");
     return h(selector, { ...properties, tabIndex: -1 }, text);
   };
-  const cells = h(".cells", {}, Array.from({ length: end - first }, cell));
-  cells.style.setProperty("--columns", isLong ? COLUMNS : Math.min(count, COLUMNS));
+  const made = Array.from({ length: end - first }, cell);
+  const indices = indexOf && !isLong ? made.map((_, at) => h("small.index", {}, indexOf(at))) : [];
+  const isWide = made.some((it) => it.textContent.length > 5) || indices.some((it) => it.textContent.length > 6);
+  const columns = Math.min(made.length, isWide ? COLUMNS / 2 : COLUMNS);
+  const row = (_, number) => [indices, made].map((items) => items.slice(number * columns, (number + 1) * columns));
+  const cells = h(isWide ? ".cells.wide" : ".cells", {}, Array.from({ length: Math.ceil(made.length / columns) }, row));
+  cells.style.setProperty("--columns", columns);
+  // The last row may be short, and its cells must still start a row of their own.
+  made[Math.floor((made.length - 1) / columns) * columns]?.style.setProperty("grid-column-start", 1);
   const title = h("span.label", { title: `${name}: ${remark}` }, h("code", {}, name), h("small", {}, remark));
   const range = h("small", {}, `${labelOf(first)} to ${labelOf(end - 1)}`);
   const above = isLong && [overview(name, ranks, first, end, moveTo), range];

@@ -60,6 +60,17 @@ export function figure(drawing, { tools = [], onPick = () => {}, actions = () =>
     if (detail) onPick(detail);
   };
 
+  for (const node of svg.querySelectorAll("[data-node]")) {
+    const detail = drawing.details[node.dataset.node];
+    if (!detail) continue;
+    Object.assign(node, { tabIndex: 0, role: "button", ariaLabel: detail.title });
+    node.onkeydown = (event) => {
+      if (event.key !== "Enter" && event.key !== " ") return;
+      event.preventDefault();
+      onPick(open(node.dataset.node));
+    };
+  }
+
   const button = (text, title, onclick) => h("button", { title, onclick }, text);
   const bar = h(
     ".bar",

@@ -92,6 +92,7 @@ function render({ model, el }) {
     comm_live_update: python.giveUp,
     "change:report": () => stepper.showReport(model.get("report")),
     "change:record": () => {
+      if (!model.get("record")?.stages) return;
       stepper.show({ ...model.get("record"), report: model.get("report") });
       clearTimeout(saving);
       saving = setTimeout(() => stepper.fetchGraphs(), saving ? PATIENCE_MS : 0);

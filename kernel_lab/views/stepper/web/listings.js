@@ -4,7 +4,7 @@ import { diffView, listingView, wholeListing } from "./code.js";
 import { copyButton } from "./copying.js";
 import { h, menu, switches } from "./dom.js";
 import { closest } from "./links.js";
-import { plainListing } from "./program.js";
+import { assemblyListing } from "./program.js";
 import { total } from "./traffic.js";
 
 const LAYOUTS = [
@@ -18,6 +18,9 @@ const HEATS = [
   ["flops", "Flops"],
   ["shared_accesses", "Shared accesses"],
 ];
+
+// For each part, its listing. A picked line must outlive a redraw.
+const assemblies = new WeakMap();
 
 export const after = (stage) => (stage.position ? `after ${stage.name}` : "input");
 
@@ -104,7 +107,9 @@ export function sourcePane(ui) {
 }
 
 export const assemblyPane = (key) => (ui) =>
-  ui.withPart(key, ({ title, kernels, text }) => {
+  ui.withPart(key, (part) => {
+    const { title, kernels, text, sourceLines } = part;
+    if (!assemblies.has(part)) assemblies.set(part, assemblyListing(text, sourceLines, ui.program.source));
     const usage = ({ name, totals }) => [
       kernels.length > 1 && h("code", {}, name),
       h(".totals", {}, totals.map((it) => total(it))),
@@ -112,6 +117,6 @@ export const assemblyPane = (key) => (ui) =>
     return [
       h(".usage", {}, kernels.map(usage)),
       h(".caption", {}, "Occupancy is that of one multiprocessor, in a launch large enough to fill it."),
-      columns(ui, { listing: plainListing(text, "assembly"), title }),
+      columns(ui, { listing: ui.stage.listing, title: after(ui.stage) }, { listing: assemblies.get(part), title }),
     ];
   });

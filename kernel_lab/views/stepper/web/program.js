@@ -4,6 +4,8 @@ import { equalLines, essence } from "./diff.js";
 
 export function unpack(record) {
   const essences = record.texts.map(essence);
+  const nodes = [];
+  for (const parents of record.parents) nodes.push({ parents: parents.map((number) => nodes[number]) });
   const listing = (rows, language) => {
     const made = { language };
     made.lines = rows.map(([text, origin, node, name, isScaffolding], at) => ({
@@ -13,7 +15,7 @@ export function unpack(record) {
       text: record.texts[text],
       essence: essences[text],
       origin: record.origins[origin],
-      node,
+      node: node && nodes[node],
       name,
       isScaffolding,
     }));
@@ -55,9 +57,12 @@ function countChanges(before, after) {
   return [after, before].map((listing) => listing.lines.length - kept);
 }
 
-export function plainListing(text, language) {
-  const made = { language };
-  const line = (text, at) => ({ listing: made, language, number: at + 1, text });
-  made.lines = text.trimEnd().split("\n").map(line);
+/** Each line stands for the line of `source` that it was compiled from, if any. */
+export function assemblyListing(text, sourceLines, source) {
+  const made = { language: "assembly" };
+  made.lines = text.split("\n").map((text, at) => {
+    const { node, origin } = source.lines[sourceLines[at] - 1] ?? {};
+    return { listing: made, language: made.language, number: at + 1, text, node, origin };
+  });
   return made;
 }

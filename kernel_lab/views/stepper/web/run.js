@@ -68,24 +68,25 @@ class Session {
         ? h("button", { onclick: () => running.abort(new Error("Stopped.")) }, "Stop")
         : h("button.primary", { onclick: () => this.run(part) }, "Time on this GPU");
       const save = { onclick: () => this.save(), disabled: !this.rows.some((it) => it.size) };
+      sizes[size].floorBytes = part.floorBytes ?? sizes[size].floorBytes;
       const contenders = part.groups.flatMap((group) => group.contenders);
       return [
         h(".bar", {}, button, tools, h("span.spacer"), h("button", save, "Save results")),
         h(".caption", {}, h("code", {}, sizes[size].arguments)),
         this.failure && h(".banner", { role: "status" }, this.failure),
         h(".results", {}, contenders.map((it) => this.result(it))),
-        h(".caption", {}, this.remarks().map((text) => h("p", {}, text))),
+        h(".caption", {}, this.remarks(contenders[0]).map((text) => h("p", {}, text))),
       ];
     };
     return ui.withPart(`run/${size}`, build, tools);
   }
 
   result(contender) {
-    const { name, role, refusal } = contender;
+    const { name, role, refusal, strategy } = contender;
     const [rows, { floorBytes }] = [this.rows[this.size], this.sizes[this.size]];
     const isBusy = this.doing?.rows === rows && this.doing.contender === contender;
     const { status, note, median, spread } = isBusy ? {} : rows.get(name) ?? (refusal ? { status: "refused", note: refusal } : {});
-    const element = h(`.result.${role}`, {}, h("code", {}, name));
+    const element = h(`.result.${role}`, {}, h("code", {}, name, role === "kernel" && strategy && ` (${strategy})`));
     Object.assign(element.dataset, { contender: name }, status && { status });
     if (!median) {
       const text = isBusy ? `${this.doing.text}…` : status ? [h("b.bad", {}, status), " ", note] : "not timed yet";
@@ -105,14 +106,17 @@ class Session {
     return element;
   }
 
-  remarks() {
-    const { adapter } = this;
+  remarks({ strategy }) {
+    const { adapter, shown } = this;
+    const differs = strategy && strategy !== shown.strategy;
     const kind = adapter?.software ? ": a software adapter, not a GPU. These times say nothing of a real one." : ".";
     const isSmall = this.sizes[this.size].floorBytes < SMALL_BYTES && this.sizes.length > 1;
     return [
       adapter && this.rows[this.size].size > 0 && h("b", {}, `Timed on ${adapter.name}${kind}`),
-      "This runs the program's WGSL in your browser, on inputs from a seed. Each answer is checked against a sample " +
-        "of the right one before it is timed. GB/s counts each argument and result once, and ± is half the interquartile range.",
+      differs && h("b", {}, `The other tabs show ${shown.strategy}, for ${shown.target}. For a browser at this size, the compiler chooses ${strategy}.`),
+      "This compiles the program to WGSL, and runs it in your browser on inputs from a seed. Before it is timed, an answer is " +
+        "compared with the finite values in a sample of the right one. GB/s counts what is needed of each argument and " +
+        "result once, and ± is half the interquartile range.",
       isSmall && "At this size a GPU spends its time on starting kernels. Choose a larger one to see its bandwidth.",
     ].filter(Boolean);
   }

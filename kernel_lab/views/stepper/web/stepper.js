@@ -127,7 +127,7 @@ export class Stepper {
     return finding.lines.map((number) => lines[number - 1]).filter(Boolean);
   }
 
-  /** A race opens in the Values tab, and any other finding at its lines. */
+  /** A finding about certain accesses opens in the Values tab, and any other at its lines. */
   jumpTo(finding) {
     this.picked = this.linesOf(finding);
     const isTraced = finding.traced && this.has(traceKey(finding.traced));
@@ -246,12 +246,12 @@ export class Stepper {
       program.badges?.map((text) => h("span.badge", { title: text }, text)),
       h("span.quiet.where", { title: program.remark ?? "" }, program.remark),
       checking && h("code.progress", {}, checking),
-      !checking && verdict && h(report.ok ? "span.good" : "span.bad", {}, verdict),
+      !checking && verdict && h(report.ok ? "span.good" : "span.bad", { title: report.notes.join("\n") }, verdict),
       host.ask && program.checkable && h("button", check, "Check"),
     );
     const finding = (it) => {
       const onclick = () => this.jumpTo(it);
-      return h("button.alert", { onclick, title: it.traced ? "Show the two threads" : "Show its IR lines" }, it.message);
+      return h("button.alert", { onclick, title: it.traced ? "Show it in Values" : "Show its IR lines" }, it.message);
     };
     const alert = (text) => text && h(".alert", {}, text);
     fill(

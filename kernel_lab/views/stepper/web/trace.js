@@ -30,6 +30,9 @@ export function unpackTrace(record) {
       const feeds = write.feeds.map(([read, links]) => ({ read: reads[read], links }));
       return unpackTouch(write, (at, add) => (written[written.length] = add(at, { feeds, at })));
     });
+    for (const [place, elements] of step.lost) {
+      for (const element of expand(elements)) places[place].events.get(element).push({ step: number, isLoss: true });
+    }
     return { ...step, active: expand(step.active), reads, writes };
   });
   return { ...record, places, steps };
@@ -47,7 +50,8 @@ function expand(runs) {
 /** The event whose value an element holds after a step. An input holds its value from the start. */
 export function heldAfter(step, place, element) {
   const history = place.events.get(element) ?? [];
-  return history.findLast((event) => event.step <= step) ?? (history[0]?.isLoad ? history[0] : null);
+  const latest = history.findLast((event) => event.step <= step) ?? (history[0]?.isLoad ? history[0] : null);
+  return latest?.isLoss ? null : latest;
 }
 
 function parentsOf({ feeds, at, thread }) {
@@ -89,12 +93,12 @@ export function describeEvent({ place, element, value, isLoad, at, noun, thread,
   return `${nameOfElement(place, element)} = ${value}, ${verb} by ${noun} ${thread} in step ${step}`;
 }
 
-/** A value in the four characters that a cell has room for. Whole numbers and exponents may take five. */
+/** A value in few characters. A large number keeps its whole part, up to eight digits. */
 export function abbreviated(text) {
   const number = Number(text);
   if (Number.isNaN(number)) return text;
-  if (Number.isInteger(number) && String(number).length <= 5) return String(number);
+  if ((Number.isInteger(number) || Math.abs(number) >= 100) && Math.abs(number) < 1e8) return String(Math.round(number));
   const forms = [4, 3, 2, 1].map((digits) => String(Number(number.toPrecision(digits))));
   const short = forms.flatMap((form) => [form, form.replace(/^(-?)0\./, "$1.")]);
-  return short.find((form) => form.length <= 4) ?? number.toExponential(0).replace("+", "");
+  return short.find((form) => form.length <= 4) ?? number.toExponential(Math.abs(number) > 1 ? 2 : 0).replace("+", "");
 }

@@ -9,17 +9,18 @@ import { sourcesIn, treeOf } from "./tree.js";
 // With more scalars and local arrays than this, only those of the step are shown unasked.
 const FEW_REGISTERS = 8;
 const SPACES = ["shared", "fragment", "global"];
+const KINDS = { race: "Race", mismatch: "Mismatch", out_of_bounds: "Out of bounds" };
 // For each trace, where the reader is in it.
 const debuggers = new WeakMap();
 
-export const FIRST_BLOCK = { launch: -1, block: 0, race: null };
-export const traceKey = ({ stage, launch, block, race }) => `values/${stage}/${launch}/${block}${race ? `/${race}` : ""}`;
+export const FIRST_BLOCK = { launch: -1, block: 0, finding: null };
+export const traceKey = ({ stage, launch, block, finding }) => ["values", stage, launch, block, ...(finding ? [finding] : [])].join("/");
 
 export function valuesPane(ui) {
   const stage = ui.stage.maker;
   if (stage.tensors) return notice("Graph IR has no threads yet. Step on to lower_to_loops or beyond.");
-  // A race is that of one stage. At another, the same block is shown if it can be had.
-  const sameBlock = { ...ui.state.traced, stage: stage.position, race: null };
+  // A finding is that of one stage. At another, the same block is shown if it can be had.
+  const sameBlock = { ...ui.state.traced, stage: stage.position, finding: null };
   const otherwise = ui.has(traceKey(sameBlock)) ? sameBlock : { ...sameBlock, ...FIRST_BLOCK };
   const traced = ui.state.traced.stage === ui.stage.position ? ui.state.traced : otherwise;
   const trace = (changes) => ui.set({ traced: { ...traced, ...changes } });
@@ -39,7 +40,7 @@ class Debugger {
   constructor(ui, listing, part, traceOther) {
     Object.assign(this, { ui, listing, traceOther, trace: unpackTrace(part) });
     this.last = this.trace.steps.length - 1;
-    this.parties = (part.race ?? []).filter(({ step }) => step !== null && step <= this.last);
+    this.parties = (part.finding?.parties ?? []).filter(({ step }) => step !== null && step <= this.last);
     this.at = this.parties.at(-1)?.step ?? (part.fault ? this.last : 0);
     this.watched = new Set();
     this.windows = new Map();
@@ -105,16 +106,16 @@ class Debugger {
 
   draw() {
     const { ui, trace } = this;
-    const isAtRace = this.parties.some(({ step }) => step === this.at);
-    ui.picked = [this.step, ...(isAtRace ? this.parties : [])].map((it) => this.lineOf(it));
+    const isAtFinding = this.parties.some(({ step }) => step === this.at);
+    ui.picked = [this.step, ...(isAtFinding ? this.parties : [])].map((it) => this.lineOf(it));
     const code = this.boxes?.[0] ?? wholeListing(this.listing);
-    const strips = h(".strips", {}, this.strips(isAtRace ? this.parties : []), this.footer());
+    const strips = h(".strips", {}, this.strips(isAtFinding ? this.parties : []), this.footer());
     this.tops = this.boxes?.map((box) => box.scrollTop) ?? [0, 0];
     this.boxes = [code, strips];
-    const isAtFault = trace.fault && this.at === trace.stepCount - 1;
+    const isAtFault = trace.fault && !trace.finding && this.at === trace.stepCount - 1;
     return [
       this.controls(),
-      trace.race && this.raceBar(),
+      trace.finding && this.findingBar(),
       isAtFault && h(".alerts", {}, h(".alert", {}, trace.fault)),
       h(".columns.debugger", {}, code, strips),
       this.choice && this.why(),
@@ -125,7 +126,13 @@ class Debugger {
   settle() {
     const [, strips] = this.boxes;
     this.boxes.forEach((box, at) => (box.scrollTop = this.tops[at]));
-    const cell = strips.querySelector(".kl-racing") ?? strips.querySelector(".kl-strip .kl-write");
+    const cell = [...strips.querySelectorAll(".kl-racing")].at(-1) ?? strips.querySelector(".kl-strip .kl-write");
+    const tree = this.choice?.tree?.element;
+    const chosen = tree?.querySelector(".kl-chosen")?.getBoundingClientRect();
+    if (chosen) {
+      const { right, bottom } = tree.getBoundingClientRect();
+      tree.scrollBy(chosen.right + 16 - right, chosen.bottom + 16 - bottom);
+    }
     if (this.drawnAt !== this.at) reveal(strips, cell?.closest(".kl-strip"));
     this.drawnAt = this.at;
   }
@@ -162,24 +169,26 @@ class Debugger {
     if (!this.ui.host.ask) return h("span.quiet", {}, `block ${block}`);
     const names = launches.map((_, number) => [number, `launch ${number}`]);
     const field = h("input", { type: "number", min: 0, max: launches[launch] - 1, value: block });
-    field.onchange = () => field.value && field.reportValidity() && this.traceOther({ block: field.valueAsNumber, race: null });
+    field.onchange = () => field.value && field.reportValidity() && this.traceOther({ block: field.valueAsNumber, finding: null });
     return [
       names.length > 1 && menu("Launch", names, launch, (it) => this.traceOther({ ...FIRST_BLOCK, launch: it })),
       launches[launch] > 1 && h("label", {}, "block", field),
     ];
   }
 
-  raceBar() {
-    const { race, places, block: own } = this.trace;
+  findingBar() {
+    const { finding, places, block: own } = this.trace;
     const party = ({ step, block, thread, writes, buffer, element }) => {
       const place = places.find(({ name }) => name === buffer);
-      const text = `thread ${thread} ${writes ? "writes" : "reads"} ${place ? nameOfElement(place, element) : buffer}`;
+      const who = `${this.trace.steps[step]?.noun ?? "thread"} ${thread}`;
+      const access = `${writes ? "writes" : "reads"} ${place ? nameOfElement(place, element) : buffer}`;
+      const text = element < 0 ? `${who} goes outside ${buffer || "a slice"}` : `${who} ${access}`;
       if (block !== own) return h("button", { onclick: () => this.traceOther({ block }) }, `${text} in block ${block}`);
       if (step === null) return h("span.quiet", {}, `${text}, but not with these data`);
       const properties = { "aria-pressed": step === this.at, disabled: step > this.last };
       return h("button", { ...properties, onclick: () => this.goTo(step) }, `${text} in step ${step}`);
     };
-    return h(".bar.race", {}, h("b.bad", {}, "Race"), race.map(party), h("span.advice", {}, this.trace.advice));
+    return h(".bar.race", {}, h("b.bad", {}, KINDS[finding.kind]), finding.parties.map(party), h("span.advice", {}, finding.advice));
   }
 
   strips(parties) {
@@ -238,13 +247,16 @@ class Debugger {
     };
     const cellAt = (at) => {
       const held = heldAfter(this.at, place, elementAt(at));
-      const event = held ?? events.get(elementAt(at))?.at(-1);
-      const title = held ? describeEvent(held) : `${nameOfElement(place, elementAt(at))}: not written yet`;
+      const event = held ?? events.get(elementAt(at))?.findLast((it) => !it.isLoss);
+      const isLost = events.get(elementAt(at))?.some((it) => it.isLoss && it.step <= this.at);
+      const why = isLost ? "overwritten by a buffer that shares its memory" : "not written yet";
+      const title = held ? describeEvent(held) : `${nameOfElement(place, elementAt(at))}: ${why}`;
       return { text: held ? abbreviated(held.value) : "", title, onclick: event && (() => this.choose(event)) };
     };
     const window = this.window(space === "scalar" ? "lanes" : place);
     const count = place.touched ? place.touched.length : size;
-    return strip({ name: place.name, remark: space, count, kindsOf, cellAt, labelOf, ...window });
+    const indexOf = space !== "scalar" && ((at) => nameOfElement({ ...place, name: "" }, elementAt(at)).slice(1, -1).replaceAll(" ", ""));
+    return strip({ name: place.name, remark: space, count, kindsOf, cellAt, labelOf, indexOf, ...window });
   }
 
   window(key) {
@@ -281,9 +293,9 @@ class Debugger {
       {},
       h("span.title", {}, h("code", {}, describeEvent(event)), !event.isLoad && `, from ${from}`),
       h("span.spacer"),
-      tree && h("span.across", {}, "╲ between threads"),
+      tree?.hasCrossings && h("span.across", {}, "╲ between threads"),
       h("button", { onclick: () => this.update({ choice: null }), title: "Escape" }, "Close"),
     );
-    return h(".why", {}, heading, !event.isLoad && tree);
+    return h(".why", {}, heading, !event.isLoad && tree?.element);
   }
 }

@@ -1,0 +1,50 @@
+"""Progress bars that leave nothing behind: in a terminal, in a notebook or under a widget."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from types import SimpleNamespace
+from typing import Any
+
+Show = Callable[[str], None]
+_show: ContextVar[Show | None] = ContextVar("show", default=None)
+
+
+@contextmanager
+def progress_shown_by(show: Show) -> Iterator[None]:
+    """Hand each state of a bar to `show`. What a widget's callback prints, nobody would see."""
+    token = _show.set(show)
+    try:
+        yield
+    finally:
+        _show.reset(token)
+
+
+@contextmanager
+def bar(**options: Any) -> Iterator[Any]:
+    """A tqdm with these options. One within another is not shown."""
+    from tqdm import tqdm
+
+    with ExitStack() as stack:
+        if show := _show.get() or stack.enter_context(_in_a_notebook()):
+            stream = SimpleNamespace(write=lambda text: text.strip() and show(text.strip()))
+            options |= {"file": stream, "position": 0, "ascii": False}
+        stack.enter_context(progress_shown_by(lambda _: None))
+        yield stack.enter_context(tqdm(leave=False, **options))
+
+
+@contextmanager
+def _in_a_notebook() -> Iterator[Show | None]:
+    """An output that is replaced each time. Text on a stream cannot be taken back there."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if not hasattr(shell, "kernel"):
+        yield None
+        return
+    handle = sys.modules["IPython.display"].display({"text/plain": ""}, raw=True, display_id=True)
+    try:
+        yield lambda text: handle.update({"text/plain": text}, raw=True)
+    finally:
+        handle.update({"text/plain": ""}, raw=True)

@@ -1,0 +1,94 @@
+"""Which axes of the arguments must keep one extent, and so share a field."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kernel_lab.analysis.axis_graphs import AxisGraph
+from kernel_lab.driver.translation import Translation, translate
+from kernel_lab.frontend.specs import Spec
+from kernel_lab.ir.graph import Graph
+from kernel_lab.ir.polynomial import normalize
+
+Place = tuple[str, int]
+"""An array, by the name of the program's argument, and one of its axes."""
+Size = str | Place
+"""A named extent, or the first of the axes that are resized together."""
+
+
+@dataclass(frozen=True)
+class Resizable:
+    """An array or a spec, with the size that each of its axes follows."""
+
+    values: Any
+    sizes: tuple[Size, ...]
+
+    @property
+    def shape(self) -> Any:
+        return self.values.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.values.dtype
+
+
+def sizes_of(translation: Translation, shapes: dict[str, Any]) -> dict[str, tuple[Size, ...]]:
+    """Axes go together if the graph says that they are one, as a product's inner axes are.
+
+    Where an axis then cannot change alone, and in a tile kernel, so do those that broadcast: that
+    have the same extent, and the same position from the end.
+    """
+    places = [(name, n) for name, shape in shapes.items() for n in range(len(shape))]
+    places = [(name, n) for name, n in places if not isinstance(shapes[name][n], str)]
+    leaders = {place: place for place in places}
+
+    def join(group: Collection[Place]) -> None:
+        merged = {leaders[place] for place in group}
+        first = min(merged, key=places.index)
+        leaders.update({place: first for place, old in leaders.items() if old in merged})
+
+    for group in _same_axes(translation, places):
+        join(group)
+    alike = defaultdict(list)
+    for name, n in places:
+        alike[n - len(shapes[name]), shapes[name][n]].append((name, n))
+    for group in alike.values():
+        own = {leaders[place] for place in group}
+        members = ([place for place in places if leaders[place] == leader] for leader in own)
+        if len(own) > 1 and not all(_can_grow(translation, each) for each in members):
+            join(group)
+    return {
+        name: tuple(leaders.get((name, n), extent) for n, extent in enumerate(shape))
+        for name, shape in shapes.items()
+    }
+
+
+def _same_axes(translation: Translation, places: list[Place]) -> Collection[list[Place]]:
+    groups = defaultdict(list)
+    if isinstance(translation.ir, Graph):
+        axes = AxisGraph(translation.ir, "exact")
+        for name, n in places:
+            logical = axes.ways[translation.signature.slots[name].name].logical
+            groups[axes.group(logical[n])].append((name, n))
+    return groups.values()
+
+
+def _can_grow(translation: Translation, places: list[Place]) -> bool:
+    def grown(name: str, given: Any) -> Any:
+        if not isinstance(given, Spec):
+            return given
+        shape = (
+            normalize(2 * x) if (name, n) in places else x for n, x in enumerate(given.extents)
+        )
+        return replace(given, extents=tuple(shape), strides=None)
+
+    if not isinstance(translation.ir, Graph):
+        return False
+    try:
+        translate(translation.callee, [grown(*item) for item in translation.given.items()])
+    except Exception:  # The user's function may object to other shapes in any way.
+        return False
+    return True
