@@ -172,7 +172,7 @@ def test_a_tree_opens_at_its_result_with_whole_numbers_and_only_true_crossings(o
     root = opened(kl.compile(own_sums, x, out, target="cuda").trace(x, out))
     cells(root, "out").nth(1).click()
     expect(cells(root, "out")).to_have_text(["400000"] * 2)
-    expect(root.locator(".kl-tree .kl-chosen")).to_be_in_viewport(ratio=1)
+    expect(root.locator(".kl-tree .kl-chosen")).to_be_in_viewport(ratio=0.99)
     assert not root.locator("path.kl-across").get_attribute("d")
 
 

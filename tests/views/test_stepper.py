@@ -26,6 +26,7 @@ import kernel_lab as kl
 from kernel_lab import views
 from kernel_lab.driver import examples
 from kernel_lab.views.graphs import diagram
+from kernel_lab.views.stepper.assets import script
 from kernel_lab.views.stepper.parts import Parts
 from kernel_lab.views.stepper.records import describe
 
@@ -225,3 +226,8 @@ def test_the_arrays_of_the_users_latest_check_are_used_from_then_on():
         asked(stepper, "check")["summary"] == "no finding on your arrays, against the input stage"
     )
     assert "your arrays" in asked(stepper, "traffic/-1")["caption"]
+
+
+def test_the_modules_that_are_joined_into_one_script_share_no_name():
+    names = re.findall(r"(?m)^(?:export )?(?:async )?(?:const|function|class) (\w+)", script())
+    assert len(names) == len(set(names)) > 50

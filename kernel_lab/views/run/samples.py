@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from kernel_lab.errors import Error, first_line
 from kernel_lab.ir import dtypes
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.evaluate import extents
-from kernel_lab.ir.graph import Graph
+from kernel_lab.ir.graph import Captured, Graph
 from kernel_lab.ir.kernel import Module
+from kernel_lab.ir.traversal import rewrite
 from kernel_lab.simulator.launches import Simulation
 from kernel_lab.simulator.progress import Progress
 from kernel_lab.simulator.rounding import epsilon
@@ -120,7 +122,9 @@ class Samples:
     def _sampled(self, arrays: dict[str, Array]) -> list[Array]:
         translation, scalars = self._size
         if self._is_simulated:
-            results = simulator.run(translation.ir, arrays, scalars, self._target)
+            results = simulator.run(
+                _capturing(translation.ir, arrays), arrays, scalars, self._target
+            )
         elif isinstance(translation.ir, Graph):
             results = translation.reference(Call(arrays, dict(scalars), {}, {}), arrays)
         else:  # A tile kernel means what it does in the simulator. A new buffer starts zeroed.
@@ -135,6 +139,14 @@ class Samples:
 
     def _dtype(self, name: str) -> np.dtype[Any]:
         return dtypes.NUMPY[self._buffers[name].dtype]
+
+
+def _capturing(ir: Graph | Module, arrays: Mapping[str, Array]) -> Graph | Module:
+    def rule(node: Any) -> Any:
+        is_read = isinstance(node, Captured) and node.name in arrays
+        return replace(node, values=arrays[node.name]) if is_read else None
+
+    return rewrite(ir, rule)
 
 
 def _least_step(dtype: str) -> float:

@@ -13,7 +13,7 @@ from kernel_lab.simulator import Finding
 from kernel_lab.simulator.findings import Party
 from kernel_lab.support.formatting import counted
 from kernel_lab.views import counts
-from kernel_lab.views.inputs import MADE_UP, Inputs, made_up_like
+from kernel_lab.views.inputs import MADE_UP, Inputs
 from kernel_lab.views.stepper.lines import Record
 
 _LEFT_OUT = "Its values are left out of this page. save_html(path, data=True) keeps them."
@@ -82,7 +82,7 @@ def without_data(program: Program, inputs: Inputs) -> Checked | None:
         and counts.largest_array(program, inputs) <= counts.MAX_ELEMENTS_UNASKED
     ):
         call = compiled.translation.signature.bind(given := inputs.make())
-        call.arrays.update(made_up_like(compiled.captured))
+        call.arrays.update(compiled.captured)
         with suppress(Error):
             again = compiled.check(call, given)
             if again.verdicts == report.verdicts and {it.kind for it in again.findings} == kinds:

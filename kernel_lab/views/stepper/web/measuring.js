@@ -37,14 +37,14 @@ export async function measure(device, { plan, refusal }, { inputs, samples }, si
     if (note) return { status: "wrong", note };
     say("timing");
     const timed = await time(call, signal);
-    return { status: "ok", ...timed, note: [compared(plan, samples), timed.note].filter(Boolean).join("; ") };
+    return { status: "ok", ...timed, note: [whatWasCompared(plan, samples), timed.note].filter(Boolean).join("; ") };
   };
   say("compiling");
   return withCall(device, plan, turn).catch(({ message }) => ({ status: "refused", note: message }));
 }
 
 /** Infinities and NaN are not judged, so a result may have no sample left. */
-function compared({ results, buffers }, samples) {
+function whatWasCompared({ results, buffers }, samples) {
   const unjudged = results.filter((name, at) => buffers[name].length && !samples[at].positions.length);
   if (unjudged.length) return `NOT CHECKED: no sampled value of ${unjudged.join(" or ")} is finite`;
   return `${samples.reduce((sum, it) => sum + it.positions.length, 0)} sampled values agree`;

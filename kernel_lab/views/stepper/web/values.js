@@ -9,7 +9,7 @@ import { sourcesIn, treeOf } from "./tree.js";
 // With more scalars and local arrays than this, only those of the step are shown unasked.
 const FEW_REGISTERS = 8;
 const SPACES = ["shared", "fragment", "global"];
-const KINDS = { race: "Race", mismatch: "Mismatch", out_of_bounds: "Out of bounds" };
+const TITLES = { race: "Race", mismatch: "Mismatch", out_of_bounds: "Out of bounds" };
 // For each trace, where the reader is in it.
 const debuggers = new WeakMap();
 
@@ -188,7 +188,7 @@ class Debugger {
       const properties = { "aria-pressed": step === this.at, disabled: step > this.last };
       return h("button", { ...properties, onclick: () => this.goTo(step) }, `${text} in step ${step}`);
     };
-    return h(".bar.race", {}, h("b.bad", {}, KINDS[finding.kind]), finding.parties.map(party), h("span.advice", {}, finding.advice));
+    return h(".bar.race", {}, h("b.bad", {}, TITLES[finding.kind]), finding.parties.map(party), h("span.advice", {}, finding.advice));
   }
 
   strips(parties) {
