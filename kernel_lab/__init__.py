@@ -1,7 +1,7 @@
 """A GPU kernel compiler that you step through in a notebook."""
 
 from kernel_lab import ir
-from kernel_lab.bench import Results, compare
+from kernel_lab.bench import Results, compare, tune
 from kernel_lab.driver.compile import compile
 from kernel_lab.driver.for_torch import for_torch
 from kernel_lab.driver.jit import jit
@@ -37,4 +37,5 @@ __all__ = [
     "scan",
     "spec",
     "synchronize",
+    "tune",
 ]

@@ -80,6 +80,10 @@ class Target:
         """Whether arrays beyond `max_buffers` can share a binding."""
         return self.kind == "webgpu"
 
+    def has_shuffles(self, threads: int) -> bool:
+        """In a block of so many. A warp that is not full has lanes that cannot be read."""
+        return self.has_warps and threads % WARP_SIZE == 0
+
     def shared_size(self, length: int, itemsize: int) -> int:
         """The bytes that a shared buffer counts for. WebGPU rounds each up to a whole vector."""
         size = length * self.stored_size(itemsize)

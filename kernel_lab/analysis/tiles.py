@@ -7,6 +7,9 @@ steps   Serial loops over the tiles of a chunk. A carry goes from each to the ne
 tile    Threads and registers. Together they are the scan's axis of one tile.
 
 All other loops go across the scan, from one line to another.
+
+Pointwise work has no lines, and its tile has an axis for each loop over threads. A matrix product's
+lines are the rows of its result, and the loops of its own sum stand apart, as `depth`.
 """
 
 from __future__ import annotations
@@ -15,10 +18,13 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kernel_lab.analysis.positions import Positions
+from kernel_lab.analysis.products import products_among
 from kernel_lab.errors import Error
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Domain, Merge, Reorder, Skew, Split, Stride
 from kernel_lab.ir.expr import ONE, Expr, all_of, as_expr, linearize, product
+from kernel_lab.ir.kernel import LoopKind
 from kernel_lab.ir.layout import count, layout_of, loop_digits
 
 MAX_ITEMS = 128
@@ -38,8 +44,15 @@ class Line(NamedTuple):
 class Tiles:
     """Loops go by their positions in `domain.loops`. A reduction that commutes needs no order."""
 
-    def __init__(self, domain: Domain, along: tuple[int, ...], is_ordered: bool) -> None:
-        self.domain, self._is_ordered = domain, is_ordered
+    def __init__(
+        self,
+        domain: Domain,
+        along: tuple[int, ...],
+        is_ordered: bool,
+        summed: Sequence[int] | None = None,
+    ) -> None:
+        """`summed` are the loops along a matrix product's sum."""
+        self.domain, self.along, self._is_ordered = domain, along, is_ordered
         self.chunks: list[tuple[Domain, int]] = []
         """Each digit of a chunk's number, as an axis at some link of the domain."""
         self._along_the_scan: set[Domain] = set()
@@ -53,7 +66,7 @@ class Tiles:
         if is_ordered and self.steps != sorted(self.steps):
             raise _refusal("its serial loops would visit the positions along the scan out of order")
 
-        across = [n for n, place in enumerate(places) if place is None]
+        across = [n for n, place in enumerate(places) if place is None and n not in (summed or ())]
         self.blocks = [n for n in across if kinds[n] == "block"]
         self.lines = [n for n in across if kinds[n] == "serial"]
         beside = [n for n in across if kinds[n] not in ("block", "serial")]
@@ -64,15 +77,38 @@ class Tiles:
         """The loops that make up each axis of a tile."""
         self.axis = int(bool(before))
         """The tile's axis along the scan."""
+        self.depth = [n for n in summed or () if kinds[n] != "serial"]
+        self.depth_steps = [n for n in summed or () if kinds[n] == "serial"]
+        self.own: list[tuple[int, LoopKind]] = []
+        """The loops of pointwise work that each thread has for itself."""
+        if summed is not None:
+            self.axes, self.axis = [beside, inside], 1
+            self.lines, self.steps = sorted(self.lines + self.steps), []
+        elif not along:
+            self.axes, self.lines = [[n] for n in across if kinds[n] == "thread"], []
+            self.own = [(n, x) for n, x in enumerate(kinds) if x in ("serial", "unroll", "vector")]
         self.shape = tuple(product(domain.loops[n].extent for n in axis) for axis in self.axes)
         self.threads = count(digit for digit in loop_digits(domain) if digit.stride)
 
     @staticmethod
-    def of(graph: g.Graph, segment: Sequence[g.Tensor]) -> Tiles:
-        """A kernel's first scan or reduction speaks for all of them."""
-        first, *_ = anchors = g.anchors_of(segment)
-        is_free = all(isinstance(anchor, g.Reduction) and g.commutes(anchor) for anchor in anchors)
-        return Tiles(graph.operand_domain(first), g.along(first), is_ordered=not is_free)
+    def of(graph: g.Graph, kernel: g.KernelSchedule, segment: Sequence[g.Tensor]) -> Tiles:
+        """A kernel's first scan or reduction speaks for all of them, or else its last result."""
+        if not (anchors := g.anchors_of(segment)):
+            assert segment[-1].domain
+            return Tiles(segment[-1].domain, (), is_ordered=False)
+        if kernel.strategy != "product":
+            return Tiles.along_lines(graph.operand_domain(anchors[0]), segment)
+        if not (products := products_among(graph, anchors, at := Positions(graph))):
+            raise _refusal(f"{anchors[0].name} is scheduled as a matrix product, and is none")
+        name, (*_, axes) = next(iter(products.items()))
+        domain = graph.operand_domain(graph[name])
+        return Tiles(domain, axes.columns, _is_ordered(anchors), at.loops_along(domain, axes.depth))
+
+    @staticmethod
+    def along_lines(domain: Domain, segment: Sequence[g.Tensor]) -> Tiles:
+        """`domain` starts from the operand of the kernel's first scan or reduction."""
+        anchors = g.anchors_of(segment)
+        return Tiles(domain, g.along(anchors[0]), _is_ordered(anchors))
 
     def _follow(self, places: list[Place | None]) -> list[Place | None]:
         """The place of each loop in a position along the scan, or None if it goes across."""
@@ -184,6 +220,10 @@ class Tiles:
         )
 
 
+def _is_ordered(anchors: Sequence[g.Anchor]) -> bool:
+    return not all(isinstance(anchor, g.Reduction) and g.commutes(anchor) for anchor in anchors)
+
+
 def _in_order(places: list[Place | None]) -> list[int]:
     return sorted((n for n, place in enumerate(places) if place), key=lambda n: places[n] or ())
 
@@ -196,9 +236,9 @@ def verify_tiles(graph: g.Graph) -> None:
     """Loops that cannot be lowered are the fault of the pass that made them, not of the next."""
     for kernel, segment in zip(graph.kernels, graph.segments, strict=True):
         anchor = g.anchor_of(segment)
-        if not anchor or kernel.strategy in ("", "empty", "sweep"):
+        if not anchor or kernel.strategy in ("", "empty", "sweep", "product"):
             continue
-        tiles = Tiles.of(graph, segment)
+        tiles = Tiles.of(graph, kernel, segment)
         if (
             tiles.chunks
             and not kernel.totals

@@ -12,13 +12,21 @@ import numpy as np
 
 from kernel_lab import runtime
 from kernel_lab.bench import contenders
-from kernel_lab.bench.answers import Answer, Reference, as_answer
-from kernel_lab.bench.contenders import Contender, is_array, numpy_function
+from kernel_lab.bench.contenders import Contender
 from kernel_lab.bench.records import Device, Role, Row
 from kernel_lab.bench.storage import name_of
+from kernel_lab.driver.answers import Answer, Reference, as_answer
 from kernel_lab.driver.compile import compile, compile_call, unwrapped
 from kernel_lab.driver.jit import Jit
 from kernel_lab.driver.nests import is_nest
+from kernel_lab.driver.outcomes import (
+    copies,
+    device_of,
+    is_array,
+    numpy_function,
+    with_numpy,
+    written_by,
+)
 from kernel_lab.driver.program import Program
 from kernel_lab.driver.translation import parameters_of
 from kernel_lab.errors import Error, first_line
@@ -66,7 +74,7 @@ class Benchmark:
     def compiled(self, fn: Any, *args: Any, **options: Any) -> Program:
         """Unlike `compile` this settles for a software adapter, since it does give timings."""
         fn, options = unwrapped(fn, {**options, **self.options})
-        if options.get("target") is None and (found := best_device()):
+        if options.get("target") is None and (found := runtime.best_device()):
             options["target"] = found.kind
         return self._compile(fn, *args, **options)
 
@@ -135,14 +143,7 @@ class Benchmark:
             case = replace(case, expected=self._by_keyword(case.expected, names))
         reference = _reference(case, programs, answer)
 
-        written = contenders.written_by(first, case.args) if isinstance(first, Program) else []
-        is_traced = isinstance(first, Program) and numpy_function(first)
-        given = filter(is_array, leaves_of(case.args))
-        read = [x for x in given if is_traced or not any(x is w for w in written)]
-        arrays = [*read, *answer]
-        floor = sum(x.nbytes for x in arrays)
-        if isinstance(first, Program):
-            floor = max(floor - contenders.out_of_reach(first, case.args), 0)
+        arrays, floor = _arrays_of(first, case.args, answer), floor_of(first, case.args, answer)
         is_small = max((x.size for x in arrays), default=0) <= QUICK_TO_COUNT
         count = is_small if self.count is None else self.count
         blank = Row(
@@ -152,10 +153,23 @@ class Benchmark:
             row = replace(blank, contender=entry.name, role=entry.role)
             known = answer if contender is first else None
             self.rows.append(_judged(row, contender, case.args, reference, count, known))
-        if self.copy and floor and programs and contenders.device_of(programs[0]):
+        if self.copy and floor and programs and device_of(programs[0]):
             dtype = dtypes.name_of(max(arrays, key=lambda x: x.nbytes).dtype)
             self.rows.append(_ceiling(blank, dtype, programs[0].target))
         return answer
+
+
+def _arrays_of(contender: Any, args: Sequence[Any], answer: Answer) -> list[Any]:
+    """Those that are read, and those that are written."""
+    is_a_tile_kernel = isinstance(contender, Program) and not numpy_function(contender)
+    written = written_by(contender, args) if is_a_tile_kernel else []
+    given = filter(is_array, leaves_of(args))
+    return [*(x for x in given if not any(x is w for w in written)), *answer]
+
+
+def floor_of(contender: Any, args: Sequence[Any], answer: Answer) -> int:
+    spared = contenders.out_of_reach(contender, args) if isinstance(contender, Program) else 0
+    return max(int(sum(x.nbytes for x in _arrays_of(contender, args, answer))) - spared, 0)
 
 
 def _built(entry: Contender, args: Sequence[Any]) -> Any:
@@ -223,11 +237,6 @@ def _ceiling(row: Row, dtype: str, target: str) -> Row:
     return min(rows, key=lambda row: row.median or 0)
 
 
-def best_device() -> runtime.Device | None:
-    """An NVIDIA GPU, else another GPU, else a software adapter, else `None`."""
-    return min(runtime.devices(), key=lambda d: (d.software, d.kind != "cuda"), default=None)
-
-
 def _reference(case: Case, programs: Sequence[Program], first_answer: Answer) -> Reference:
     if callable(case.expected):
         return Reference(case.expected, case.args, case.exact)
@@ -235,23 +244,16 @@ def _reference(case: Case, programs: Sequence[Program], first_answer: Answer) ->
         return Reference(lambda *_: case.expected, case.args, case.exact)
     for prog in programs:
         if numpy_function(prog):
-            return Reference(functools.partial(_with_numpy, prog), case.args, case.exact)
+            return Reference(functools.partial(with_numpy, prog), case.args, case.exact)
     # A tile kernel means what its input stage does in the simulator.
     wanted = as_answer(_as_written(programs[0], case.args)) if programs else first_answer
     return Reference(lambda *_: wanted, case.args, case.exact)
 
 
-def _with_numpy(prog: Program, *args: Any) -> Any:
-    """What its function returns, or else the arguments that it changes."""
-    function = numpy_function(prog)
-    returned = function(*args) if function else None
-    return contenders.written_by(prog, args) if returned is None else returned
-
-
 def _as_written(prog: Program, args: Sequence[Any]) -> list[Any]:
-    given = contenders.copies(args)
+    given = copies(args)
     prog.stages[0].run(*given)
-    return contenders.written_by(prog, given)
+    return written_by(prog, given)
 
 
 def described(args: Sequence[Any], keywords: Sequence[str] = ()) -> str:

@@ -73,8 +73,8 @@ def compare(
 
         try:
             for name, extents in zip(names, cases, strict=True):
-                given, size = _filled(args, extents), next(iter(extents.values()), None)
-                case = Case(name or _name_of(what), given, size, expected)
+                given, size = filled(args, extents), next(iter(extents.values()), None)
+                case = Case(name or name_of(what), given, size, expected)
                 if swept:
                     swept.run(benchmark, case, advance)
                     continue
@@ -86,7 +86,7 @@ def compare(
                 raise
     machine, extent = Machine.here(benchmark.device), next(iter(cases[0]), "")
     left = tuple(step or "the other contenders" for step in pending)
-    return Results(machine, extent, tuple(benchmark.rows), pending=left, subject=_name_of(what))
+    return Results(machine, extent, tuple(benchmark.rows), pending=left, subject=name_of(what))
 
 
 def _is_argument(what: Any, positional: int, name: str, value: Any) -> bool:
@@ -98,7 +98,7 @@ def _is_argument(what: Any, positional: int, name: str, value: Any) -> bool:
     return is_argument(unwrapped(what, {})[0], positional, name, [value])
 
 
-def _name_of(what: Any) -> str:
+def name_of(what: Any) -> str:
     name = str(getattr(what, "__name__", None) or getattr(what, "name", ""))
     return name if name.isidentifier() else ""
 
@@ -125,7 +125,7 @@ def _cases(sizes: Any, args: Sequence[Any]) -> list[dict[str, int]]:
     raise Error("sizes= needs a list of whole numbers for each extent, all of one length.")
 
 
-def _filled(args: Sequence[Any], extents: Mapping[str, int]) -> list[Any]:
+def filled(args: Sequence[Any], extents: Mapping[str, int]) -> list[Any]:
     """Random arrays in place of specs."""
     seeds = itertools.count()
 

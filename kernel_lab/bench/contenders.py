@@ -12,10 +12,11 @@ import numpy as np
 
 from kernel_lab import runtime, simulator
 from kernel_lab.analysis.reach import bytes_out_of_reach
-from kernel_lab.bench import answers
-from kernel_lab.bench.answers import Answer
 from kernel_lab.bench.records import Role, Row
+from kernel_lab.driver import answers, outcomes
+from kernel_lab.driver.answers import Answer
 from kernel_lab.driver.arguments import Call
+from kernel_lab.driver.outcomes import copies, device_of, is_array, numpy_function
 from kernel_lab.driver.program import Program, compilation_of, refuse_simulation
 from kernel_lab.driver.sample_inputs import example_arguments
 from kernel_lab.errors import Error, first_line
@@ -38,42 +39,16 @@ class Contender:
     """Makes it for the given arguments. It may refuse them."""
 
 
-def device_of(prog: Program) -> runtime.Device | None:
-    """The device that `prog.time` would use."""
-    return runtime.default_device(compilation_of(prog).target)
-
-
-def numpy_function(prog: Program) -> Callable[..., Any] | None:
-    return compilation_of(prog).translation.numpy_function
-
-
 def has_scan(prog: Program) -> bool:
     ir = prog.stages[0].ir
     return isinstance(ir, Graph) and any(isinstance(t, Accumulate) for t in ir.tensors)
 
 
-def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) or is_on_gpu(value)
-
-
-def written_by(prog: Program, args: Sequence[Any]) -> list[Any]:
-    """The arguments that it writes into."""
-    return compilation_of(prog).translation.signature.written_among(args)
-
-
-def copies(args: Sequence[Any]) -> list[Any]:
-    return list(map_leaves(args, lambda x: x.copy(order="K") if is_array(x) else x))
-
-
 def answer_of(contender: Program | Callable[..., Any], args: Sequence[Any]) -> Answer:
     """What it returns, or else what it writes into copies of its arguments."""
-    if not isinstance(contender, Program):
-        return _call(contender, args)[0]
-    on = device.kind if (device := device_of(contender)) else "sim"
-    given = copies(args) if written_by(contender, args) else args
-    returned = contender.run(*given, on=on)
-    is_returned = returned is not None and numpy_function(contender)
-    return answers.as_answer(returned if is_returned else written_by(contender, given))
+    if isinstance(contender, Program):
+        return outcomes.answer_of(contender, args)
+    return _call(contender, args)[0]
 
 
 def _bound(prog: Program, args: Sequence[Any]) -> Call:

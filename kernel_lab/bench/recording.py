@@ -78,7 +78,7 @@ def _attempt(step: Step, suite: Suite, worker: Worker, deadline: float) -> Resul
     if (left := deadline - time.monotonic()) <= 0:
         return None
     try:
-        found = worker.call(step.work, min(left, MAX_STEP_SECONDS))
+        found = worker.call(step.work, min(left, MAX_STEP_SECONDS + step.seconds))
         if step.health_check:
             worker.call(step.health_check, MAX_STEP_SECONDS)
         return found

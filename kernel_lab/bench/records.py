@@ -43,6 +43,9 @@ class Row:
     target: str = field(default="", metadata=OPTIONAL)
     is_disputed: bool = field(default=False, metadata=OPTIONAL)
     """Whether variants gave different answers, and nothing said which is right."""
+    parent: int | None = field(default=None, metadata=OPTIONAL)
+    knob: str = field(default="", metadata=OPTIONAL)
+    """The tuner came here by turning this knob, from the row at the position `parent`."""
     program: Program | None = field(default=None, compare=False, repr=False)
     """The one that was timed. A file holds none."""
 

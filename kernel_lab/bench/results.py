@@ -54,6 +54,7 @@ class Results:
         """Draw "time", "bandwidth", "speedup" or "traffic", on `ax` if one is given.
 
         With no `kind`: bandwidth if anything was timed, and traffic if anything was counted.
+        The results of `kl.tune` also have "configs" and "knobs", and draw those two by default.
         """
         context = plots.Context(self.subject, self.sweep, self._timed_on(), self._counted_by())
         return plots.plot(self.rows, kind, ax, context)

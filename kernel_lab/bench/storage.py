@@ -136,6 +136,8 @@ def _decoded(kind: Any, value: Any, place: str) -> Any:
     if kind is Any:
         if isinstance(value, list):
             return tuple(_decoded(Any, item, place) for item in value)
+        if isinstance(value, dict):
+            return _decoded(dict[str, Any], value, place)
         is_setting = isinstance(value, int | float | None)
         return value if is_setting else _decoded(str, value, place)
     if kind is bool:

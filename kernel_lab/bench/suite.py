@@ -9,11 +9,12 @@ from functools import partial
 
 from kernel_lab import runtime
 from kernel_lab.bench import costs, growth, libraries, workloads
-from kernel_lab.bench.benchmark import Benchmark, Case, best_device, described
+from kernel_lab.bench.benchmark import Benchmark, Case, described
 from kernel_lab.bench.contenders import Contender
 from kernel_lab.bench.records import Cost, Counts, Device, Machine
 from kernel_lab.bench.results import Results
 from kernel_lab.bench.trials import try_device
+from kernel_lab.bench.tune import tune
 from kernel_lab.bench.workloads import Workload
 from kernel_lab.driver.compile import compile
 from kernel_lab.errors import Error
@@ -43,6 +44,8 @@ class Step:
     work: Callable[[], Results]
     health_check: Callable[[], None] | None = None
     """Raises if the work has left the device unusable."""
+    seconds: float = 0
+    """What it may take beyond the usual limit."""
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,14 @@ class Suite:
     steps: list[Step]
 
 
-def plan(parts: Collection[str] = PARTS, target: str | None = None, scale: float = 1) -> Suite:
-    """`scale` multiplies the standard sizes. With no device, the kernels are only counted."""
-    device = runtime.require_device(target.partition(":")[0]) if target else best_device()
+def plan(
+    parts: Collection[str] = PARTS, target: str | None = None, scale: float = 1, seconds: float = 0
+) -> Suite:
+    """`scale` multiplies the standard sizes. With no device, the kernels are only counted.
+
+    Each timed case is also tuned for so many `seconds`, if any.
+    """
+    device = runtime.require_device(target.partition(":")[0]) if target else runtime.best_device()
     timed: list[Workload] = []
     steps: list[Step] = []
     if device:
@@ -65,9 +73,14 @@ def plan(parts: Collection[str] = PARTS, target: str | None = None, scale: float
         check = partial(try_device, device.kind)
         for each in sorted(timed, key=_rank):
             steps.append(
-                Step(f"time {each.name}", partial(_time, each, target or device.kind), check)
+                Step(
+                    f"time {each.name}",
+                    partial(_time, each, target or device.kind, seconds),
+                    check,
+                    seconds,
+                )
             )
-    elif not {"counts", "costs"} & set(parts):
+    elif seconds or not {"counts", "costs"} & set(parts):
         raise Error("There is no device to time on. Run `kernel-lab doctor` to see what adds one.")
     if "counts" in parts:
         scans, rope = COUNTED_SCALES
@@ -82,7 +95,7 @@ def plan(parts: Collection[str] = PARTS, target: str | None = None, scale: float
     for measure in (*costs.MEASUREMENTS, *growth.MEASUREMENTS) if "costs" in parts else ():
         steps.append(Step(f"cost of {measure.__name__}", partial(_cost, measure)))
     machine = Machine.here(Device.of(device) if device and timed else None)
-    return Suite(machine, (sorted(parts), target, scale), steps)
+    return Suite(machine, (sorted(parts), target, scale, seconds), steps)
 
 
 def _rank(workload: Workload) -> int:
@@ -97,7 +110,7 @@ def _cost(measure: Callable[[], Iterable[Cost]]) -> Results:
     return Results(Machine.here(None), costs=tuple(measure()))
 
 
-def _time(workload: Workload, target: str) -> Results:
+def _time(workload: Workload, target: str, seconds_to_tune: float = 0) -> Results:
     benchmark = Benchmark({"target": target}, count=False, copy=True)
     args = workload.arguments()
     entries = benchmark.lineup(workload.fn, args)
@@ -111,8 +124,18 @@ def _time(workload: Workload, target: str) -> Results:
         unfused = partial(benchmark.compiled, workload.fn, fuse=False)
         entries[1:] = [Contender("unfused", "baseline", unfused)]
     entries += libraries.contenders_for(workload) if target.startswith("cuda") else []
+    settings = {}
+    if seconds_to_tune:
+        best = tune(workload.fn, *args, seconds=seconds_to_tune, progress=False, target=target).best
+        settings["tuned"] = best.settings
+        entries.append(
+            Contender("tuned", "kernel", partial(benchmark.compiled, workload.fn, **best.settings))
+        )
     benchmark.run(Case(workload.name, args, exact=workload.is_exact), entries)
-    rows = (replace(row, program=None) for row in benchmark.rows)  # They go to another process.
+    # They go to another process, and a program cannot.
+    rows = (
+        replace(r, program=None, settings=settings.get(r.contender, {})) for r in benchmark.rows
+    )
     return Results(Machine.here(benchmark.device), rows=tuple(rows))
 
 

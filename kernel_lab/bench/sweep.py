@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.bench.answers import Answer, Reference
 from kernel_lab.bench.benchmark import Benchmark, Case, described
 from kernel_lab.bench.contenders import Contender
 from kernel_lab.bench.records import Row
 from kernel_lab.bench.storage import name_of
+from kernel_lab.driver.answers import Answer, Reference
 from kernel_lab.driver.compile import unwrapped
 from kernel_lab.driver.keywords import is_argument, may_be_option, read_options
 from kernel_lab.driver.nests import is_constant

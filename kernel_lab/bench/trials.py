@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from kernel_lab.bench import workloads
-from kernel_lab.bench.answers import Reference, as_answer
 from kernel_lab.bench.workloads import Workload
+from kernel_lab.driver.answers import Reference, as_answer
 from kernel_lab.driver.compile import compile
 from kernel_lab.errors import Error
 

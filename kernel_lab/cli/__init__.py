@@ -12,6 +12,7 @@ from kernel_lab.bench import suite
 from kernel_lab.cli.bench import bench
 from kernel_lab.cli.doctor import doctor
 from kernel_lab.cli.lab import WORKING_FOLDER, open_lab
+from kernel_lab.driver.tuning import SECONDS
 from kernel_lab.errors import Error
 from kernel_lab.support.installation import installed_version
 
@@ -63,6 +64,14 @@ def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
     add("--only", nargs="+", choices=suite.PARTS, default=suite.PARTS, help="run just these parts")
     add("--target", help="cuda or webgpu (default: the best device present)")
     add("--scale", type=_positive, default=1.0, help="multiply the standard sizes by this")
+    add(
+        "--tune",
+        type=_positive,
+        nargs="?",
+        const=SECONDS,
+        metavar="SECONDS",
+        help="also tune each timed case",
+    )
     add("--out", type=Path, default=Path(), help="the results file, or a folder to name one in")
     add("--tests", action="store_true", help="first run the tests that need an NVIDIA GPU")
     add("--minutes", type=_positive, help="stop after this long; the same command then goes on")

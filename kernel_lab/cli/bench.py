@@ -30,7 +30,7 @@ def bench(options: argparse.Namespace) -> int:
         raise Error(f"Cannot write into {folder}. Choose another --out.")
     if options.sanitize:
         return int(not sanitize(folder, deadline))
-    planned = suite.plan(options.only, options.target, options.scale)
+    planned = suite.plan(options.only, options.target, options.scale, options.tune or 0)
     tests_pass = not options.tests or _device_tests_pass(deadline)
     path = folder / _file_name(planned.machine) if options.out.is_dir() else options.out
     results = record(planned, path, deadline)

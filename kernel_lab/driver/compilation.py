@@ -64,6 +64,13 @@ class Compilation:
         special.examples = self.examples
         return special
 
+    def with_config(self, config: Mapping[str, Any]) -> Compilation:
+        options = replace(self.options, config=config, tune=False)
+        about = self.translation, self.target, self.pipeline, options, self.assumed
+        other = Compilation(*about, self.specialized_for)
+        other.examples = self.examples
+        return other
+
     @contextmanager
     def checking_on(self, source: str) -> Iterator[None]:
         """For a view's own check, whose arguments need not be the user's."""

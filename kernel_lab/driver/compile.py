@@ -15,7 +15,9 @@ from kernel_lab.driver.examples import Examples
 from kernel_lab.driver.keywords import read_options, split_keywords
 from kernel_lab.driver.nests import is_stack
 from kernel_lab.driver.program import Program, compilation_of
+from kernel_lab.driver.sample_inputs import made_up
 from kernel_lab.driver.translation import Callee, Translation, translate
+from kernel_lab.driver.tuning import SECONDS, Tuner, cached_winner
 from kernel_lab.errors import Error
 from kernel_lab.frontend.source import at_the_users_line
 from kernel_lab.ir.graph import Graph
@@ -45,7 +47,9 @@ def compile(fn: Any, /, *args: Any, **options: Any) -> Program:
     target         "cuda", "cuda:sm_75" and the like, or "webgpu". None needs a device.
     pipeline       a `kl.Pipeline`.
     scan           serial, rows, columns, lookback, two_pass, transpose or naive_transpose.
-    tile           the positions along the scan in one tile.
+    tile           the positions along a scan or a sum in one tile, or else a block's elements.
+    config         knobs for every kernel, as in {"threads": 128}, or for each, as in `prog.config`.
+    tune           True uses the config that `kl.tune` found, and tunes first if it has none.
     deterministic  whether results must repeat bit for bit.
     overhang       strided, guarded or peeled: the form of a forall's last partial round.
     schedule       a function that transforms the reference tensor's loops.
@@ -61,8 +65,10 @@ def compile_call(
     fn: Any, args: Sequence[Any], named: Mapping[str, Any], options: Mapping[str, Any]
 ) -> Program:
     read_options(options)
-    program = compile_translation(translate_call(fn, args, named), options)
-    return with_examples(program, (*args, *named.values()))
+    values = *args, *named.values()
+    return with_examples(
+        compile_translation(translate_call(fn, args, named), options, values), values
+    )
 
 
 def with_examples(program: Program, values: Sequence[Any]) -> Program:
@@ -86,7 +92,10 @@ def translate_call(fn: Any, args: Sequence[Any], named: Mapping[str, Any]) -> Tr
         raise
 
 
-def compile_translation(translation: Translation, options: Mapping[str, Any]) -> Program:
+def compile_translation(
+    translation: Translation, options: Mapping[str, Any], values: Sequence[Any]
+) -> Program:
+    """`values` are arguments to tune on."""
     target, pipeline, chosen = read_options(options)
     ir = translation.ir
     if isinstance(ir, Graph):
@@ -98,4 +107,15 @@ def compile_translation(translation: Translation, options: Mapping[str, Any]) ->
             )
         kinds, target = {p.buffer.dtype for p in ir.arrays}, target or ir.target or None
     described, assumed = runtime.choose_target(target, kinds), specialization.general(ir)
-    return Program(Compilation(translation, described, pipeline, chosen, assumed))
+    if chosen.tune and not target and (device := runtime.best_device()):
+        described = runtime.choose_target(device.kind, kinds)
+    program = Program(Compilation(translation, described, pipeline, chosen, assumed))
+    return _tuned(program, values) if chosen.tune else program
+
+
+def _tuned(default: Program, values: Sequence[Any]) -> Program:
+    if winner := cached_winner(default):
+        return winner
+    given = made_up({f"Argument {n}": value for n, value in enumerate(values)})
+    (tuner := Tuner(default, given)).search(SECONDS)
+    return tuner.best.program

@@ -95,7 +95,7 @@ class Jit(Wrapper):
         surroundings = Surroundings(self._traced, *constants)
         translation = translate_call(self._traced, args, named)
         if not (program and compilation_of(program).translation.means_the_same(translation)):
-            program = compile_translation(translation, self._options)
+            program = compile_translation(translation, self._options, (*args, *named.values()))
         keep(self._programs, key, (program, surroundings))
         return program
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from os import PathLike
@@ -17,6 +17,7 @@ from kernel_lab.analysis import work
 from kernel_lab.driver import specialization
 from kernel_lab.driver.arguments import Call
 from kernel_lab.driver.compilation import Compilation
+from kernel_lab.driver.configs import Configs, configs_of, steps_from
 from kernel_lab.driver.export import Launch, as_cuda_file, launches_of
 from kernel_lab.driver.repeats import Repeat, fingerprint, keep
 from kernel_lab.driver.sample_inputs import example_arguments, example_specs
@@ -69,6 +70,22 @@ class Program:
     def source(self) -> str:
         """The emitted CUDA C++ or WGSL."""
         return self._compilation.emitted.text
+
+    @property
+    def config(self) -> Configs:
+        """Each kernel's knobs, as `config=` takes them. A tile kernel has none."""
+        return configs_of(self._compilation)
+
+    @at_the_users_line
+    def neighbours(self) -> list[Configs]:
+        """The whole configs one step from this one. Each compiles, and to a source of its own."""
+        found = {self.source: self.config}
+        for step in steps_from(self._compilation):
+            with suppress(Error):
+                found.setdefault(
+                    self._compilation.with_config(step.config).emitted.text, step.config
+                )
+        return list(found.values())[1:]
 
     def __repr__(self) -> str:
         return f"<program {self.name} for {self.target}, in {len(self.stages)} stages>"
@@ -178,6 +195,11 @@ class Program:
         if isinstance(ir, Graph) and (is_unlike or not specialization.hold(ir, call.scalars)):
             return self._with_static_shapes(call)
         assumed = specialization.for_call(ir, call.scalars, call.unaligned)
+        if any(
+            isinstance(knobs, dict) for knobs in (self._compilation.options.config or {}).values()
+        ):
+            # It names the kernels of the general program, which a specialization might fuse.
+            assumed = assumed._replace(conditions=self._compilation.assumed.conditions)
         if assumed in self._family:
             return self._family[assumed]
         translation = replace(self._translation, sample_scalars=dict(call.scalars))

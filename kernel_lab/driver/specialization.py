@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kernel_lab.analysis.overflow import overflows
+from kernel_lab.analysis.positions import Positions
+from kernel_lab.analysis.products import product_of
 from kernel_lab.frontend.tracing.recorder import is_of_extents
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.evaluate import evaluate, extents, is_known
 from kernel_lab.ir.expr import Expr, apply
-from kernel_lab.passes.graph.demands import Positions
-from kernel_lab.passes.graph.schedule.products import product_of
 from kernel_lab.support.integers import power_of_two
 
 MAX_32_BIT_ELEMENTS = 2**31 - 2**24

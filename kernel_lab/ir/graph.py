@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kernel_lab.errors import Origin
+from kernel_lab.ir.config import Config
 from kernel_lab.ir.domain import Broadcast, Domain, Resize, Transform, axes_of
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.expr import ONE, ZERO, Bitcast, Expr, Var, apply, cast, select
@@ -44,6 +45,12 @@ class Tensor:
     def header(self) -> dict[str, Any]:
         """The keywords for another operation that takes this one's place."""
         return {key: getattr(self, key) for key in ("name", "dtype", "shape", "origin")}
+
+    @property
+    def scheduled(self) -> Domain:
+        """Its domain, for a pass that comes after it has been given one."""
+        assert self.domain
+        return self.domain
 
     @property
     def stored_shape(self) -> tuple[Expr, ...]:
@@ -229,7 +236,7 @@ class Scatter(Write):
 
 @dataclass(frozen=True)
 class KernelSchedule:
-    """What `schedule` decided for one kernel, beyond what its tensors' domains say."""
+    """What is decided for one kernel, beyond what its tensors' domains say."""
 
     strategy: str = ""
     threads: int = 0
@@ -240,6 +247,8 @@ class KernelSchedule:
     """Whether a block keeps whole lines on the chip, for several scans and reductions in turn."""
     held: tuple[str, ...] = ()
     """The tensors that it keeps from one of those to the next. The others are computed again."""
+    config: Config | None = None
+    """What `configure` chose. `schedule` writes it as loops, and fills in the fields above."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import itertools
 from typing import NamedTuple
 
 from kernel_lab.ir import graph as g
+from kernel_lab.ir.config import Config
 from kernel_lab.ir.domain import (
     Axes,
     Axis,
@@ -98,9 +99,13 @@ def graph_lines(graph: g.Graph) -> list[Line]:
 
 
 def _decisions(kernel: g.KernelSchedule) -> str:
-    parts = [kernel.strategy or "persistent" * kernel.is_persistent]
-    parts += [f"threads={kernel.threads}"] * bool(kernel.threads)
-    parts += [f"holds {' and '.join(kernel.held)}"] * bool(kernel.held)
+    config = kernel.config or Config()
+    settings = config.settings | ({"threads": kernel.threads} if kernel.threads else {})
+    settings.pop("strategy", None)
+    parts = [kernel.strategy or config.strategy or ("persistent" if kernel.is_persistent else "")]
+    parts += [f"{name}={value}" for name, value in settings.items()]
+    for verb, names in ("stages", config.staged), ("holds", kernel.held):
+        parts += [f"{verb} {' and '.join(names)}"] if names else []
     return f" ({', '.join(parts)})" if any(parts) else ""
 
 

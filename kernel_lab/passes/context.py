@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernel_lab.errors import Error, unknown
+from kernel_lab.ir.config import KNOBS, WORDS
 from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.expr import Buffer, Expr, Var
 from kernel_lab.ir.graph import Graph
@@ -36,6 +37,8 @@ class Options:
     schedule: Callable[[Any], Any] | None = None
     fuse: bool = True
     checks: str = "immediate"
+    config: Mapping[str, Any] | None = None
+    tune: bool = False
 
     @staticmethod
     def of(given: dict[str, Any]) -> Options:
@@ -50,21 +53,46 @@ class Options:
             raise unknown("overhang", self.overhang, OVERHANGS)
         if self.checks not in CHECKS:
             raise unknown("value of checks=", self.checks, CHECKS)
-        is_count = isinstance(self.tile, int | np.integer) and not isinstance(self.tile, bool)
-        if self.tile is not None and not (is_count and 1 <= self.tile <= MAX_TILE):
+        if self.tile is not None and not _is_a_count(self.tile):
             raise Error(
-                f"tile= is the number of positions along the scan in one tile, from 1 to "
-                f"{MAX_TILE:,}. Got {self.tile!r}."
+                f"tile= is the size of one tile, from 1 to {MAX_TILE:,}. Got {self.tile!r}."
             )
         if self.schedule is not None and not callable(self.schedule):
             raise Error("schedule= takes a function that transforms the reference tensor.")
-        for flag in ("deterministic", "fuse"):
+        for flag in ("deterministic", "fuse", "tune"):
             if getattr(self, flag) not in (True, False):
                 raise Error(f"{flag}= is True or False, not {getattr(self, flag)!r}.")
+        if self.config is not None:
+            object.__setattr__(self, "config", _checked(self.config, may_nest=True))
+
+
+def _checked(config: Any, may_nest: bool) -> dict[str, Any]:
+    """A copy, in plain Python, so that the caller may go on changing the original."""
+    if not isinstance(config, Mapping):
+        raise Error(f"config= takes a dict such as {{'threads': 128}}, not {config!r}.")
+    copied: dict[str, Any] = {}
+    for name, value in config.items():
+        if may_nest and isinstance(value, Mapping):
+            copied[name] = _checked(value, may_nest=False)
+        elif name not in KNOBS:
+            raise unknown("knob", name, KNOBS)
+        elif name in WORDS and isinstance(value, str):
+            copied[name] = value
+        elif name not in WORDS and _is_a_count(value):
+            copied[name] = int(value)
+        else:
+            kind = "a word" if name in WORDS else f"a whole number from 1 to {MAX_TILE:,}"
+            raise Error(f"The knob {name} is {kind}, not {value!r}. It sets {KNOBS[name]}.")
+    return copied
+
+
+def _is_a_count(value: Any) -> bool:
+    is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return is_whole and 1 <= value <= MAX_TILE
 
 
 OPTIONS = ("target", "pipeline", *(option.name for option in fields(Options)))
-GRAPH_OPTIONS = ("scan", "tile", "schedule", "fuse")
+GRAPH_OPTIONS = ("scan", "tile", "schedule", "fuse", "config", "tune")
 """These decide what a tile kernel's author has decided already."""
 
 

@@ -29,6 +29,7 @@ from kernel_lab.passes.context import Options, PassContext
 from kernel_lab.passes.graph.cancel_reshapes import cancel_reshapes
 from kernel_lab.passes.graph.canonicalize import canonicalize
 from kernel_lab.passes.graph.carry_exponents import carry_exponents
+from kernel_lab.passes.graph.configure import configure
 from kernel_lab.passes.graph.lower_to_loops import lower_to_loops
 from kernel_lab.passes.graph.pin_roundings import pin_roundings
 from kernel_lab.passes.graph.propagate_resizes import propagate_resizes
@@ -70,6 +71,7 @@ GRAPH_PASSES: tuple[Pass, ...] = (
     recompute,
     cancel_reshapes,
     propagate_resizes,
+    configure,
     schedule,
     lower_to_loops,
 )
@@ -106,6 +108,7 @@ _IDLE: dict[Pass, str] = {
     recompute: "each tensor is needed under one index map only",
     cancel_reshapes: "no kernel's loops need another order to read its largest input",
     propagate_resizes: "each tensor already has its loops",
+    configure: "each kernel already has a config",
     schedule: "each kernel is already scheduled",
     reuse_temporaries: "no temporary could take the memory of an earlier one",
     roll_launches: "no sequence of launches repeats",
@@ -246,7 +249,7 @@ def _run(
         except Exception as error:
             if isinstance(error, Error) and fn in _BUILT_IN:
                 raise  # A refusal of the program, and no fault of the pass.
-            if fn is schedule and options.schedule and raising_line(error):
+            if fn is configure and options.schedule and raising_line(error):
                 blame = "It came from the function that you gave as schedule=."
             raise PassFailure(name, "raised an error", error, blame) from error
         seconds = time.perf_counter() - start

@@ -20,6 +20,7 @@ __all__ = [
     "Timing",
     "array_module",
     "assembly_of",
+    "best_device",
     "choose_target",
     "default_device",
     "devices",
@@ -48,6 +49,11 @@ def choose_target(name: str | None, dtypes: Iterable[str] = ()) -> Target:
     described = named(name)
     device = _find(name) if name in _BACK_ENDS else None
     return device.target if device else described
+
+
+def best_device() -> Device | None:
+    """An NVIDIA GPU, else another GPU, else a software adapter, else `None`."""
+    return min(devices(), key=lambda d: (d.software, d.kind != "cuda"), default=None)
 
 
 def default_device(target: Target) -> Device | None:

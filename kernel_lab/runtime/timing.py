@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +16,7 @@ SECONDS = 0.3
 MIN_REPEATS, MAX_REPEATS = 9, 200
 MAX_SECONDS = 2.0
 """Slow work is repeated only as often as fits in this time, and at least once."""
+_hopeless = ContextVar("hopeless", default=math.inf)
 
 
 class Timing(NamedTuple):
@@ -35,12 +39,24 @@ class HostTiming(Timing):
         return f"{super().__str__()}, {self.caveat}"
 
 
+@contextmanager
+def giving_up_above(seconds: float) -> Iterator[None]:
+    """For a search, which needs no exact time of what is far slower than its best."""
+    token = _hopeless.set(seconds)
+    try:
+        yield
+    finally:
+        _hopeless.reset(token)
+
+
 def measure(repeat: Callable[[int], list[float]], device: str) -> Timing:
     """`repeat(n)` runs the work n times, and gives the device's seconds for each."""
     repeat(1)  # Drivers compile, and pages are touched, on the first run.
     start = time.perf_counter()
     samples = repeat(1)
     each = max(time.perf_counter() - start, 1e-6)
+    if samples[0] > _hopeless.get() and min(samples := samples + repeat(1)) > _hopeless.get():
+        return Timing(min(samples), max(samples) - min(samples), device)
     count = min(max(int(SECONDS / each), MIN_REPEATS), MAX_REPEATS, int(MAX_SECONDS / each))
     low, median, high = np.percentile(repeat(count) if count > 1 else samples, [25, 50, 75])
     return Timing(float(median), float(high - low), device)

@@ -279,9 +279,7 @@ class GraphRun:
             return producer.domain is not consumer.domain
         is_staged = isinstance(producer, g.Read) and producer.staged
         is_staged |= isinstance(consumer, g.Write) and consumer.staged
-        return (
-            is_staged and self.graph.is_persistent(consumer) and not isinstance(consumer, g.Anchor)
-        )
+        return is_staged and not isinstance(consumer, g.Anchor)
 
     def _loops(self, tensor: g.Tensor) -> tuple[int, ...]:
         assert tensor.domain

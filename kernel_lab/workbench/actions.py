@@ -8,8 +8,8 @@ import numpy as np
 
 from kernel_lab import runtime
 from kernel_lab.bench import Results, compare
-from kernel_lab.bench.contenders import device_of, written_by
 from kernel_lab.bench.records import Row
+from kernel_lab.driver.outcomes import device_of, written_by
 from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.support.formatting import duration
 from kernel_lab.support.trees import leaves_of

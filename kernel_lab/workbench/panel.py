@@ -10,12 +10,12 @@ from typing import Any
 import ipywidgets as w
 
 from kernel_lab.bench import Results
-from kernel_lab.bench.benchmark import best_device
-from kernel_lab.bench.contenders import device_of
 from kernel_lab.driver.compile import compile, unwrapped
+from kernel_lab.driver.outcomes import device_of
 from kernel_lab.driver.program import Program
 from kernel_lab.driver.stage import PassError
 from kernel_lab.errors import Error
+from kernel_lab.runtime import best_device
 from kernel_lab.support.progress import progress_shown_by
 from kernel_lab.views.inputs import Inputs
 from kernel_lab.views.stepper.parts import complaint

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from helpers import bfloat16, floats
 
-from kernel_lab.bench.answers import Reference
+from kernel_lab.driver.answers import Reference
 
 
 def cumsum(x):

@@ -391,3 +391,18 @@ def extents_as_values():
     steps = (with_extent, with_extent, with_extent, pointwise, view, scan, reduction)
     shapes = st.lists(EXTENTS | st.just(300), min_size=1, max_size=2)
     return symbolic_programs(programs(steps, shapes=shapes, most=4))
+
+
+@st.composite
+def products(draw):
+    """A matrix product of ragged sides, and what may follow it in one kernel."""
+    m, k, n = (draw(st.sampled_from([2, 3, 7, 16, 33, 50])) for _ in range(3))
+    case, batch = Case(True, axis=-1), draw(st.sampled_from([(), (), (3,)]))
+    dtype = draw(st.sampled_from(["float32", "int32"]))
+    a, b = case.add_input((*batch, m, k), dtype), case.add_input((n, k), dtype)
+    right = draw(st.sampled_from([f"{b}.T", f"({b}.T + 1)", f"{b}.reshape({k}, {n})"]))
+    last = case.add(f"{a} @ {right}")
+    for step in draw(st.lists(st.sampled_from([along_lines, along_lines, pointwise]), max_size=3)):
+        last = case.add(step(draw, case, last, case.values[last])) or last
+    case.results = [last, *draw(st.lists(st.sampled_from(list(case.values)), max_size=1))]
+    return case

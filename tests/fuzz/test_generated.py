@@ -14,6 +14,7 @@ FAMILIES = {
     "symbolic": programs.symbolic_programs(),
     "rows": programs.rows() | programs.symbolic_programs(programs.rows()),
     "gathers": programs.gathers() | programs.symbolic_programs(programs.gathers()),
+    "products": programs.products(),
     "extents": programs.extents_as_values(),
 }
 KERNELS = {"tiles": tiles.tile_kernels(), "threads": threads.thread_kernels()}

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from kernel_lab.analysis.positions import Positions
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.sizes import large
 from kernel_lab.ir import graph as g
@@ -20,7 +21,7 @@ from kernel_lab.ir.domain import (
 from kernel_lab.ir.expr import ONE, Expr, product
 from kernel_lab.ir.polynomial import Polynomial, normalize
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.graph.demands import Positions, demands, needs_segments, with_segments
+from kernel_lab.passes.graph.demands import demands, needs_segments, with_segments
 
 
 def cancel_reshapes(graph: g.Graph, ctx: PassContext) -> g.Graph:

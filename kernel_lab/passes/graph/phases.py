@@ -1,96 +1,132 @@
-"""The order of a persistent kernel's work, and what stays on the chip in between.
+"""The order of a kernel's work, and what stays on the chip in between.
 
 A phase goes through the whole line once. It ends in the scans and reductions whose operands it has
-computed, and the next phase may fetch their results. A softmax has three.
+computed, and the next phase may fetch their results. Pointwise work is one phase, and so is a scan
+or a matrix product with its epilogue. A softmax has three.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from kernel_lab.analysis.positions import Positions
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Domain
 from kernel_lab.ir.expr import Expr, product
-from kernel_lab.passes.graph.demands import Positions
+from kernel_lab.passes.graph.demands import fan_in, prologue
 
 
 @dataclass
 class Phase:
-    is_reverse: bool
+    """Its parts, in the order in which they run."""
+
+    is_reverse: bool = False
     of_lines: list[g.Tensor] = field(default_factory=list)
-    """What is computed and written once for each line, before the rest."""
+    """What is computed and written once for each line."""
+    products: list[g.Anchor] = field(default_factory=list)
     invariant: list[g.Tensor] = field(default_factory=list)
     """Arithmetic on the lines' totals alone, which is done once too, and then broadcast."""
-    tensors: list[g.Tensor] = field(default_factory=list)
-    """What is computed and written for each element."""
     broadcasts: list[g.Tensor] = field(default_factory=list)
     """Those of `invariant` that `tensors` use."""
-    anchors: list[g.Anchor] = field(default_factory=list)
     takes: list[g.Tensor] = field(default_factory=list)
     """What it needs from the registers or the shared memory of earlier phases."""
+    tensors: list[g.Tensor] = field(default_factory=list)
+    """What is computed and written for each element."""
+    groups: list[list[g.Anchor]] = field(default_factory=list)
+    """The scans and reductions. Those of a group go side by side, so their threads meet once."""
+    epilogue: list[g.Tensor] = field(default_factory=list)
+    """What is computed and written as soon as a tile is scanned or multiplied."""
     keeps: list[g.Tensor] = field(default_factory=list)
 
     @property
-    def groups(self) -> list[list[g.Anchor]]:
-        """Reductions that commute go side by side, so that their threads meet only once."""
-        found = defaultdict(list)
-        for anchor in self.anchors:
-            is_free = isinstance(anchor, g.Reduction) and g.commutes(anchor)
-            found[is_free or g.work_of(anchor)].append(anchor)
-        return list(found.values())
+    def anchors(self) -> list[g.Anchor]:
+        return [anchor for group in self.groups for anchor in group]
 
 
 class Phases:
     """A tensor that is not `held` is computed again by each phase that needs it."""
 
-    def __init__(self, graph: g.Graph, segment: Sequence[g.Tensor], held: Collection[str]) -> None:
-        self._segment, self._kept = segment, set[str]()
-        self._by_name = {tensor.name: tensor for tensor in segment}
-        first = g.anchors_of(segment)[0]
-        self._lines = product(g.reduced_shape(graph[first.args[0]].shape, g.along(first), False))
-        self._scope = Scope.of(graph)
-        self.all = [self._phase(*entry, held) for entry in sorted(self._roots().items())]
+    def __init__(
+        self,
+        graph: g.Graph,
+        segment: Sequence[g.Tensor],
+        held: Collection[str] = (),
+        products: Collection[str] = (),
+    ) -> None:
+        self._graph, self._segment, self._scope = graph, segment, Scope.of(graph)
+        self._by_name, self._kept = {tensor.name: tensor for tensor in segment}, set[str]()
+        self._products = g.anchors_of(t for t in segment if t.name in products)
         self.slots: dict[str, str] = {}
         """For each tensor that is kept, the first one that had its place."""
+        if not graph.is_persistent(segment[-1]):
+            self.all = self._streaming()
+            return
+        self.all = [self._phase(*entry, held) for entry in sorted(self._roots().items())]
         self._assign_slots()
+        if products:
+            self.all.insert(0, Phase(products=self._products))
+
+    def _streaming(self) -> list[Phase]:
+        """Each element passes through once, so nothing is kept and lines may have any length."""
+        feeding, anchors = prologue(self._segment), g.anchors_of(self._segment)
+        before = [tensor for tensor in self._segment if tensor.name in feeding]
+        after = [tensor for tensor in self._segment if tensor.name not in feeding]
+        if self._products or not anchors:
+            return [Phase(products=self._products, epilogue=after)]
+        if isinstance(first := anchors[0], g.Accumulate):
+            return [Phase(first.reverse, tensors=before, groups=[anchors], epilogue=after)]
+        return [Phase(tensors=before, groups=[anchors]), Phase(of_lines=after)]
 
     def _roots(self) -> dict[tuple[int, bool], list[g.Tensor]]:
         """Each write, scan and reduction comes as early as it can. Reverse scans go apart."""
         depths: dict[str, int] = {}
         roots: dict[tuple[int, bool], list[g.Tensor]] = defaultdict(list)
-        for tensor in self._segment:
-            depth = max((depths.get(name, 0) for name in tensor.args), default=0)
-            depths[tensor.name] = depth + isinstance(tensor, g.Fetch)
+        for tensor in (tensor for tensor in self._segment if tensor not in self._products):
+            depth = max((depths.get(name, -1) for name in tensor.args), default=0)
+            depths[tensor.name] = max(depth + isinstance(tensor, g.Fetch), 0)
             if isinstance(tensor, g.Anchor | g.Write):
-                roots[depth, isinstance(tensor, g.Accumulate) and tensor.reverse].append(tensor)
+                is_reverse = isinstance(tensor, g.Accumulate) and tensor.reverse
+                roots[depths[tensor.name], is_reverse].append(tensor)
         return roots
 
     def _phase(self, key: tuple[int, bool], roots: list[g.Tensor], held: Collection[str]) -> Phase:
         of_lines = [root for root in roots if self._is_for_lines(root)]
         needed = self._cone([root for root in roots if root not in of_lines])
-        phase = Phase(key[1], self._cone(of_lines), anchors=g.anchors_of(needed))
+        groups = defaultdict(list)
+        for anchor in g.anchors_of(needed):
+            is_free = isinstance(anchor, g.Reduction) and g.commutes(anchor)
+            groups[is_free or g.work_of(anchor)].append(anchor)
+        phase = Phase(key[1], self._cone(of_lines), groups=list(groups.values()))
         for tensor in needed:
             if tensor.name in self._kept:
                 phase.takes.append(tensor)
             elif not isinstance(tensor, g.Anchor):
                 phase.tensors.append(tensor)
-        for fetch in (t for t in phase.tensors if isinstance(t, g.Fetch) and not t.staged):
-            scan = self._by_name[fetch.args[0]]
-            phase.takes += [scan] * (isinstance(scan, g.Accumulate) and scan not in phase.takes)
+        tiles = {tile.name: tile for t in phase.tensors if (tile := self._fetched_tile(t))}
+        phase.takes += tiles.values()
         self._hoist(phase)
         self._kept.update(tensor.name for tensor in phase.tensors if tensor.name in held)
         return phase
+
+    def _fetched_tile(self, tensor: g.Tensor) -> g.Tensor | None:
+        """The scan or the product that it takes from the thread's own registers."""
+        if not isinstance(tensor, g.Fetch) or tensor.staged or self._is_a_total(tensor):
+            return None
+        return self._by_name[tensor.args[0]]
+
+    def _is_a_total(self, tensor: g.Tensor) -> bool:
+        source = self._by_name[tensor.args[0]] if isinstance(tensor, g.Fetch) else None
+        return isinstance(source, g.Reduction) and source not in self._products
 
     def _hoist(self, phase: Phase) -> None:
         """Loop-invariant code motion: a norm takes one square root for each line."""
         is_work: dict[str, bool] = {}
         for t in phase.tensors:
-            is_a_total = isinstance(t, g.Fetch) and type(self._by_name[t.args[0]]) is g.Reduction
             is_plain = isinstance(t, g.Full | g.Pointwise) or (type(t) is g.View and not t.fill)
-            if is_a_total or (is_plain and is_work.keys() >= set(t.operands)):
+            if self._is_a_total(t) or (is_plain and is_work.keys() >= set(t.operands)):
                 is_work[t.name] = type(t) is g.Pointwise or any(map(is_work.get, t.operands))
         phase.invariant = self._cone(t for t in phase.tensors if is_work.get(t.name))
         rest = [t for t in (*phase.tensors, *phase.anchors) if t.name not in is_work]
@@ -100,24 +136,24 @@ class Phases:
         needed = set(self._names(self._cone(rest, given))) - given
         phase.tensors = [tensor for tensor in phase.tensors if tensor.name in needed]
 
+    def _first(self) -> g.Anchor:
+        anchors = g.anchors_of(self._segment)
+        return next(anchor for anchor in anchors if anchor not in self._products)
+
     def _is_for_lines(self, tensor: g.Tensor) -> bool:
         if not (isinstance(tensor, g.Write) and tensor.domain):
             return False
-        cone = self._cone([tensor])
-        fetches = (t for t in cone if isinstance(t, g.Fetch) and not t.staged)
-        needs_a_tile = any(isinstance(self._by_name[t.args[0]], g.Accumulate) for t in fetches)
-        is_small = self._scope.equal(product(tensor.shape), self._lines)
+        cone, first = self._cone([tensor]), self._first()
+        lines = g.reduced_shape(self._graph[first.args[0]].shape, g.along(first), keep=False)
+        is_small = self._scope.equal(product(tensor.shape), product(lines))
+        needs_a_tile = any(map(self._fetched_tile, cone))
         return is_small and not needs_a_tile and self._kept.isdisjoint(self._names(cone))
 
     def _cone(
-        self, roots: Iterable[g.Tensor], given: Iterable[str] | None = None
+        self, roots: Iterable[g.Tensor], given: Collection[str] | None = None
     ) -> list[g.Tensor]:
         """Down to what is `given`, or else to what earlier phases have kept."""
-        needed, leaves = set(self._names(roots)), self._kept if given is None else set(given)
-        for tensor in reversed(self._segment):
-            if tensor.name in needed and tensor.name not in leaves:
-                needed.update(tensor.operands)
-        return [tensor for tensor in self._segment if tensor.name in needed]
+        return fan_in(self._segment, self._names(roots), self._kept if given is None else given)
 
     @staticmethod
     def _names(tensors: Iterable[g.Tensor]) -> Iterable[str]:
@@ -128,7 +164,7 @@ class Phases:
         last = {t.name: n for n, phase in enumerate(self.all) for t in phase.takes}
         free: dict[str, list[str]] = defaultdict(list)
         for n, phase in enumerate(self.all):
-            for tensor in (tensor for tensor in phase.takes if last[tensor.name] == n):
+            for tensor in (t for t in phase.takes if last[t.name] == n and t.name in self.slots):
                 free[tensor.dtype].append(self.slots[tensor.name])
             for tensor in (*phase.tensors, *phase.anchors):
                 if last.get(tensor.name, n) > n and tensor.name not in self.slots:
@@ -147,3 +183,16 @@ def fetch_of(
     if (position := scope.simplify(indices[scan.axis])) is at(own).indices[scan.axis]:
         return False, None
     return True, None if at.loops_in(position) else position
+
+
+def routed(graph: g.Graph, segment: Sequence[g.Tensor], at: Positions) -> list[g.Tensor]:
+    """With each fetch of a scan marked if it has to go through shared memory."""
+
+    def route(fetch: g.Fetch) -> g.Fetch:
+        if not isinstance(scan := graph[fetch.args[0]], g.Accumulate):
+            return fetch
+        assert scan.domain and fetch.domain
+        staged, only = fetch_of(at, scan, scan.domain, fetch.domain)
+        return replace(fetch, staged=staged, only=only)
+
+    return [route(tensor) if isinstance(tensor, g.Fetch) else tensor for tensor in segment]

@@ -2,10 +2,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from kernel_lab.analysis.positions import Positions
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Resize
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.graph.demands import Positions, demands, needs_segments, with_segments
+from kernel_lab.passes.graph.demands import demands, needs_segments, with_segments
 from kernel_lab.support.formatting import counted
 
 

@@ -3,13 +3,13 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
+from kernel_lab.analysis.positions import Positions
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.expr import FALSE, Const
 from kernel_lab.ir.names import Names
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.demands import (
     Demand,
-    Positions,
     is_a_root,
     needs_segments,
     with_segments,
@@ -37,7 +37,7 @@ def _clone(
     variants: dict[str, dict[object, tuple[str, Demand]]] = defaultdict(dict)
 
     def variant(name: str, demand: Demand) -> str:
-        known, key = variants[name], at.key(demand)
+        known, key = variants[name], demand.key(at)
         if key not in known:
             known[key] = names.fresh(name) if known else name, demand
         return known[key][0]

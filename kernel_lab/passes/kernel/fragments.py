@@ -9,7 +9,7 @@ from kernel_lab.ir.expr import ONE, ZERO, Buffer, Expr, product, static
 from kernel_lab.ir.layout import Digit, count, digits_of, layout_of
 from kernel_lab.ir.polynomial import normalize
 from kernel_lab.ir.traversal import statements
-from kernel_lab.passes.graph.schedule.tilings import layout_for
+from kernel_lab.passes.configs.defaults import layout_for
 from kernel_lab.support.integers import ceil_div, largest_divisor
 
 

@@ -10,12 +10,13 @@ from kernel_lab.ir.layout import reduced
 from kernel_lab.ir.polynomial import normalize
 from kernel_lab.ir.traversal import substitute
 from kernel_lab.passes.building import Indices, LoopBuilder
+from kernel_lab.passes.configs.defaults import in_shared_memory
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.graph.schedule import tilings
-from kernel_lab.passes.graph.schedule.loops import as_lines, tiled
 from kernel_lab.passes.kernel.expansion import expand_each
 from kernel_lab.passes.kernel.fragments import default_layout
-from kernel_lab.passes.tile_loops import TileLoops, in_memory
+from kernel_lab.passes.tile_loops import TileLoops
+from kernel_lab.passes.tiling import as_lines, tiled
+from kernel_lab.passes.totals import Totals
 from kernel_lab.target import WARP_SIZE
 from kernel_lab.templates.combiner import Combiner
 
@@ -63,13 +64,12 @@ def _by_tiles(b: LoopBuilder, scan: k.Scan, threads: int, ctx: PassContext) -> I
         return typical(extent, b.scope) if is_known else WARP_SIZE
 
     outer, length, inner = (guess(extent) for extent, _ in lines.axes)
-    factors = tilings.in_shared_memory(outer, length, inner, threads, ctx.target)
-    domain = Domain.of(axes_of(shape), tiled(lines, factors, in_one_block=True).scan)
+    config = in_shared_memory(outer, length, inner, threads, ctx.target)
+    domain = Domain.of(axes_of(shape), tiled(lines, config, in_one_block=True).work)
     op = Combiner.over(scan.op, k.tiles_of(scan))
-    loops = TileLoops(b, Tiles(domain, (axis,), is_ordered=True), op, scan.exclusive, scan.reverse)
-    source, sink = in_memory(b, domain, regions)
+    loops = TileLoops(b, Tiles(domain, (axis,), is_ordered=True))
     with loops.lines():
-        loops.walk(source, loops.from_identity(sink, axis))
+        Totals(loops, op, scan.exclusive, scan.reverse, is_scan=True).go_through(regions)
     return loops.shape
 
 

@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernel_lab.errors import Error, unknown
-from kernel_lab.views.plots.figure import new_axes, plain
+from kernel_lab.views.plots import tuning
+from kernel_lab.views.plots.figure import new_axes, plain, side_by_side
 from kernel_lab.views.plots.marks import draw
 from kernel_lab.views.plots.points import KINDS, Point, Row, by_case, noise, points_of
 
@@ -30,8 +31,10 @@ class Context(NamedTuple):
 def plot(rows: Sequence[Row], kind: str | None, ax: Axes | None, context: Context) -> Figure:
     """One plot of `kind`, or with none those that the rows allow, side by side."""
     subject, sweep, timed_on, counted_by = context
-    if kind is not None and kind not in tuple(KINDS):
-        raise unknown("plot", kind, KINDS)
+    if kind is not None and kind not in (*KINDS, *tuning.TITLES):
+        raise unknown("plot", kind, [*KINDS, *tuning.TITLES])
+    if kind in tuning.TITLES or (not kind and tuning.is_a_search(rows)):
+        return _plot_search(rows, [kind] if kind else list(tuning.TITLES), ax, context)
     wanted = [kind] if kind else ["bandwidth", "traffic"]
     panels = {name: points for name in wanted if (points := points_of(rows, name))}
     if not panels and kind == "traffic":
@@ -50,6 +53,24 @@ def plot(rows: Sequence[Row], kind: str | None, ax: Axes | None, context: Contex
         draw(panel, name, points, sweep, names)
         title = KINDS[name][0] + f": {subject}" * bool(subject)
         _caption(panel, title, lines + [""] * (max(map(len, captions)) - len(lines)))
+    figure: Any = axes[0].figure
+    return figure.figure  # type: ignore[no-any-return]
+
+
+def _plot_search(
+    rows: Sequence[Row], kinds: list[str], ax: Axes | None, context: Context
+) -> Figure:
+    if not tuning.is_a_search(rows):
+        raise Error(f"plot({kinds[0]!r}) is for the results of kl.tune, with several configs.")
+    axes = [ax] if ax is not None else side_by_side([3, 2][: len(kinds)], height=5.0)
+    wrong = sum(row.status == "wrong" for row in rows)
+    for panel, kind in zip(axes, kinds, strict=False):
+        remarks = [tuning.draw(panel, kind, rows)]
+        if kind == kinds[0]:
+            remarks += [f"{rows[0].arguments}.", context.timed_on]
+            remarks += [f"{wrong} gave a wrong answer, and are not plotted."] if wrong else []
+        subject = f": {context.subject}" if context.subject and kind == kinds[0] else ""
+        _caption(panel, tuning.TITLES[kind] + subject, _lines(remarks))
     figure: Any = axes[0].figure
     return figure.figure  # type: ignore[no-any-return]
 

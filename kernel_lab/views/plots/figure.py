@@ -49,6 +49,12 @@ def new_axes(panels: list[list[Point]], sweep: str) -> list[Axes]:
     return list(figure.subplots(*shape, squeeze=False).flat)
 
 
+def side_by_side(widths: list[int], height: float) -> list[Axes]:
+    size = min(MAX_INCHES, 7.0 * len(widths)), height
+    figure = _figure_class()(figsize=size, layout="constrained")
+    return list(figure.subplots(1, len(widths), squeeze=False, width_ratios=widths).flat)
+
+
 @functools.cache
 def _figure_class() -> type[Figure]:
     try:

@@ -123,7 +123,7 @@ def _bars(ax: Axes, points: list[Point], styles: dict[str, dict[str, Any]]) -> N
             ax.axvline(point.value, color=CEILING, ls="--", lw=1.2, label=label)
             low, high = point.value - point.error, point.value + point.error
             ax.axvspan(low, high, color=CEILING, alpha=0.08, lw=0, zorder=0)
-    ax.set_yticks(range(len(bars)), [plain(_folded(point.series)) for point in bars])
+    ax.set_yticks(range(len(bars)), [plain(folded(point.series)) for point in bars])
     ax.set_ylim(max(len(bars), 1) - 0.4, -0.6)
     ax.set_xlim(0, 1.15 * max([ax.get_xlim()[1], *(p.value + p.error for p in points)]))
 
@@ -174,5 +174,5 @@ def _lines(
         ax.set_ylim(bottom=0)
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return textwrap.fill(name, LABEL_LETTERS, max_lines=2, placeholder="…")

@@ -6,6 +6,7 @@ A part is named by a path, such as "graph/5/exact". One that cannot be made says
 from __future__ import annotations
 
 import math
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -244,7 +245,7 @@ class Parts:
             "kernels": [
                 {"name": kernel.name, "totals": counts.usage(kernel)} for kernel in kernels
             ],
-            "text": "\n".join(text for text, _ in lines).expandtabs(4),
+            "text": "\n".join(_compact(text) for text, _ in lines),
             "sourceLines": [number for _, number in lines],
         }
 
@@ -268,6 +269,12 @@ def complaint(error: BaseException) -> str:
     }
     is_caller = error.origin and (error.origin.file, error.origin.line) in callers
     return error.cause if is_caller else str(error)
+
+
+def _compact(assembly: str) -> str:
+    """Without its address and its padding, an instruction fits half a pane."""
+    words = re.sub(r"/\*[0-9a-f]+\*/", "", assembly).split()
+    return ("    " if assembly[:1].isspace() else "") + " ".join(words)
 
 
 def _site(site: Site) -> Record:

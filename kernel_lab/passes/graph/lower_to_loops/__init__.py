@@ -3,28 +3,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kernel_lab.analysis.axis_graphs import AxisGraph
+from kernel_lab.analysis.positions import Positions
+from kernel_lab.analysis.products import products_among
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.tiles import Tiles
 from kernel_lab.errors import Error, Origin
-from kernel_lab.frontend.tiles.bundles import Bundle
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.domain import Domain
 from kernel_lab.ir.expr import ONE, Buffer, Const, Var, ceildiv
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.operations import identity
-from kernel_lab.passes.building import Indices, LoopBuilder
+from kernel_lab.passes.building import LoopBuilder
+from kernel_lab.passes.configs.defaults import MIN_THREADS
 from kernel_lab.passes.context import PassContext, needs
 from kernel_lab.passes.graph.demands import prologue
-from kernel_lab.passes.graph.lower_to_loops import strategies
+from kernel_lab.passes.graph.lower_to_loops import carries
+from kernel_lab.passes.graph.lower_to_loops.block import Block
 from kernel_lab.passes.graph.lower_to_loops.emitter import Emitter
-from kernel_lab.passes.graph.lower_to_loops.persistent import PersistentKernel
-from kernel_lab.passes.graph.lower_to_loops.pointwise import LoopNest
-from kernel_lab.passes.graph.lower_to_loops.products import ProductKernel
-from kernel_lab.passes.graph.lower_to_loops.state import State
-from kernel_lab.passes.graph.schedule.pointwise import THREADS
-from kernel_lab.passes.tile_loops import Sink, Source, TileLoops
+from kernel_lab.passes.graph.phases import Phases
+from kernel_lab.passes.tile_loops import TileLoops
+from kernel_lab.support.formatting import counted
 
 _PYTHON_RAISES = "Python would divide by zero here, or find no finite and real power."
 
@@ -32,9 +31,9 @@ _PYTHON_RAISES = "Python would divide by zero here, or find no finite and real p
 def lower_to_loops(graph: g.Graph, ctx: PassContext) -> k.Module:
     """Turn each kernel into loops, with indices and predicates that come from its iter domains.
 
-    Block loops become a grid, and serial loops stay loops. For a scan or a reduction, the loops
-    over threads and registers become one tile: a fragment, whose layout is those same loops.
-    A persistent kernel has a forall over that tile between each reduction and the next.
+    Block loops become a grid, and serial loops stay loops. The loops over threads and registers
+    become one tile: a fragment, whose layout is those same loops. The work on it goes in phases,
+    each a forall that may end in a scan or a reduction. A matrix product is a `T.dot`.
 
     Each tensor's transforms are walked backward from the loops: a split multiplies, a merge
     divides, and a resize subtracts its offset. A load is guarded wherever a resize grows or a split
@@ -53,7 +52,7 @@ def lower_to_loops(graph: g.Graph, ctx: PassContext) -> k.Module:
         b.emit(k.Assert(fact, _PYTHON_RAISES if is_of_floats else ""))
     emitter, axes = Emitter(b, graph, buffers), AxisGraph(graph, "loop")
     for kernel, segment in zip(graph.kernels, graph.segments, strict=True):
-        anchor, result = g.anchor_of(segment), segment[-1]
+        result = segment[-1]
         b.origin = Origin.merged(t.origin for t in _speakers(kernel, segment))
         for write in (tensor for tensor in segment if isinstance(tensor, g.Write)):
             if isinstance(write, g.Scatter):
@@ -64,17 +63,9 @@ def lower_to_loops(graph: g.Graph, ctx: PassContext) -> k.Module:
             ctx.note(f"{result.name} is empty, so it gets no launch.")
             continue
         emitter.bind_host_values(segment)
-        if kernel.is_persistent:
-            ctx.note(PersistentKernel(emitter, kernel, segment).emit())
-        elif kernel.strategy == "product":
-            ctx.note(ProductKernel(emitter, segment).emit())
-        elif anchor:
-            ctx.note(_lower_anchored(emitter, kernel, segment, anchor, axes))
-        else:
-            LoopNest(emitter, segment, _shared_domain(segment, axes).loops).emit(kernel.threads)
-            ctx.note(
-                f"{result.name}: its block loops became a grid, and its thread loops a forall."
-            )
+        block = _block(emitter, kernel, segment, axes)
+        how = _launch(block, kernel)
+        ctx.note(f"{(g.anchor_of(segment) or result).name}: {_described(block, kernel)}{how}")
 
     def param(name: str, role: k.Role) -> k.Param:
         return k.Param(buffers[name], role, getattr(graph[name], "aligned", True))
@@ -101,75 +92,75 @@ def _start_scatter(b: LoopBuilder, scatter: g.Scatter, buffer: Buffer, ctx: Pass
     start = Const(identity(scatter.op, scatter.dtype), scatter.dtype)
     b.emit(k.Alloc(buffer, zeroed=not start.value), scatter.origin)
     if start.value:
-        blocks = b.grid(["block"], [ceildiv(scatter.size, THREADS)], THREADS)
-        with blocks as (block,), b.forall(["j"], [Const(THREADS)]) as (j,):
-            position = b.scope.simplify(block * THREADS + j)
+        blocks = b.grid(["block"], [ceildiv(scatter.size, MIN_THREADS)], MIN_THREADS)
+        with blocks as (block,), b.forall(["j"], [Const(MIN_THREADS)]) as (j,):
+            position = b.scope.simplify(block * MIN_THREADS + j)
             with b.guarded(position < scatter.size):
                 b.emit(k.Store(buffer, (position,), start), scatter.origin)
 
 
-def _shared_domain(tensors: Sequence[g.Tensor], axes: AxisGraph) -> Domain:
-    """The last tensor's. Values pass in registers, so all must have its loops in the loop graph."""
-    last = tensors[-1]
+def _block(
+    emitter: Emitter, kernel: g.KernelSchedule, segment: Sequence[g.Tensor], axes: AxisGraph
+) -> Block:
+    graph, scan = emitter.graph, g.anchor_of(segment)
+    is_product = kernel.strategy == "product"
+    products = products_among(graph, segment, Positions(graph)) if is_product else {}
+    staged = [t.name for t in segment if isinstance(t, g.Read | g.Write) and t.staged]
+    if not kernel.is_persistent:
+        feeding = prologue(segment)
+        moving = [t for t in segment if not isinstance(t, g.Anchor) and t.name not in staged]
+        _share_loops([tensor for tensor in moving if tensor.name in feeding], axes)
+        _share_loops([tensor for tensor in moving if tensor.name not in feeding], axes)
+        if isinstance(scan, g.Accumulate):
+            ends = scan.args[0], segment[-1].name
+            staged += [name for name in ends if not axes.leads_through(name, scan.name)]
+    loops = TileLoops(emitter.b, Tiles.of(graph, kernel, segment), kernel.threads)
+    phases = Phases(graph, segment, kernel.held, products)
+    return Block(emitter, loops, segment, phases, products, staged)
+
+
+def _share_loops(tensors: Sequence[g.Tensor], axes: AxisGraph) -> None:
+    """Values pass in registers, so all must have the last one's loops in the loop graph."""
     for tensor in tensors:
-        if not (tensor.domain and axes.share_loops(tensor.name, last.name)):
-            raise Error(f"{tensor.name} and {last.name} have different loops.", tensor.origin)
-    assert last.domain
-    return last.domain
+        if not (tensor.domain and axes.share_loops(tensor.name, tensors[-1].name)):
+            raise Error(
+                f"{tensor.name} and {tensors[-1].name} have different loops.", tensor.origin
+            )
 
 
-def _lower_anchored(
-    emitter: Emitter,
-    kernel: g.KernelSchedule,
-    segment: tuple[g.Tensor, ...],
-    anchor: g.Accumulate | g.Reduction,
-    axes: AxisGraph,
-) -> str:
-    """Emits a kernel that is built around a scan or a reduction, and says how."""
-    b, feeding, anchors = emitter.b, prologue(segment), g.anchors_of(segment)
-    before = [tensor for tensor in segment if tensor.name in feeding]
-    after = [t for t in segment if t.name not in feeding and not isinstance(t, g.Anchor)]
-    is_scan, state = isinstance(anchor, g.Accumulate), State(emitter.graph, anchors, b.operators)
-    loops = TileLoops(b, Tiles.of(emitter.graph, segment), state.op, *g.flags_of(anchor))
-    operand = emitter.graph[anchor.args[0]]
+def _launch(block: Block, kernel: g.KernelSchedule) -> str:
+    """Emits the kernel's grids, and says how a total gets from one tile to the next."""
+    loops, first = block.loops, block.phases[0]
+    if kernel.strategy == "sweep":
+        carries.tree_in_memory(block, kernel.threads)
+        return "Each level of its tree is a launch."
+    if kernel.totals:
+        carries.two_pass(block, kernel.totals)
+        if first.epilogue:
+            return "Three launches reduce each chunk, scan those totals, and scan each chunk."
+        return "A second launch combines the chunks' totals."
+    if first.groups and block.b.scope.simplify(loops.tiles.chunk_count) is not ONE:
+        carries.look_back(block)
+        return "T.look_back turns the tile's total into the total of all the tiles before it."
+    with loops.blocks():
+        block.run()
+    if first.products:
+        return "T.dot adds the product of two shared tiles to it at each step."
+    if not first.groups:
+        return "No element needs another."
+    if not loops.has_steps:
+        return "It has whole lines, so no carry is needed."
+    if kernel.is_persistent:
+        return "Each phase walks along the line, and what is kept waits in shared memory."
+    return "A carry takes each tile's total to the next."
 
-    def read(at: Indices) -> Bundle:
-        return state.operands(emitter.compute(before, at))
 
-    def write(at: Indices, values: Bundle) -> None:
-        given = {anchor.name: state.result(anchor, values) for anchor in anchors}
-        emitter.store(after, at, emitter.compute([*anchors, *after], at, given))
-
-    def is_staged(tensor: g.Tensor) -> bool:
-        return is_scan and not axes.leads_through(tensor.name, anchor.name)
-
-    source = Source(_shared_domain([*before, operand], axes), read, is_staged(operand))
-    sink = Sink(_shared_domain(after, axes), write, is_staged(after[-1]))
-    if isinstance(anchor, g.Accumulate):
-        sink = loops.from_identity(sink, anchor.axis)
-    loops.trim(end.domain for end in (source, sink) if end.is_staged)
-    chunks = strategies.Chunks(kernel, g.along(anchor)) if kernel.totals else None
-    tile = f"{anchor.name}: a block works on a tile of {' x '.join(map(str, loops.shape))}"
-    staged = [side for side, end in (("loaded", source), ("stored", sink)) if end.is_staged]
-    if staged:
-        tile += f", which is {' and '.join(staged)} through shared memory, as that has other loops"
-    if not is_scan:
-        strategies.reduction(loops, source, sink, chunks)
-        then = "A second launch combines the chunks' totals." if chunks else "One launch is enough."
-    elif kernel.strategy == "sweep":
-        strategies.tree_in_memory(loops, source, sink)
-        return f"{anchor.name}: the baseline has no tiles. Each level of its tree is a launch."
-    elif chunks:
-        strategies.two_pass(loops, source, sink, chunks)
-        then = "Three launches reduce each chunk, scan those totals, and scan each chunk."
-    elif b.scope.simplify(loops.tiles.chunk_count) is not ONE:
-        strategies.look_back(loops, source, sink)
-        then = "T.look_back turns the tile's total into the total of all the tiles before it."
-    elif kernel.threads:
-        strategies.in_shared_memory(loops, source, sink, kernel.threads)
-        then = "It has whole lines, and is scanned where it lies."
-    else:
-        strategies.running_carry(loops, source, sink)
-        then = "It has whole lines, so no carry is needed."
-        then = "A carry takes each tile's total to the next." if loops.has_steps else then
-    return f"{tile}. {then}"
+def _described(block: Block, kernel: g.KernelSchedule) -> str:
+    if kernel.strategy == "sweep":
+        return "the baseline has no tiles. "
+    own = (block.loops.tiles.domain.loops[n].extent for n, _ in block.loops.tiles.own)
+    tile = " x ".join(map(str, (*block.loops.shape, *own))) or "1"
+    text = f"a block works on a tile of {tile}, in {counted(len(block.phases), 'phase')}. "
+    if block.staged:
+        text += f"The loops of {' and '.join(block.staged)} differ, so a shared tile lies between. "
+    return text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +12,7 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.domain import Domain, axes_of
 from kernel_lab.ir.dtypes import INDEX
-from kernel_lab.ir.expr import Buffer, Const, Expr, Load, all_of, apply, cast, select
+from kernel_lab.ir.expr import Buffer, Const, Expr, Load, all_of, apply, cast, select, static
 from kernel_lab.ir.traversal import substitute
 from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.graph.lower_to_loops.halves import needing_rounding, only_rounds
@@ -54,8 +55,7 @@ class Emitter:
                 self._host_values[value] = self.b.let("scalar", value, at=tensor.origin)
 
     def position(self, tensor: g.Tensor, loops: tuple[Expr, ...]) -> Position:
-        assert tensor.domain
-        return self.b.indexer(loops)(tensor.domain)
+        return self.b.indexer(loops)(tensor.scheduled)
 
     def compute(
         self,
@@ -75,11 +75,14 @@ class Emitter:
             values[tensor.name] = value
         return values
 
-    def store(
-        self, tensors: Sequence[g.Tensor], loops: tuple[Expr, ...], values: Mapping[str, Expr]
-    ) -> None:
-        for write in (tensor for tensor in tensors if isinstance(tensor, g.Write)):
-            indices, guard = self.position(write, loops)
+    def store(self, write: g.Write, loops: tuple[Expr, ...], values: Mapping[str, Expr]) -> None:
+        """The value is the same on each trip of a repeat loop, so only the store is repeated."""
+        trips = (
+            [*map(Const, range(static(extent) or 0))] if kind == "repeat" else [index]
+            for index, (extent, kind) in zip(loops, write.scheduled.loops, strict=True)
+        )
+        for at in itertools.product(*trips):
+            indices, guard = self.position(write, at)
             with self.b.guarded(guard):
                 buffer, value = self.buffers[write.name], values[write.name]
                 stmt: k.Stmt = k.Store(buffer, indices, value)

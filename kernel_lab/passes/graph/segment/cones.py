@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from kernel_lab.analysis.positions import Positions
+from kernel_lab.analysis.products import products_among
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.sizes import large
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
-from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.graph.demands import Positions
-from kernel_lab.passes.graph.schedule import capacity
-from kernel_lab.passes.graph.schedule.products import MAX_PRODUCTS, Product, product_of
+from kernel_lab.passes.configs import defaults
+from kernel_lab.passes.configs.problems import Lines, Product
+from kernel_lab.passes.context import BASELINES, PassContext
 from kernel_lab.passes.graph.segment.frames import Frame, Use
 
 MAX_ANCHORS = 16
@@ -70,26 +71,42 @@ class Fusion:
         anchors = self.anchors(cone)
         if len(set(map(g.work_of, anchors))) > MAX_ANCHORS:
             return f"a kernel has at most {MAX_ANCHORS} scans and reductions"
-        found = [product_of(self.graph, anchor, self.at) for anchor in anchors]
-        if any(found) and not (self.streams(cone) and _are_alike(found)):
-            return "it is a matrix product or meets one, and a block has only one tile of that"
         if anchors and any(isinstance(self.graph[name], g.Scatter) for name in cone.roots):
             return "a scatter has a kernel without scans or reductions"
+        if products_among(self.graph, anchors, self.at):
+            return self._against_products(cone)
         if self.streams(cone):
             return ""
         scans = [anchor for anchor in anchors if isinstance(anchor, g.Accumulate)]
-        if self.options.schedule or (scans and (self.options.scan or self.options.tile)):
-            option = next(o for o in ("schedule", "scan", "tile") if getattr(self.options, o))
-            return (
-                f"it is needed all along its line, and the loops that {option}= sets hold no line"
-            )
+        if scans and self.options.scan in BASELINES:
+            return "the baseline gives each scan a kernel of its own"
         if not (frame := self.frame(cone)).is_found:
             return "it is needed outside its own line, by blocks that do not compute it"
         kept = [self._size(scan) for scan in scans] or [self._least_kept(anchors[0])]
         exchanged = sum(self._size(scan) for scan in scans if frame.is_needed_anywhere(scan))
         itemsize = self._size(self.graph[anchors[0].args[0]])
-        problem = capacity.problem_of(frame.lines(), itemsize, self.scope, self.target)
-        return capacity.obstacle(problem, kept, exchanged)
+        lines = Lines.of(self.target, "persistent", frame.lines(), self.scope, itemsize)
+        return defaults.against_persistence(replace(lines, exchanged=exchanged), kept)
+
+    def _against_products(self, cone: Cone) -> str:
+        anchors = self.anchors(cone)
+        found = products_among(self.graph, anchors, self.at)
+        totals = [anchor for anchor in anchors if anchor.name in found]
+        kinds = {(self.graph.kind_of(total), found[total.name].axes) for total in totals}
+        if len(totals) > defaults.MAX_PRODUCTS or len(kinds) > 1:
+            return f"a kernel has at most {defaults.MAX_PRODUCTS} matrix products, of one shape"
+        if any(use.feeds in found for use in cone.uses):
+            return "it is a factor of a matrix product, whose blocks would each compute it again"
+        if len(totals) == len(anchors) and self.streams(cone):
+            return ""
+        scans = [anchor for anchor in anchors if isinstance(anchor, g.Accumulate)]
+        frame = self.frame(cone) if len(totals) < len(anchors) else None
+        if not (frame and frame.is_found) or any(map(frame.is_needed_anywhere, scans)):
+            return "a block holds only one tile of the matrix product, and this step needs others"
+        if scans and self.options.scan:
+            return "a product's tile is not laid out as scan= asks"
+        axes = found[totals[0].name].axes
+        return defaults.against_whole_rows(Product.of(self.graph, totals, axes, self.target, None))
 
     def _size(self, tensor: g.Tensor) -> int:
         return self.target.stored_size(dtypes.itemsize(tensor.dtype))
@@ -103,7 +120,3 @@ class Fusion:
         arrays = [t for t in map(self.graph.__getitem__, seen) if isinstance(t, SOURCES)]
         inputs = sum(self._size(t) for t in large([operand, *arrays], self.scope) if t in arrays)
         return min(self._size(operand), inputs) if inputs and not pending else self._size(operand)
-
-
-def _are_alike(products: list[Product | None]) -> bool:
-    return len(products) <= MAX_PRODUCTS and len({each and each.axes for each in products}) == 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
+from kernel_lab.analysis.products import product_of
 from kernel_lab.analysis.sizes import typical
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Domain, Reorder
@@ -76,7 +77,7 @@ class _Cutter:
 
     def _want(self, name: str, root: str, demand: Demand) -> None:
         is_empty = self.fusion.at(demand.domain).guard is FALSE
-        self._wanted[name][root].setdefault(is_empty or self.fusion.at.key(demand), demand)
+        self._wanted[name][root].setdefault(is_empty or demand.key(self.fusion.at), demand)
 
     def _visit(self, tensor: g.Tensor) -> None:
         name, users = tensor.name, self._wanted[tensor.name]
@@ -151,7 +152,8 @@ class _Cutter:
         Its kernel can then write the reduction too. Of cuts only one does that, or a long chain
         would be computed again and again.
         """
-        if isinstance(anchor, g.Accumulate) or not self.may_overlap:
+        is_dear = isinstance(anchor, g.Accumulate) or product_of(self.graph, anchor, self.fusion.at)
+        if is_dear or not self.may_overlap:
             return []
 
         def size(name: str) -> int:

@@ -3,6 +3,9 @@
 The frame is the operand of the kernel's first scan or reduction. The other operands and the results
 are transposed, reshaped and padded to fit it. That is right if every scan and reduction is then
 needed only within the line that it was computed in.
+
+If there is a matrix product, the frame is its result and the lines are its rows. The kernel loops
+over the product's terms, and all the other work stands at the first term of each sum.
 """
 
 from __future__ import annotations
@@ -12,15 +15,16 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
+from kernel_lab.analysis.positions import Positions
+from kernel_lab.analysis.products import products_among
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.reshapes import reshaping
 from kernel_lab.ir import graph as g
-from kernel_lab.ir.domain import Domain, Resize, axes_of, reorder
+from kernel_lab.ir.domain import Domain, Resize, Transform, axes_of, reorder
 from kernel_lab.ir.expr import ZERO, Expr, apply, linearize, product
 from kernel_lab.ir.polynomial import normalize
-from kernel_lab.passes.graph.demands import Positions
 from kernel_lab.passes.graph.phases import fetch_of
-from kernel_lab.passes.graph.schedule.loops import Loops, as_lines
+from kernel_lab.passes.tiling import Loops, as_lines
 
 MAX_TRANSPOSED = 4
 """Axes, for all of whose orders a fit is tried."""
@@ -51,14 +55,28 @@ class Frame:
         self._first, self._along = graph[anchors[0].args[0]].shape, g.along(anchors[0])
         self._operands: dict[str, Domain] = {}
         self._roots: dict[str, Domain] = {}
+        self._onto_terms: list[Transform] = []
+        self._products = products_among(graph, anchors, at)
+        for total in (anchor for anchor in anchors if anchor.name in self._products):
+            terms, axes = graph[total.args[0]].shape, self._products[total.name].axes
+            kept = [
+                n
+                for n in range(len(terms))
+                if len(total.shape) == len(terms) or n not in axes.depth
+            ]
+            self._first, self._along = total.shape, tuple(map(kept.index, axes.columns))
+            self._operands[total.name] = Domain(axes_of(total.shape))
+            self._onto_terms = g.onto_operand(total, terms)
         self.is_found = all(
             self._fit(self._operands, anchor.name, graph[anchor.args[0]].shape, anchor)
             for anchor in anchors
+            if anchor.name not in self._products
         ) and all(self._fit(self._roots, name, graph[name].shape) for name in roots)
         ends = (fit.loops for fit in (*self._operands.values(), *self._roots.values()))
         self.shape = tuple(
             reduce(self._longer, (axis.extent for axis in axes)) for axes in zip(*ends, strict=True)
         )
+        self.is_found &= not self._products or self.shape == self._first
 
     def lines(self) -> Loops:
         outer, inner = g.around(len(self.shape), self._along)
@@ -69,6 +87,8 @@ class Frame:
 
     def of_anchor(self, anchor: g.Anchor) -> Domain:
         fit = self._padded(self._operands[anchor.name])
+        if anchor.name in self._products:
+            return fit
         onto = g.onto_operand(anchor, [extent for extent, _ in fit.axes])
         return Domain.of(axes_of(anchor.shape), onto, then=fit)
 
@@ -122,6 +142,8 @@ class Frame:
             return True
         (anchor,) = g.anchors_of([self._graph[use.anchor]])
         fit = self._operands[use.anchor]
+        if use.anchor in self._products:  # Each of its elements stays in the thread that summed it.
+            return self._at(wanted).indices == self._at(Domain(wanted.loops)).indices
 
         def line(domain: Domain) -> list[Expr]:
             dropped = g.along(anchor) if len(domain.axes) == len(fit.axes) else ()
@@ -137,4 +159,8 @@ class Frame:
     def _padded(self, fit: Domain) -> Domain:
         spare = (normalize(n - own) for n, (own, _) in zip(self.shape, fit.loops, strict=True))
         pads = (Resize(n, ZERO, more, True) for n, more in enumerate(spare) if more is not ZERO)
-        return Domain.of(fit.axes, [*fit.transforms, *pads], then=Domain(axes_of(self.shape)))
+        return Domain.of(
+            fit.axes,
+            [*fit.transforms, *pads],
+            then=Domain.of(axes_of(self.shape), self._onto_terms),
+        )

@@ -12,7 +12,6 @@ from kernel_lab.ir.layout import count, loop_digits, reduced, show_layout
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import map_statements, statements, substitute
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.graph.schedule.tilings import has_shuffles
 from kernel_lab.passes.kernel.assign_layouts.propagation import choose_layouts
 from kernel_lab.passes.kernel.editing import map_grids
 from kernel_lab.passes.kernel.fragments import is_scalar, owner_of
@@ -142,7 +141,7 @@ def _pad_tiles(grid: k.Grid, ctx: PassContext) -> k.Grid:
     if not tiles:
         return grid
     walked_down: dict[Buffer, str] = {}
-    is_serial = not has_shuffles(grid.threads, ctx.target)
+    is_serial = not ctx.target.has_shuffles(grid.threads)
     for stmt in statements(grid.body):
         if isinstance(stmt, k.Forall):
             for access in all_accesses(stmt.body):

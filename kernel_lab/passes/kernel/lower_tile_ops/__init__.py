@@ -32,7 +32,6 @@ from kernel_lab.ir.traversal import (
 )
 from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.context import PassContext, needs
-from kernel_lab.passes.graph.schedule.tilings import has_shuffles
 from kernel_lab.passes.kernel.editing import when
 from kernel_lab.passes.kernel.expansion import expand_each
 from kernel_lab.passes.kernel.fragments import is_scalar, owner_of
@@ -92,7 +91,7 @@ def _names(stmt: k.Stmt) -> str:
 class _Lowering:
     def __init__(self, b: LoopBuilder, module: k.Module, threads: int, ctx: PassContext) -> None:
         self.b, self.module, self.threads, self.note = b, module, threads, ctx.note
-        self.has_shuffles = has_shuffles(threads, ctx.target)
+        self.has_shuffles = ctx.target.has_shuffles(threads)
 
     def statement(self, stmt: k.Stmt) -> None:
         match stmt:

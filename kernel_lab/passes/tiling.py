@@ -1,16 +1,19 @@
-"""Writes a choice of split factors as transforms, from [outer, scan, inner] to the loops."""
+"""Writes a config as transforms of iter domains. Nothing here makes a choice."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from kernel_lab.analysis import products
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import graph as g
+from kernel_lab.ir.config import Config
 from kernel_lab.ir.domain import (
     Axes,
+    Broadcast,
     Domain,
     Merge,
     Parallel,
@@ -28,14 +31,13 @@ from kernel_lab.ir.domain import (
 )
 from kernel_lab.ir.expr import ONE, ZERO, Const, Expr, ceildiv, static
 from kernel_lab.ir.polynomial import normalize
-from kernel_lab.passes.graph.schedule.tilings import Factors
 
 
 class Schedules(NamedTuple):
-    """The transforms of what feeds a scan, of the scan itself, and of what follows it."""
+    """The transforms of what is loaded, of the kernel's own work, and of what is stored."""
 
     load: list[Transform]
-    scan: list[Transform]
+    work: list[Transform]
     store: list[Transform]
 
 
@@ -117,13 +119,10 @@ def as_lines(
 
 
 def tiled(
-    lines: Loops,
-    f: Factors,
-    chunks: int = 0,
-    block_per_tile: bool = False,
-    in_one_block: bool = False,
+    lines: Loops, f: Config, sector: int = 1, period: int = 1, in_one_block: bool = False
 ) -> Schedules:
-    """With `chunks`, a line is cut into so many, which are worked on side by side."""
+    """`sector` is in elements. An unflattened tile has whole pieces of `period` positions."""
+    positions = f.span // period * period
     loops, length, inner = lines.copy(), lines.extent("scan"), lines.extent("inner")
     if f.align > 1 and "outer" in loops.names:
         loops.apply(Skew(0, (length,), f.align, wraps=False), "outer", "scan")
@@ -131,17 +130,19 @@ def tiled(
         loops.names = ["j" if name == "inner" else name for name in loops.names]
     else:
         loops.cut("inner", "strip", "j", Const(f.columns))
-    loops.cut("scan", "tile", "i", Const(f.positions))
-    if chunks:
-        share = normalize(ceildiv(loops.extent("tile"), chunks))
-        loops.cut("tile", "chunk", "tile", share, Const(chunks))
+    loops.cut("scan", "tile", "i", Const(positions))
+    if f.chunks:
+        share = normalize(ceildiv(loops.extent("tile"), f.chunks))
+        loops.cut("tile", "chunk", "tile", share, Const(f.chunks))
     loops.order("outer", "chunk", "strip", "tile", "i", "j")
     if f.teams > 1 and loops.names[0] != "tile":
         loops.merge("outer", "outer", "chunk", "strip")
         loops.cut("outer", "outer", "team", Const(f.teams))
         loops.order("tile", "team", "i", "j")
     if not in_one_block:
-        loops.mark("block", "outer", "chunk", "strip", *["tile"] * block_per_tile)
+        loops.mark(
+            "block", "outer", "chunk", "strip", *(["tile"] if f.strategy == "lookback" else [])
+        )
 
     staged = loops.copy()
     if f.staging == "slab":
@@ -150,13 +151,11 @@ def tiled(
         plane, row = length * inner, inner * f.span
         strides = {"outer": plane, "chunk": row * loops.extent("tile"), "tile": row, "i": inner}
         steps = tuple(normalize(strides.get(name, ZERO)) for name in loops.names[:-1])
-        staged.apply(Skew(0, steps, f.sector, wraps=True), *loops.names)
+        staged.apply(Skew(0, steps, sector, wraps=True), *loops.names)
         staged.factor("i", warp=f.warps, run=f.rounds * f.run)
         staged.mark("unroll", "run")
     elif f.staging == "unflattened":
-        staged.cut(
-            "i", "j", "i", Const(f.period // f.sector), Const(f.positions * f.sector // f.period)
-        )
+        staged.cut("i", "j", "i", Const(period // sector), Const(positions * sector // period))
         staged.order("i", "j")
     else:
         staged.order("j", "i")
@@ -164,13 +163,13 @@ def tiled(
 
     _share_out(loops, f)
     return Schedules(
-        (staged if f.staging not in ("", "transposed store") else loops).steps,
+        (staged if f.staging not in ("none", "transposed store") else loops).steps,
         loops.steps,
         (staged if f.staging in ("slab", "rotated", "transposed store") else loops).steps,
     )
 
 
-def _share_out(loops: Loops, f: Factors) -> None:
+def _share_out(loops: Loops, f: Config) -> None:
     """From a tile's axes, i and j, to threads and registers. Those may outnumber the elements."""
     for name, size in ("i", f.span), ("j", f.columns):
         if name in loops.names and (spare := size - (static(loops.extent(name)) or 0)):
@@ -184,11 +183,12 @@ def _share_out(loops: Loops, f: Factors) -> None:
     loops.mark("vector", *vector)
 
 
-def whole_planes(lines: Loops, planes: int, f: Factors | None = None) -> Schedules:
-    """A block takes so many [scan, inner] planes, which together are one run of memory.
+def whole_planes(lines: Loops, f: Config, sector: int) -> Schedules:
+    """A block takes several [scan, inner] planes, which together are one run of memory.
 
-    With `f` they are worked on in registers, and without it where they are staged.
+    It works on them where they are staged if the config names `planes`, and else in registers.
     """
+    planes = f.planes or f.teams
     loops = lines.copy()
     loops.names = [{"scan": "i", "inner": "j"}.get(name, name) for name in loops.names]
     if planes > 1:
@@ -196,14 +196,87 @@ def whole_planes(lines: Loops, planes: int, f: Factors | None = None) -> Schedul
     loops.mark("block", "outer")
     staged = loops.copy()
     staged.merge("run", "team", "i", "j")
-    if f and (static(size := staged.extent("run")) or 0) % f.sector:
-        staged.apply(Skew(0, (size,), f.sector, wraps=True), "outer", "run")
+    if not f.planes and (static(size := staged.extent("run")) or 0) % sector:
+        staged.apply(Skew(0, (size,), sector, wraps=True), "outer", "run")
     staged.mark("thread", "run")
-    if f:
-        _share_out(loops, f)
-    else:
+    if f.planes:
         loops.mark("thread", "team", "i", "j")
+    else:
+        _share_out(loops, f)
     return Schedules(staged.steps, loops.steps, staged.steps)
+
+
+def by_rows(lines: Loops) -> Schedules:
+    """The baseline's: one loop over the lines, and one along them."""
+    steps = lines.steps if "outer" in lines.names else [*lines.steps, Broadcast(0)]
+    return Schedules(steps, steps, steps)
+
+
+def _merged(shape: Sequence[Expr], groups: Mapping[str, Sequence[int]]) -> Loops:
+    steps = reorder([axis for group in groups.values() for axis in group])
+    for position, group in enumerate(groups.values()):
+        steps += merge_all(position, len(group))
+    return Loops(list(groups), transformed(axes_of(shape), steps), steps)
+
+
+def flattened(shape: Sequence[Expr], repeats: Sequence[int], fastest: int | None) -> Loops:
+    """One axis for all the loops of pointwise work, but for those that only repeat its values."""
+    others = [n for n in range(len(shape)) if n not in (*repeats, fastest)]
+    others += [] if fastest is None else [fastest]
+    return _merged(shape, {f"repeat {n}": [n] for n in repeats} | {"block": others})
+
+
+def in_vectors(loops: Loops, f: Config) -> Schedules:
+    """Splits `flattened` loops into blocks, rounds, threads and a vector."""
+    loops, repeats = loops.copy(), loops.names[:-1]
+    for name, size in ("width", f.width), ("thread", f.threads), ("round", f.rounds):
+        if size > 1 or name == "thread":
+            loops.cut("block", "block", name, Const(size))
+    loops.mark("repeat", *repeats)
+    loops.mark("block", "block")
+    # Rounds of vectors count as a vector, so that all their loads come before the first use.
+    loops.mark("vector" if f.width > 1 else "unroll", "round")
+    loops.mark("thread", "thread")
+    loops.mark("vector", "width")
+    return Schedules(loops.steps, loops.steps, loops.steps)
+
+
+def transposing(shape: Sequence[Expr], read: int, written: int, f: Config) -> Schedules:
+    """Tiles of the plane between the loop along which memory is read, and that which writes it."""
+    others = {f"outer {n}": [n] for n in range(len(shape)) if n not in (read, written)}
+    loops = _merged(shape, others | {"rows": [read], "columns": [written]})
+    if f.strategy == "register_tiles":
+        loops.cut("columns", "columns", "width", Const(f.width))
+        loops.cut("rows", "rows", "round", Const(f.rounds))
+    sides = (f.tile_rows, f.tile_columns) if f.is_staged else (f.threads // f.across, f.across)
+    loops.cut("columns", "columns", "j", Const(sides[1]))
+    loops.cut("rows", "rows", "i", Const(sides[0]))
+    loops.order("i", "j", "round", "width")
+    loops.mark("block", *others, "rows", "columns")
+    staged = loops.copy()
+    staged.order("j", "i")
+    for each in loops, staged:
+        each.mark("thread", "i", "j")
+    loops.mark("unroll", "round")
+    loops.mark("vector", "width")
+    return Schedules(staged.steps, loops.steps, loops.steps)
+
+
+def product_tiles(terms: Sequence[Expr], axes: products.Axes, f: Config) -> list[Transform]:
+    """A block takes a tile of the result, and each thread a small tile of that."""
+    loops = _merged(terms, {name: group for name, group in axes._asdict().items() if group})
+    loops.cut("rows", "rows", "i", Const(f.tile_rows))
+    loops.cut("depth", "step", "k", Const(f.tile_depth))
+    loops.cut("columns", "columns", "j", Const(f.tile_columns))
+    loops.order("batch", "rows", "columns", "step", "i", "k", "j")
+    down = f.threads // f.across
+    # A warp's threads take neighbouring rows, which lie in different banks of the left tile.
+    loops.factor("i", i_round=f.tile_rows // down, i_thread=down)
+    loops.factor("j", j_round=f.tile_columns // f.columns, j_thread=f.across, j_run=f.width)
+    loops.mark("block", "batch", "rows", "columns")
+    loops.mark("thread", "i_thread", "j_thread")
+    loops.mark("unroll", "i_round", "k", "j_round", "j_run")
+    return loops.steps
 
 
 class Replay:

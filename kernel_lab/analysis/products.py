@@ -1,0 +1,59 @@
+"""Finds matrix products: sums of products whose factors are each broadcast over the other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from kernel_lab.analysis.positions import Positions
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import graph as g
+from kernel_lab.ir.domain import Domain, axes_of
+
+
+class Axes(NamedTuple):
+    """Of the terms. `rows` are the left factor's own, and `columns` the right factor's."""
+
+    batch: tuple[int, ...]
+    rows: tuple[int, ...]
+    depth: tuple[int, ...]
+    columns: tuple[int, ...]
+
+
+class Product(NamedTuple):
+    left: str
+    right: str
+    axes: Axes
+
+
+def product_of(graph: g.Graph, total: g.Tensor, at: Positions) -> Product | None:
+    """A matrix times a vector is none. Each of its elements is used once, as in any reduction."""
+    if not (isinstance(total, g.Reduction) and total.op == "add"):
+        return None
+    terms = graph[total.args[0]]
+    if not isinstance(terms, g.Pointwise) or terms.op != "multiply" or terms.dtype in dtypes.HALVES:
+        return None
+    kept = set(range(len(terms.shape))) - set(total.axes)
+
+    def varies_along(name: str) -> set[int]:
+        if not isinstance(view := graph[name], g.View):
+            return kept
+        indices, guard = at(Domain.of(axes_of(view.root), view.transforms))
+        return kept & set(at.loops_in(*indices, guard))
+
+    first, second = map(varies_along, terms.args)
+    if not (first - second and second - first):
+        return None
+    (rows, left), (columns, right) = sorted(
+        zip((first - second, second - first), terms.args, strict=True),
+        key=lambda side: max(side[0]),
+    )
+    groups = kept - rows - columns, rows, total.axes, columns
+    return Product(left, right, Axes(*(tuple(sorted(group)) for group in groups)))
+
+
+def products_among(
+    graph: g.Graph, tensors: Iterable[g.Tensor], at: Positions
+) -> dict[str, Product]:
+    found = {tensor.name: product_of(graph, tensor, at) for tensor in tensors}
+    return {name: product for name, product in found.items() if product}

@@ -1,0 +1,57 @@
+"""A program's configs as users hold them: `{kernel: {knob: value}}`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from kernel_lab.driver.compilation import Compilation
+from kernel_lab.ir.config import Config, kernel_name
+from kernel_lab.ir.graph import Graph
+from kernel_lab.passes.configs.choosing import neighbours
+from kernel_lab.passes.configs.problems import problem_of
+
+Configs = dict[str, dict[str, Any]]
+
+
+class Step(NamedTuple):
+    """From one config to a neighbour. Other knobs than `knob` may have changed to suit it."""
+
+    kernel: str
+    knob: str
+    config: Configs
+
+
+def configured(compilation: Compilation) -> Graph | None:
+    """The last graph that has configs and is not scheduled yet. A tile kernel has none."""
+    graphs = [stage.ir for stage in compilation.stages if isinstance(stage.ir, Graph)]
+    waiting = (g for g in graphs[::-1] if g.kernels and not any(k.strategy for k in g.kernels))
+    return next((graph for graph in waiting if all(k.config for k in graph.kernels)), None)
+
+
+def configs_of(compilation: Compilation) -> Configs:
+    kernels = graph.kernels if (graph := configured(compilation)) else ()
+    return {kernel_name(n): k.config.settings for n, k in enumerate(kernels) if k.config}
+
+
+def steps_from(compilation: Compilation) -> Iterator[Step]:
+    """Each is legal by its knobs. Only compiling it shows that it fits, and that it is new."""
+    if not (graph := configured(compilation)):
+        return
+    for n, kernel in enumerate(graph.kernels):
+        assert kernel.config
+        problem = problem_of(graph, n, compilation.target, compilation.options.deterministic)
+        for knob, other in neighbours(kernel.config, problem):
+            name = kernel_name(n)
+            yield Step(name, knob, configs_of(compilation) | {name: other.settings})
+
+
+def changes(new: Mapping[str, Mapping[str, Any]], old: Mapping[str, Mapping[str, Any]]) -> str:
+    """The knobs in which two configs of one program differ, in few words."""
+    parts = []
+    for kernel, knobs in new.items():
+        before = old.get(kernel, {})
+        differing = {k: v for k, v in knobs.items() if v != before.get(k, getattr(Config, k))}
+        if words := ", ".join(f"{k}={v}" for k, v in differing.items()):
+            parts.append(f"{kernel}: {words}" if len(new) > 1 else words)
+    return "; ".join(parts)

@@ -1,0 +1,750 @@
+"""The default config of each kind of kernel. Every heuristic and every threshold is in this file.
+
+Those for NVIDIA GPUs follow from counts and from the card's data sheet, and none has been timed.
+Those for software adapters were measured with `kernel-lab bench --tune`. There a barrier is dear,
+a cache hides strides, and a thread's loops stop after 65,535 trips.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from kernel_lab.analysis.tiles import MAX_ITEMS, Tiles
+from kernel_lab.ir.config import Config
+from kernel_lab.ir.domain import Domain
+from kernel_lab.ir.expr import ONE, Expr, static
+from kernel_lab.ir.layout import by_rows
+from kernel_lab.passes.configs.problems import (
+    UNBOUNDED,
+    Crossing,
+    Empty,
+    Lines,
+    Pointwise,
+    Problem,
+    Product,
+)
+from kernel_lab.passes.context import STRATEGIES
+from kernel_lab.support.formatting import counted, show_bytes
+from kernel_lab.support.integers import ceil_div, largest_divisor, power_of_two, round_up
+from kernel_lab.target import SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE, Target
+
+THREADS, MIN_THREADS = 256, 128
+THREADS_PER_CORE, BLOCKS_PER_CORE = 512, 8
+"""A GPU is busy when each multiprocessor has so many threads, or so many blocks."""
+MAX_TILE_BYTES = 48 * 1024
+ROW_BYTES = 128
+"""A cache line."""
+
+Asked = Mapping[str, Any]
+"""What the numbers must suit: `tile`, and the knobs whose values are words."""
+
+
+class Choice(NamedTuple):
+    config: Config
+    reason: str = ""
+    """For the strategy, where its numbers do not say it."""
+    remarks: Sequence[str] = ()
+
+
+def default(p: Problem, asked: Asked) -> Choice:
+    match p:
+        case Empty():
+            return Choice(
+                Config("empty", MIN_THREADS), "it has no elements, so nothing is launched"
+            )
+        case Pointwise():
+            return _for_pointwise(p, asked)
+        case Product():
+            return _for_product(p, asked)
+        case Lines(kind="persistent"):
+            return _for_persistent(p, asked)
+    return _for_scan(p, asked) if p.kind == "scan" else _for_reduction(p, asked)
+
+
+def _in_teams(f: Config, teams: int) -> Config:
+    return replace(f, threads=teams * f.team_size)
+
+
+# Pointwise work
+
+VECTORS = 2
+"""That a thread loads before it uses the first, if that leaves blocks enough."""
+UNROLL = 4
+"""Without vectors, a thread takes this many elements, to have as many bytes in flight."""
+MAX_REPEATS = 16
+TILE_SIDE = 32
+"""A transposed tile's side has so many elements, or for narrow ones twice that."""
+MIN_TILE = 256
+"""A transposed plane with fewer elements stays in the cache anyway."""
+
+
+def _for_pointwise(p: Pointwise, asked: Asked) -> Choice:
+    tile, name = asked.get("tile"), "pointwise"
+    if p.crossing and math.prod(side.size for side in p.crossing.sides) >= MIN_TILE:
+        name = "register_tiles" if p.target.software and not tile else "tiled"
+    name = asked.get("strategy", name)
+    if p.crossing and name == "tiled":
+        reason = (
+            "it reads along one axis and writes along another, so tiles go through shared memory"
+        )
+        return Choice(_transposed_tile(p, p.crossing, tile), reason)
+    if p.crossing and name == "register_tiles":
+        reason = "it transposes, and a barrier would cost more than the cache misses that it saves"
+        return Choice(_register_tile(p.crossing, tile), reason)
+
+    repeats = math.prod(p.repeated(MAX_REPEATS).values())
+    (width, obstacle), threads = p.widest_vector(p.loops(repeats)), MIN_THREADS
+    is_large = p.size >= threads * width * VECTORS * p.target.cores and not p.target.software
+    rounds = UNROLL if width == 1 else VECTORS if is_large else 1
+    if tile:
+        width = min(width, power_of_two(tile))
+        threads = min(threads, ceil_div(tile, width))
+        rounds = ceil_div(tile, threads * width)
+    config = Config(name, threads, rounds=rounds, width=width, repeats=repeats)
+    remarks = (
+        [f"The offsets and strides on the way to {obstacle} cut vectors down."] if obstacle else []
+    )
+    if p.size > p.target.max_grid_side * threads * config.items:
+        remarks.append("There are more blocks than one side of a grid holds, so it gets a second.")
+    return Choice(config, "no element needs another, so all its loops become one", remarks)
+
+
+def _transposed_tile(p: Pointwise, crossing: Crossing, tile: int | None) -> Config:
+    """A short side is taken whole, and the other grows to keep the tile's area."""
+    side = TILE_SIDE if p.itemsize * TILE_SIDE >= ROW_BYTES else 2 * TILE_SIDE
+    area = max(power_of_two(tile or side * side), 4)
+    extents = [size if is_static else math.inf for size, _, is_static in crossing.sides]
+    short = int(min(*extents, math.isqrt(area) if area.bit_length() % 2 else math.isqrt(area // 2)))
+    long = int(min(max(extents), 2 ** int(math.log2(area / short))))
+    rows, columns = (short, long) if extents[0] <= extents[1] else (long, short)
+    return Config("tiled", MIN_THREADS, staging="tiles", tile_rows=rows, tile_columns=columns)
+
+
+def _register_tile(crossing: Crossing, tile: int | None) -> Config:
+    rows, columns = (
+        min(ceil_div(size, UNROLL), MIN_THREADS) if is_static else MIN_THREADS
+        for size, _, is_static in crossing.sides
+    )
+    across = min(power_of_two(columns), max(MIN_THREADS // power_of_two(rows), 16))
+    threads = power_of_two(ceil_div(tile, UNROLL * UNROLL)) if tile else MIN_THREADS
+    return Config(
+        "register_tiles", threads, across=min(across, threads), rounds=UNROLL, width=UNROLL
+    )
+
+
+def staged_tensors(f: Config, p: Problem) -> tuple[str, ...]:
+    """The reads and writes that get a shared tile, as far as the target has room for tiles."""
+    if isinstance(p, Pointwise) and p.crossing and f.is_staged:
+        room, sizes = min(p.target.max_shared_bytes, MAX_TILE_BYTES), p.crossing.reads
+        elements = f.tile_rows * (f.tile_columns + 4)  # With the padding against bank conflicts.
+    elif isinstance(p, Lines) and p.kind == "persistent" and f.is_staged:
+        room = p.target.max_shared_bytes // 2 - f.teams * f.span * f.columns * p.exchanged
+        sizes, elements = p.runs, f.teams * p.length.size * p.inner.size
+    else:
+        return ()
+    needed = itertools.accumulate(elements * size for size in sizes.values())
+    return tuple(name for name, size in zip(sizes, needed, strict=True) if size <= room)
+
+
+# Scans and reductions: the strategy
+
+MIN_TILES = 4
+"""A line of fewer tiles is not worth spreading over blocks."""
+MIN_CROSSED = 8
+"""Along a shorter axis, neighbouring accesses fill their sectors in the cache anyway."""
+SOFTWARE_LINES, SOFTWARE_WALK = 512, 8192
+"""The longest line for one thread: where lines are too few for all cores, and where not."""
+_MUST_REPEAT = "look-back adds floats in an order that varies, and bits must repeat"
+_SLOW_BARRIERS = "it needs barriers, which are slow on a software adapter"
+
+
+def _for_scan(p: Lines, asked: Asked) -> Choice:
+    name, tile, staging = asked.get("strategy"), asked.get("tile"), asked.get("staging")
+    if name == "sweep":
+        reason = "the baseline sweeps up and down a tree, a launch for each level"
+        return Choice(Config("sweep", THREADS), reason)
+    crossed = p.in_memory_order or p
+    is_worth_it = crossed.shortest_side >= MIN_CROSSED and not p.target.software
+    is_free = name not in ("serial", "rows") and not tile
+    transposes = staging == crossed.crossed if staging else is_worth_it and is_free
+    order = "memory" if transposes and p.in_memory_order else "logical"
+    p, losers = crossed if transposes else replace(p, crossed=""), {}
+    if not name:
+        losers = _against_strategies(p, tile)
+        name = next(strategy for strategy in STRATEGIES if strategy not in losers)
+        losers.setdefault("two_pass", f"it reads the input twice, and {name} only once")
+    remarks = [f"{x} lost: {losers[x]}." for x in STRATEGIES if x != name and x in losers]
+
+    may_have_planes = name in ("rows", "columns") and not tile and staging in (None, "planes")
+    if may_have_planes and (planes := _planes_per_block(p) or (p.sector if staging else 0)):
+        reason = f"the lines are short and fill no whole vectors, so a block takes {planes} planes"
+        return Choice(Config(name, MIN_THREADS, staging="planes", planes=planes), reason, remarks)
+    may_be_serial = name == "two_pass" and p.target.software and staging in (None, "none")
+    if name == "serial" or (may_be_serial and _fits_a_thread(p, tile)):
+        f = _serial(p, tile)
+    else:
+        f = _shared_out(p, tile, name == "lookback", may_stage=staging != "none")
+    f = replace(f, strategy=name, order=order, chunks=_chunks(p, f) if name == "two_pass" else 0)
+    return Choice(_for_its_lines(f, p), "", remarks)
+
+
+def _for_reduction(p: Lines, asked: Asked) -> Choice:
+    """It writes little, so it follows the memory of its largest input."""
+    name, tile = asked.get("strategy"), asked.get("tile")
+    order = asked.get("order", "memory" if p.in_memory_order else "logical")
+    p = p.in_memory_order if order == "memory" and p.in_memory_order else p
+    by_default = p.target.software and name in (None, "two_pass") and _fits_a_thread(p, tile)
+    is_serial = name == "serial" or by_default
+    f = _serial(p, tile) if is_serial else _shared_out(p, tile, may_stage=False)
+    chunks = _chunks(p, f)
+    is_short = ceil_div(p.length.size, f.span) < 2 * MIN_TILES
+    if p.target.software:
+        is_short = (is_short or chunks < 8) and p.length.size <= SOFTWARE_WALK
+    if not name and chunks > 1 and not is_short:
+        name = "two_pass"
+    name = name or ("serial" if is_serial else "rows" if p.inner.is_one else "columns")
+    f = replace(f, strategy=name, order=order, chunks=max(chunks, 2) if name == "two_pass" else 0)
+    return Choice(_for_its_lines(f, p))
+
+
+def for_totals(p: Lines) -> Config:
+    """For the launch that combines the chunks' totals. Each thread loads its own elements."""
+    return _for_its_lines(_serial(p) if p.target.software else _shared_out(p, may_stage=False), p)
+
+
+def _for_its_lines(f: Config, p: Lines) -> Config:
+    """With a single line that is not cut into chunks, there is work for only one team."""
+    return _in_teams(f, 1) if p.outer.is_one and p.inner.is_one and not f.chunks else f
+
+
+def _against_strategies(p: Lines, tile: int | None) -> dict[str, str]:
+    """What speaks against each strategy. The first of `STRATEGIES` with nothing against it wins."""
+    teams, found = "rows", {"columns": "the scan runs along contiguous rows"}
+    if not p.inner.is_one:
+        teams, found = "columns", {"rows": "the scan is not along the innermost axis"}
+    found["serial"] = _against_serial(p, tile)
+    obstacle = _MUST_REPEAT if p.must_repeat else _SLOW_BARRIERS if p.target.software else ""
+    f = _shared_out(p, tile)
+    blocks, tiles = ceil_div(p.strips(f), f.teams), ceil_div(p.length.size, f.span)
+    is_idle = blocks < p.target.cores <= blocks * tiles
+    if p.target.software and _fits_a_thread(p, tile):
+        found[teams] = _SLOW_BARRIERS
+    elif not found["serial"]:
+        found[teams] = "its threads would wait for each other, and there are lines enough without"
+    elif is_idle or (blocks < BLOCKS_PER_CORE * p.target.cores and tiles >= MIN_TILES):
+        found[teams] = (
+            f"whole lines give only {counted(blocks, 'block')} to {p.target.cores} multiprocessors"
+        )
+    if not (found["serial"] and teams in found):
+        enough = "whole lines keep the device busy"
+        if found["serial"] and tiles < MIN_TILES:
+            enough = f"a line is only {counted(tiles, 'tile')} long"
+        obstacle = obstacle or f"{enough}, so blocks need not wait for each other"
+    return {name: reason for name, reason in (found | {"lookback": obstacle}).items() if reason}
+
+
+def _against_serial(p: Lines, tile: int | None) -> str:
+    f = _serial(p)
+    threads = p.strips(f)
+    if not _fits_a_thread(p, tile):
+        return f"one thread cannot hold a tile of {tile}"
+    if p.target.software:
+        is_spread = threads >= 2 * f.teams  # Over several cores.
+        is_short = p.length.size <= (SOFTWARE_WALK if is_spread else SOFTWARE_LINES)
+        return "" if is_short else "the lines are too few or too long for a thread each"
+    is_wide = p.inner.size * p.itemsize >= 4 * SECTOR_BYTES and not _planes_per_block(p)
+    if not is_wide or _is_slab(p) or _is_skewed(p) or p.crossed:
+        return "with a line for each thread, a warp's accesses would not be coalesced"
+    if threads < THREADS_PER_CORE * p.target.cores and p.length.size > 8:
+        return f"it gives only {counted(threads, 'thread')} to {p.target.cores} multiprocessors"
+    return ""
+
+
+def _fits_a_thread(p: Lines, tile: int | None) -> bool:
+    return _serial(p, tile).items <= MAX_ITEMS
+
+
+def _chunks(p: Lines, f: Config) -> int:
+    """As many as fill the device, and no more than there are tiles."""
+    if p.target.software:
+        wanted = ceil_div(4 * SOFTWARE_LINES, p.strips(f)), ceil_div(p.length.size, SOFTWARE_WALK)
+        return min(max(wanted), ceil_div(p.length.size, 64))
+    tiles = ceil_div(p.length.size, f.span)
+    most = ceil_div(BLOCKS_PER_CORE * p.target.cores * f.teams, p.strips(f))
+    return ceil_div(tiles, ceil_div(tiles, min(most, tiles)))
+
+
+def against_look_back(p: Lines, tiles: Tiles | None = None) -> str:
+    if tiles and not tiles.suits_look_back:
+        return "look-back needs a block a tile, whole warps, and a thread for each line"
+    return _MUST_REPEAT if p.must_repeat else ""
+
+
+def for_chunks_by_hand(p: Lines, tiles: Tiles) -> str:
+    """The strategy that joins the chunks into which a user's loops cut each line."""
+    can_look_back = p.kind == "scan" and not against_look_back(p, tiles)
+    return "lookback" if can_look_back and not p.target.software else "two_pass"
+
+
+# Scans and reductions: how threads cover a tile, so that their accesses are wide and coalesced
+
+LINE_VECTORS = 4
+"""Vectors that a thread loads before it uses the first, when a tile is part of one line."""
+LONG_LINE_VECTORS = 8
+"""With tiles enough for every multiprocessor. A block that looks back has no loads in flight."""
+PLANE_BYTES = 128
+"""The same in bytes of registers, when a tile has several columns."""
+MAX_WIDTH = 8
+MAX_SLAB_COLUMNS = 128
+SLAB_BYTES = 16 * 1024
+MIN_COLUMN_BYTES = 256
+"""A column of a tile has so many, so that look-back's 8 bytes for it hardly add traffic."""
+MAX_STAGED_ITEMS = 48
+"""With more in each thread's registers, a multiprocessor would hold fewer than three blocks."""
+
+
+def _vector(p: Lines) -> int:
+    return min(VECTOR_BYTES // p.itemsize, MAX_WIDTH)
+
+
+def _serial(p: Lines, tile: int | None = None) -> Config:
+    """Each thread has lines of its own, and loads a few rows ahead."""
+    width = math.gcd(p.inner.multiple, _vector(p))
+    if p.inner.is_static and p.inner.size <= _vector(p):
+        width = p.inner.size
+    run = tile or min(8 if width == 1 else 4, power_of_two(p.length.size))
+    if p.target.software and not tile and p.inner.multiple % MAX_WIDTH == 0:
+        # A CPU runs a few lanes at a time down their whole lines, and misses its cache at each row.
+        # So a block's columns go to fewer, wider threads, which get more from each miss.
+        return Config(threads=MIN_THREADS * width // MAX_WIDTH, width=MAX_WIDTH, run=run)
+    return Config(threads=MIN_THREADS, width=width, run=run)
+
+
+def _is_slab(p: Lines) -> bool:
+    """Whether rows are too short and odd for vectors, though a run of whole rows is contiguous."""
+    vector = _vector(p) if p.target.has_warps else min(_vector(p), 4)
+    return p.inner.is_static and 1 < p.inner.size <= MAX_SLAB_COLUMNS and p.inner.size % vector != 0
+
+
+def _is_skewed(p: Lines) -> bool:
+    """Whether rows are too odd for vectors, and too long for a tile to have them whole."""
+    is_odd = p.inner.multiple % _vector(p) != 0
+    return is_odd and p.inner.size > MAX_SLAB_COLUMNS and p.target.has_warps
+
+
+def _planes_per_block(p: Lines) -> int:
+    """How many planes to stage at once, if they are so small that none fills whole vectors."""
+    size = p.length.size * p.inner.size * max(p.itemsize, p.value_size)
+    is_small = p.length.is_static and p.inner.is_static and size * p.sector <= 2 * SLAB_BYTES
+    is_awkward = (_is_slab(p) or (p.is_ragged and p.inner.is_one)) and not p.crossed
+    if not (is_small and is_awkward and p.target.has_warps and p.outer.size >= 8 * p.sector):
+        return 0
+    return ceil_div(SLAB_BYTES // 2, size * p.sector) * p.sector
+
+
+def _shared_out(
+    p: Lines, tile: int | None = None, whole_block: bool = False, may_stage: bool = True
+) -> Config:
+    """Teams of up to a block. With `whole_block`, or a slab to stage, a block is one team."""
+    if may_stage and not tile and (f := _unflattened(p) or _in_runs(p)):
+        return f
+    if p.crossed:
+        f, steps = _crossed(p)
+    elif p.inner.is_one:
+        f, steps = _along_a_line(p, whole_block)
+    elif _is_slab(p) and may_stage:
+        f, steps = _through_a_slab(p)
+    elif _is_skewed(p) and may_stage:
+        f, steps = _over_skewed_rows(p)
+    else:
+        f, steps = _across_columns(p)
+    # A step is one more vector for each thread of a warp.
+    positions = tile or p.length.size + f.align - 1
+    if not (whole_block or f.is_staged):
+        f = replace(f, lanes=min(f.lanes, power_of_two(ceil_div(positions, f.run))))
+    needed = ceil_div(positions, f.span)
+    most_warps = max(THREADS // f.team_size, 1)
+    if whole_block:
+        room = min(MAX_TILE_BYTES, p.target.max_shared_bytes * 3 // 4 if f.is_staged else math.inf)
+        wanted = MIN_COLUMN_BYTES // (p.itemsize if p.itemsize < 4 else p.value_size)
+        columns = p.inner.size if f.staging == "slab" else f.columns
+        rows = int(min(wanted, room // columns // p.value_size))
+        most = MAX_STAGED_ITEMS if f.is_staged else MAX_ITEMS // f.width
+        steps = max(steps, min(rows // (most_warps * f.span), most))
+    warps = min(most_warps, ceil_div(needed, steps))
+    if whole_block:  # Look-back needs a thread for each column.
+        warps = max(warps, ceil_div(f.width, f.lanes))
+    steps = ceil_div(needed, warps) if tile else min(steps, ceil_div(needed, warps))
+    f = replace(f, warps=warps)
+    # Steps along a run cost no shuffles, but then a warp's access has gaps.
+    fills_sectors = p.inner.multiple % p.sector == 0 and f.staging != "slab"
+    if f.lanes == 1 or fills_sectors or not p.target.has_warps:
+        f = replace(f, run=f.run * steps)
+    else:
+        f = replace(f, rounds=steps)
+    teams = 1 if whole_block or f.is_staged else ceil_div(MIN_THREADS, f.team_size)
+    return _in_teams(f, teams)
+
+
+def _along_a_line(p: Lines, looks_back: bool) -> tuple[Config, int]:
+    tiles = p.outer.size * p.length.size // (THREADS * LONG_LINE_VECTORS * _vector(p))
+    is_long = looks_back and p.target.has_warps and tiles >= 4 * p.target.cores
+    steps = LONG_LINE_VECTORS if is_long and p.itemsize >= 4 else LINE_VECTORS
+    if p.is_ragged and p.length.size * p.itemsize >= 1024:
+        return Config(lanes=WARP_SIZE, run=_vector(p), align=p.sector), LINE_VECTORS
+    run = _vector(p) if p.outer.is_one else math.gcd(p.length.multiple, _vector(p))
+    return Config(lanes=WARP_SIZE, run=run), steps
+
+
+def _in_runs(p: Lines) -> Config | None:
+    """Each thread scans a run of whole rows, which it gets by way of shared memory.
+
+    A warp's scan takes shuffles for each word of a row, so with several that is the cheaper way.
+    """
+    row = p.inner.size * max(p.value_size, 4)
+    is_narrow = p.inner.is_static and 4 < row <= (SECTOR_BYTES - 1 if p.target.has_warps else 12)
+    if (
+        not is_narrow
+        or p.crossed
+        or p.target.software
+        or (p.inner.is_one and not p.target.has_warps)
+    ):
+        return None
+    most = min(PLANE_BYTES, p.target.max_shared_bytes // 2 // THREADS) // row
+    run = most - (most + 1) % 2  # Threads that are an odd number of rows apart use different banks.
+    if p.length.size < (WARP_SIZE * run if p.inner.size > 1 else THREADS * run):
+        return None
+    align = p.sector if p.is_ragged else 1
+    tiles = ceil_div(p.length.size + align - 1, THREADS * run)
+    warps = ceil_div(p.length.size + align - 1, tiles * WARP_SIZE * run)
+    f = Config(warps=warps, lanes=WARP_SIZE, run=run, width=p.inner.size)
+    return _in_teams(replace(f, align=align, staging="slab"), 1)
+
+
+def _unflattened(p: Lines) -> Config | None:
+    """A tile takes enough whole columns of the matrix to fill sectors, and is loaded by rows."""
+    room = min(PLANE_BYTES * THREADS, p.target.max_shared_bytes // 2) // max(p.value_size, 4)
+    if p.target.software or not 0 < (period := p.flattened * p.sector) <= room:
+        return None
+    run = math.gcd(period, _vector(p))
+    rounds = ceil_div(
+        min(room // period, ceil_div(p.length.size, period), 4) * period, THREADS * run
+    )
+    f = Config(warps=THREADS // WARP_SIZE, lanes=WARP_SIZE, rounds=rounds, run=run)
+    return _in_teams(replace(f, staging="unflattened"), 1)
+
+
+def _through_a_slab(p: Lines) -> tuple[Config, int]:
+    across = power_of_two(p.inner.size)
+    f = Config(lanes=ceil_div(WARP_SIZE, across), across=across, staging="slab")
+    room = min(SLAB_BYTES, p.target.max_shared_bytes // 2)
+    steps = room // max(p.value_size, 4) // THREADS
+    return replace(f, align=p.sector if p.is_ragged else 1), max(steps, 1)
+
+
+def _over_skewed_rows(p: Lines) -> tuple[Config, int]:
+    # Wide values take half the columns, or a tile would have too few rows to pay for its statuses.
+    strips = ceil_div(p.inner.size, MAX_SLAB_COLUMNS // (2 if p.itemsize > 4 else 1))
+    across = round_up(ceil_div(p.inner.size, strips), WARP_SIZE)
+    return Config(across=across, staging="rotated"), 16
+
+
+def _crossed(p: Lines) -> tuple[Config, int]:
+    steps = p.target.max_shared_bytes // 2 // max(p.value_size, 4) // THREADS
+    return Config(across=WARP_SIZE, staging=p.crossed), min(steps, 8)
+
+
+def _across_columns(p: Lines) -> tuple[Config, int]:
+    # Without shuffles, each of a thread's columns takes a word of shared memory.
+    width = math.gcd(p.inner.multiple, _vector(p) if p.target.has_warps else min(_vector(p), 4))
+    # Rows of 128 bytes are enough where they are aligned, and leave lanes to go along the scan.
+    is_aligned = p.inner.multiple % p.sector == 0 and p.target.has_warps
+    across = min(
+        power_of_two(ceil_div(p.inner.size, width)),
+        8 if is_aligned else min(WARP_SIZE, MAX_SLAB_COLUMNS // width),
+    )
+    steps = min(max(PLANE_BYTES // max(p.value_size, 4) // width, 1), 16)
+    return Config(lanes=WARP_SIZE // across, across=across, width=width), steps
+
+
+# Persistent kernels
+
+MAX_WORDS = 64
+"""The 32-bit registers in which a thread may keep its part of a line."""
+MAX_BLOCK_WORDS = 24 * 1024
+"""Those of a block. A multiprocessor has 65,536, but with half of them held, a softmax spills."""
+SOFTWARE_COLUMN_WORDS = 128
+"""A CPU spills to its cache, which is cheaper than a meeting of threads for each column."""
+GOOD_WORDS, GOOD_THREADS = 32, 512
+"""With no more, a multiprocessor holds several blocks, whose loads and stores overlap."""
+SPARE_SHARED_BYTES = 2048
+"""For the totals of warps."""
+MAX_LONE_BYTES = 64 * 1024
+"""One block gets through so much in less time than further launches would take."""
+MAX_STAGED_ROW_BYTES = 2048
+"""Up to this size, odd rows are moved together, as one run of memory."""
+
+
+def against_persistence(p: Lines, kept: Sequence[int]) -> str:
+    """Why `segment` should cut a chain. A thread would keep values of the sizes `kept`."""
+    if p.length.size == UNBOUNDED:
+        return (
+            "it is needed all along its line, whose length is not known yet. A call gets a "
+            "specialization for its size, which can keep lines on the chip"
+        )
+    line = f"it is needed all along a line of {p.length.size:,} elements"
+    if not (f := _whole_lines(p, kept)):
+        *_, narrowest = _vectors(p, may_stage=True)
+        size = p.length.size * narrowest.columns * (sum(kept) + p.exchanged)
+        columns = f" for {narrowest.columns} neighbouring lines" if narrowest.columns > 1 else ""
+        return (
+            f"{line}, and {show_bytes(size)}{columns} fit neither a block's registers nor its "
+            "shared memory"
+        )
+    blocks = ceil_div(p.strips(f), f.teams)
+    if 2 * blocks < p.target.cores and p.length.size * f.columns * p.itemsize > MAX_LONE_BYTES:
+        return (
+            f"{line}, and the lines are too few to fill the device: they make "
+            f"{counted(blocks, 'block')} for {p.target.cores} multiprocessors"
+        )
+    return ""
+
+
+def _for_persistent(p: Lines, asked: Asked) -> Choice:
+    """Holding only what was read is worth computing again, if that then fits the registers."""
+    views = {"memory": p.in_memory_order, "logical": p}
+    may_stage = asked.get("staging") != "none" and not asked.get("tile")
+    for order, seen in views.items():
+        if not seen or asked.get("order", order) != order:
+            continue
+        names = [asked["held"]] if "held" in asked else p.holdings
+        tried = ((x, _whole_lines(seen, p.holdings[x]().sizes, may_stage)) for x in names)
+        fitting = [
+            replace(f, held=x) for x, f in itertools.islice((it for it in tried if it[1]), 2) if f
+        ]
+        if fitting:
+            f = next((f for f in fitting if f.span >= seen.length.size), fitting[0])
+            break
+    else:  # Nothing fits, and the objection to this will say why.
+        seen, order, f = p, "logical", _in_teams(Config(held=asked.get("held", "nothing")), 1)
+    if tile := asked.get("tile"):
+        f = _with_tile(f, tile)
+        f = f if "held" in asked else holding_what_fits(f, seen)
+    f = _for_its_lines(replace(f, strategy="persistent", order=order), seen)
+    return Choice(f)
+
+
+def _with_tile(f: Config, tile: int) -> Config:
+    run = math.gcd(f.run, MAX_WIDTH, power_of_two(tile))
+    lanes = min(f.lanes, power_of_two(ceil_div(tile, run)))
+    warps = min(f.warps, ceil_div(tile, lanes * run))
+    f = replace(f, run=run, lanes=lanes, warps=warps, rounds=ceil_div(tile, warps * lanes * run))
+    return _in_teams(f, ceil_div(MIN_THREADS, f.team_size))
+
+
+def waiting_bytes(f: Config, p: Lines, kept: Sequence[int]) -> int:
+    """The shared memory in which a block's lines wait, between phases or for other threads."""
+    each = p.exchanged + (0 if p.holds_whole_lines(f) else sum(kept))
+    return round_up(p.length.size + f.align - 1, f.span) * f.columns * each * f.teams
+
+
+def _fits_on_chip(f: Config, p: Lines, kept: Sequence[int]) -> bool:
+    return waiting_bytes(f, p, kept) <= p.target.max_shared_bytes - SPARE_SHARED_BYTES
+
+
+def holding_what_fits(f: Config, p: Lines) -> Config:
+    fitting = (name for name, holding in p.holdings.items() if _fits_on_chip(f, p, holding().sizes))
+    return replace(f, held=next(fitting, "nothing"))
+
+
+def holding_by_hand(p: Lines, tiles: Tiles) -> str:
+    """What there is room to keep, with a user's loops."""
+    size = math.prod(static(extent) or 1 for extent in tiles.shape)
+    span = static(tiles.shape[tiles.axis]) or 1
+    return holding_what_fits(Config(threads=1, run=span, width=size // span), p).held
+
+
+def _whole_lines(p: Lines, kept: Sequence[int], may_stage: bool = True) -> Config | None:
+    """A tile of whole lines in registers, or else one that walks along lines in shared memory."""
+    words = sum(ceil_div(size, 4) for size in kept) or 1
+    for vector in _vectors(p, may_stage):
+        positions = p.length.size + vector.align - 1
+        if positions * vector.columns * words <= GOOD_WORDS * THREADS:
+            break
+    f = _over_whole_lines(p, vector, positions, words, math.inf)
+    if f.items * words > min(_most_words(p), MAX_BLOCK_WORDS // f.team_size):
+        f = _over_whole_lines(p, vector, positions, words, GOOD_WORDS // 2)
+    while not _fits_on_chip(f, p, kept) and f.teams > 1 and not p.target.has_warps:
+        f = _in_teams(f, f.teams // 2)
+    return f if _fits_on_chip(f, p, kept) else None
+
+
+def _most_words(p: Lines) -> int:
+    return SOFTWARE_COLUMN_WORDS if p.target.software and not p.inner.is_one else MAX_WORDS
+
+
+def _are_staged(p: Lines) -> bool:
+    """Whether lines are too odd for vectors, and so small that a block moves many in one run."""
+    if p.inner.is_one:
+        is_odd, most = p.length.multiple % p.sector != 0, MAX_STAGED_ROW_BYTES
+    else:
+        is_odd = p.inner.multiple % _vector(p) != 0
+        most = min(MAX_TILE_BYTES, p.target.max_shared_bytes // 4)
+    is_small = p.length.size * p.inner.size * p.itemsize <= most and p.inner.size <= 8 * WARP_SIZE
+    is_static = p.length.is_static and p.inner.is_static
+    are_many = p.length.size > 1 and not p.outer.is_one
+    return is_odd and is_small and is_static and are_many and p.target.has_warps
+
+
+def _vectors(p: Lines, may_stage: bool) -> Iterator[Config]:
+    """What one warp moves with an access, from the most columns to the fewest."""
+    if may_stage and _are_staged(p):
+        across = min(power_of_two(p.inner.size), WARP_SIZE)
+        yield Config(across=across, width=ceil_div(p.inner.size, across), staging="slab")
+    elif p.inner.is_one:
+        is_skewed = p.is_ragged and p.length.size >= 8 * p.sector and not p.target.software
+        run = _vector(p) if is_skewed or p.outer.is_one else math.gcd(p.length.multiple, _vector(p))
+        yield Config(run=min(run, power_of_two(p.length.size)), align=p.sector if is_skewed else 1)
+    else:
+        width = math.gcd(p.inner.multiple, _vector(p))
+        for size in ROW_BYTES, ROW_BYTES // 2, SECTOR_BYTES:
+            columns = min(size // p.itemsize, power_of_two(p.inner.size))
+            yield Config(across=min(ceil_div(columns, width), WARP_SIZE), width=width)
+
+
+def _over_whole_lines(p: Lines, f: Config, positions: int, words: int, most_words: float) -> Config:
+    """As many threads as have a few vectors each. A block has several lines if they are short."""
+    vectors, words = ceil_div(positions, f.run), f.items * words
+    each = max(min(GOOD_WORDS // words, max(LINE_VECTORS, 8 // f.items)), 1)
+    fill_a_row = min(ceil_div(ROW_BYTES, f.items * f.across * p.itemsize), vectors)
+    if p.target.software:  # Few threads with long runs, since meeting is what costs there.
+        each, fill_a_row = max(_most_words(p) // words, 1), 1
+    wanted = ceil_div(vectors, each)
+    lanes = min(power_of_two(max(wanted, 1 if f.is_staged else fill_a_row)), WARP_SIZE // f.across)
+    needed = ceil_div(vectors, max(GOOD_WORDS // words, 1)) * f.across
+    threads = min(max(GOOD_THREADS, round_up(needed, WARP_SIZE)), p.target.max_threads)
+    warps = min(ceil_div(wanted, lanes), threads // WARP_SIZE)
+    steps = int(max(min(ceil_div(vectors, lanes * warps), most_words / words), 1))
+    tiles = ceil_div(vectors, lanes * warps * steps)
+    f = replace(f, lanes=lanes, warps=ceil_div(vectors, lanes * steps * tiles))
+    # Steps along a run cost a scan no shuffles, but then a warp's access may have gaps.
+    is_run = lanes == 1 or p.inner.multiple % p.sector == 0 or p.target.software
+    f = replace(f, run=f.run * steps) if is_run else replace(f, rounds=steps)
+    teams = ceil_div(MIN_THREADS, f.team_size)
+    if f.is_staged and p.inner.is_one:
+        # With so many rows, each block's run starts on a sector, or at least on a vector.
+        fitting = (n for n in (p.sector, _vector(p)) if n * f.team_size <= GOOD_THREADS)
+        teams = max(teams, next(fitting, 0))
+    return _in_teams(f, teams)
+
+
+# Matrix products
+
+SIDE, RUN, DEPTH = 64, 4, 16
+"""A block's tile is 64 x 64 and a thread's 4 x 4. The sum goes 16 terms at a time."""
+MIN_PRODUCT_THREADS = 64
+MAX_LONE_DEPTH = 4096
+"""A longer sum with few tiles is left to a reduction's schedule, which cuts it into chunks."""
+MAX_PRODUCTS = 2
+"""In one kernel, as a gate's and its value's."""
+MIN_ROWS, MIN_DEPTH = 16, 4
+"""With fewer in a tile of whole rows, the right factor would be loaded too often."""
+
+
+def _is_worth_tiling(p: Product) -> bool:
+    are_few = 4 * _tiles(p) < p.target.cores and p.depth > MAX_LONE_DEPTH
+    return min(p.rows, p.columns) > 1 and not are_few
+
+
+def _tiles(p: Product) -> int:
+    return p.batch * ceil_div(p.rows, SIDE) * ceil_div(p.columns, SIDE)
+
+
+def _for_product(p: Product, asked: Asked) -> Choice:
+    is_tiled = asked["strategy"] == "product" if "strategy" in asked else _is_worth_tiling(p)
+    if p.as_reduction and not is_tiled:
+        return _for_reduction(p.as_reduction, asked)
+    f = _product_tile(p) if p.as_reduction else _tile_of_whole_rows(p)
+    return Choice(replace(f, tile_depth=asked.get("tile") or f.tile_depth))
+
+
+def _product_tile(p: Product) -> Config:
+    is_large = min(p.rows, p.columns) >= 2 * SIDE and _tiles(p) >= 4 * p.target.cores
+    rounds = 2 if is_large and p.value_size <= 4 and p.target.has_warps else 1
+    rows, columns = (min(power_of_two(n), SIDE * rounds) for n in (p.rows, p.columns))
+    each = max(min(rows * columns // MIN_PRODUCT_THREADS, RUN * RUN), 1)
+    width = min(each, RUN, columns)
+    down, across = rows // (rounds * min(each // width, RUN, rows)), columns // (rounds * width)
+    f = Config("product", down * across, across=across, width=width)
+    return replace(
+        f,
+        tile_rows=rows,
+        tile_columns=columns,
+        tile_depth=depth_for(rows, columns, p, DEPTH // rounds),
+    )
+
+
+def _tile_of_whole_rows(p: Product) -> Config:
+    """A row lies within one warp, so that its reductions take only shuffles."""
+    width = min(RUN, power_of_two(p.columns))
+    across = min(power_of_two(ceil_div(p.columns, width)), WARP_SIZE)
+    columns = round_up(p.columns, across * width)
+    words = columns // across * ceil_div(p.value_size, 4)
+    each = max(min(SIDE * across // THREADS, power_of_two(MAX_WORDS // words + 1) // 2), 1)
+    rows = min(THREADS // across * each, power_of_two(p.rows))
+    f = Config("product", min(THREADS, rows * across), across=across, width=width)
+    return replace(f, tile_rows=rows, tile_columns=columns, tile_depth=depth_for(rows, columns, p))
+
+
+def depth_for(rows: int, columns: int, p: Product, most: int = DEPTH) -> int:
+    room = min(p.target.max_shared_bytes // 2, MAX_TILE_BYTES)
+    fitting = room // ((rows + columns) * p.value_size)
+    return max(min(power_of_two(p.depth), most, power_of_two(fitting + 1) // 2), 1)
+
+
+def against_whole_rows(p: Product) -> str:
+    """Why `segment` should cut between a product and the scans or reductions of its rows."""
+    if p.columns == UNBOUNDED:
+        return "a block would have to hold whole rows of the product, whose length is not known yet"
+    if not _is_worth_tiling(p):
+        return "the product's sum is so long that it is spread over blocks"
+    f = _tile_of_whole_rows(p)
+    is_flat = f.tile_rows < min(MIN_ROWS, p.rows) or f.tile_depth < min(MIN_DEPTH, p.depth)
+    if is_flat or f.tile_columns // f.across * ceil_div(p.value_size, 4) > MAX_WORDS:
+        return f"this step needs whole rows of the product, and {p.columns:,} columns are too many"
+    return ""
+
+
+# Tiles of the tile language
+
+
+def layout_for(shape: tuple[Expr, ...], threads: int) -> Domain:
+    """A fragment's. Lanes lie along a row, for coalescing, and so do warps that find no rows.
+
+    It depends on the shape alone, so fragments that meet in a forall or a copy agree.
+    """
+    rows, columns = (static(extent) or 0 for extent in (ONE, *shape)[-2:])
+    vector = math.gcd(columns, 4)
+    while vector > 1 and rows * columns < threads * vector:
+        vector //= 2
+    lanes = math.gcd(power_of_two(ceil_div(columns, vector)), WARP_SIZE, threads)
+    groups = threads // lanes
+    spare = min(groups // rows, ceil_div(columns, lanes * vector)) if lanes == WARP_SIZE else 1
+    return by_rows(shape, threads, largest_divisor(groups, spare), lanes, vector)
+
+
+def in_shared_memory(outer: int, length: int, inner: int, threads: int, target: Target) -> Config:
+    """For a scan of a shared tile. On either axis, a warp's lanes touch neighbouring words."""
+    across = math.gcd(power_of_two(inner), WARP_SIZE, threads)
+    lanes = min(WARP_SIZE // across, power_of_two(length)) if target.has_shuffles(threads) else 1
+    groups, strips = threads // (lanes * across), outer * ceil_div(inner, across)
+    # Threads that are left without a line of their own help along one, up to 16 to a line.
+    spare = min(groups // strips, ceil_div(length, lanes), 16) if strips else 1
+    warps = largest_divisor(groups, spare)
+    steps = max(min(ceil_div(length, lanes * warps), 8), 1)
+    rounds, run = (steps, 1) if lanes > 1 else (1, steps)
+    return Config("", groups // warps * warps * lanes * across, warps, lanes, across, rounds, run)

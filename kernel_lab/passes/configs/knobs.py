@@ -1,0 +1,187 @@
+"""Which knobs a kernel has, and what makes a config illegal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from kernel_lab.analysis.tiles import MAX_ITEMS
+from kernel_lab.ir.config import Config
+from kernel_lab.passes.configs import defaults
+from kernel_lab.passes.configs.problems import Empty, Lines, Pointwise, Problem, Product, as_seen_by
+from kernel_lab.passes.context import STRATEGIES
+from kernel_lab.support.formatting import show_bytes
+from kernel_lab.target import WARP_SIZE
+
+
+def knobs_of(f: Config, p: Problem) -> tuple[str, ...]:
+    """Those that change the kernel, given the strategy and the staging that `f` has."""
+    return ("strategy", "threads", *_own_knobs(f, p))
+
+
+def _own_knobs(f: Config, whole: Problem) -> Iterator[str]:
+    match p := as_seen_by(f, whole), f.strategy:
+        case Product(), _:
+            yield from ("across", "width", "tile_rows", "tile_columns", "tile_depth")
+        case Pointwise(), "tiled":
+            yield from ("tile_rows", "tile_columns")
+        case Pointwise(), "register_tiles":
+            yield from ("across", "rounds", "width")
+        case Pointwise() as p, _:
+            yield from ("rounds", "width", *(["repeats"] if p.repeatable else []))
+        case Lines(), "sweep":
+            pass
+        case Lines(), _ if f.staging == "planes":
+            yield from ("staging", "planes")
+        case Lines() as p, _:
+            is_shared = f.strategy != "serial"
+            present = {
+                **dict.fromkeys(["warps", "lanes", "rounds"], is_shared),
+                "run": True,
+                "across": is_shared and not p.inner.is_one,
+                "width": not p.inner.is_one,
+                "align": p.is_ragged and is_shared,
+                "staging": is_shared and p.kind != "reduction",
+                "chunks": f.strategy == "two_pass",
+                "held": p.kind == "persistent",
+                "order": len(values_of("order", whole)) > 1,
+            }
+            yield from (knob for knob, is_present in present.items() if is_present)
+
+
+def values_of(knob: str, p: Problem) -> Sequence[str]:
+    """Of a knob whose values are words. Some may be illegal beside the other knobs."""
+    match knob, p:
+        case "strategy", Empty():
+            return ["empty"]
+        case "strategy", Pointwise():
+            return ["pointwise", *(["tiled", "register_tiles"] if p.crossing else [])]
+        case "strategy", Product():
+            return ["product", *(values_of(knob, p.as_reduction) if p.as_reduction else [])]
+        case "strategy", Lines(kind="persistent"):
+            return ["persistent"]
+        case "strategy", Lines(kind="reduction"):
+            return [name for name in STRATEGIES if name != "lookback"]
+        case "strategy", Lines():
+            return [*STRATEGIES, *(["sweep"] if p.inner.is_one else [])]
+        case _, Product(as_reduction=Lines() as plain):
+            return values_of(knob, plain)
+        case "order", Lines() if p.kind != "scan" and p.in_memory_order:
+            return ["memory", "logical"]
+        case "held", Lines():
+            return list(p.holdings)
+        case "staging", Lines(kind="persistent"):
+            return ["none", "slab"]
+        case "staging", Lines(kind="scan"):
+            found = ["none", "slab", "planes", "rotated", "unflattened" if p.flattened else ""]
+            return [name for name in (*found, (p.in_memory_order or p).crossed) if name]
+    return []
+
+
+def objection(f: Config, problem: Problem) -> str:
+    """Why the config is illegal, if it is."""
+    return next(_objections(f, as_seen_by(f, problem)), "")
+
+
+def _objections(f: Config, p: Problem) -> Iterator[str]:
+    if f.threads > p.target.max_threads:
+        yield f"a block has at most {p.target.max_threads:,} threads on {p.target}"
+    items = f.tile_rows * f.tile_columns // f.threads if f.tile_rows > 1 else f.items
+    if items > MAX_ITEMS:
+        yield f"each thread would have {items:,} elements in its registers, and {MAX_ITEMS} fit"
+    if isinstance(p, Product):
+        yield from _to_product(f, p)
+    elif isinstance(p, Pointwise):
+        yield from _to_pointwise(f, p)
+    elif isinstance(p, Lines) and f.staging == "planes":
+        yield from _to_planes(f, p)
+    elif isinstance(p, Lines) and f.strategy != "sweep":
+        yield from _to_teams(f, p)
+        yield from _to_staging(f, p)
+
+
+def _to_room(needed: int, p: Problem) -> Iterator[str]:
+    if needed > (room := p.target.max_shared_bytes):
+        yield f"it needs {show_bytes(needed)} of shared memory, and a block has {show_bytes(room)}"
+
+
+def _to_pointwise(f: Config, p: Pointwise) -> Iterator[str]:
+    if f.threads % f.across:
+        yield f"{f.threads} threads do not form rows of across={f.across}"
+    if f.is_staged and not defaults.staged_tensors(f, p):
+        yield f"a tile of {f.tile_rows} x {f.tile_columns} does not fit shared memory"
+    if f.is_staged and min(f.tile_rows, f.tile_columns) < 2:
+        yield "a tile with a single row or column transposes nothing"
+    if f.repeats > MAX_ITEMS:
+        yield f"a value is stored at most {MAX_ITEMS} times"
+
+
+def _to_product(f: Config, p: Product) -> Iterator[str]:
+    if f.threads % f.across:
+        yield f"{f.threads} threads do not form rows of across={f.across}"
+    if f.tile_rows % (down := f.threads // f.across):
+        yield f"{down} rows of threads cannot share out tile_rows={f.tile_rows}"
+    if f.tile_columns % f.columns:
+        yield f"tile_columns={f.tile_columns} is no multiple of across * width = {f.columns}"
+    if f.tile_columns // f.across > MAX_ITEMS or f.tile_depth > MAX_ITEMS:
+        yield f"a thread's part of a row, and of the sum, has at most {MAX_ITEMS} elements"
+    if not p.as_reduction and f.tile_columns < p.columns:
+        yield f"what follows the product needs whole rows, of {p.columns:,} columns"
+    yield from _to_room((f.tile_rows + f.tile_columns) * f.tile_depth * p.value_size, p)
+
+
+def _to_planes(f: Config, p: Lines) -> Iterator[str]:
+    if not (p.length.is_static and p.inner.is_static) or p.outer.is_one or p.length.is_one:
+        yield "staging='planes' needs several planes of a static size"
+    if f.strategy not in ("rows", "columns"):
+        yield "staging='planes' gives a block whole lines, as 'rows' and 'columns' do"
+    if f.planes < 2:
+        yield "staging='planes' needs at least two planes for each block"
+    yield from _to_room(f.planes * p.length.size * p.inner.size * max(p.value_size, p.itemsize), p)
+
+
+def _to_teams(f: Config, p: Lines) -> Iterator[str]:
+    if f.threads % f.team_size:
+        yield f"{f.threads} threads do not form teams of warps * lanes * across = {f.team_size}"
+    if f.teams > 1 and (reason := one_team_only(f, p)):
+        yield f"{reason}, so threads must be warps * lanes * across = {f.team_size}"
+    if f.strategy == "rows" and not p.inner.is_one:
+        yield "'rows' needs a scan along the innermost axis"
+    if f.strategy == "lookback" and (reason := defaults.against_look_back(p)):
+        yield reason
+    if f.strategy == "lookback" and (f.threads % WARP_SIZE or f.columns > f.threads):
+        yield "look-back needs whole warps, and a thread for each column"
+    if f.align not in (1, p.sector):
+        yield f"align is 1, or the {p.sector} elements of a sector"
+    if p.kind == "persistent":
+        waiting = defaults.waiting_bytes(f, p, p.holdings[f.held]().sizes)
+        yield from _to_room(waiting + defaults.SPARE_SHARED_BYTES, p)
+
+
+def one_team_only(f: Config, p: Lines) -> str:
+    """Why a block cannot work on several groups of lines side by side, if it cannot."""
+    if f.strategy == "lookback":
+        return "a block looks back for one tile"
+    if f.is_staged and p.kind == "scan":
+        return "a block stages one tile"
+    if p.outer.is_one and p.inner.is_one and not f.chunks:
+        return "there is only one line"
+    return ""
+
+
+def _to_staging(f: Config, p: Lines) -> Iterator[str]:
+    if f.staging == "slab" and not (p.inner.is_static and f.columns >= p.inner.size):
+        yield "staging='slab' needs a tile with whole rows of a static length"
+    if f.staging == "rotated" and (f.lanes > 1 or f.columns < p.sector or p.inner.is_one):
+        yield f"staging='rotated' needs lanes=1, and a tile of {p.sector} columns or more"
+    if f.staging == "unflattened" and f.span < p.period(f):
+        yield f"staging='unflattened' needs a tile of {p.period(f):,} positions or more"
+    if f.is_staged and f.align > 1 and (f.staging != "slab" or p.kind == "persistent"):
+        yield f"staging={f.staging!r} needs align=1"
+    if f.is_staged and p.kind == "scan":
+        columns = p.inner.size if f.staging == "slab" else f.columns
+        yield from _to_room(f.span * columns * p.value_size, p)
+    if f.is_staged and p.kind == "persistent":
+        if not (p.length.is_static and p.holds_whole_lines(f)) or p.outer.is_one or p.length.is_one:
+            yield "staging='slab' needs several lines, each of which is one tile"
+        if not defaults.staged_tensors(f, p):
+            yield "no read or write is one run of memory that fits shared memory"

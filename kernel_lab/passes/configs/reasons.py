@@ -1,0 +1,115 @@
+"""What `configure` tells the user about a config."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from kernel_lab.ir.config import Config
+from kernel_lab.passes.configs.choosing import tile_size
+from kernel_lab.passes.configs.defaults import Choice
+from kernel_lab.passes.configs.problems import Lines, Pointwise, Problem, Product, as_seen_by
+from kernel_lab.support.formatting import counted, show_bytes
+from kernel_lab.support.integers import ceil_div
+
+_STAGINGS = {
+    "none": "each thread moves its own elements, so nothing waits for a barrier",
+    "slab": "a tile is moved as one run of memory, and then shared out in other pieces",
+    "planes": "whole planes are moved as one run of memory, and scanned where they lie",
+    "unflattened": "the line runs down a matrix's columns, so a tile is loaded by rows",
+    "rotated": "rows are not aligned to sectors, so each row's thread-to-column map is rotated "
+    "until every warp starts on one",
+    "transposed load": "it is transposed too, so a tile is loaded along the scan",
+    "transposed store": "it is transposed too, so a tile is stored along the scan",
+}
+
+
+def explained(
+    name: str, choice: Choice, problem: Problem, asked: Mapping[str, Any]
+) -> Iterator[str]:
+    f = choice.config
+    if isinstance(p := as_seen_by(f, problem), Lines) and f.by_hand is None:
+        seen = ", ".join(str(p.loops.extent(role)) for role in p.loops.ROLES)
+        yield f"{name} is seen as [outer, scan, inner] = [{seen}]."
+    why = "it was asked for, and " if "strategy" in asked else ""
+    yield f"{name} uses {f.strategy}: {why}{choice.reason or sharing(f, p)}."
+    yield from choice.remarks
+    if f.by_hand is not None or f.strategy in ("empty", "sweep"):
+        return
+    for knobs, reason in _reasons(f, p):
+        if shown := [knob for knob in knobs.split() if knob in f.knobs]:
+            marks = {knob: " (asked for)" if knob in asked else "" for knob in shown}
+            yield f"{', '.join(f'{k}={getattr(f, k)}{marks[k]}' for k in shown)}: {reason}."
+    if (tile := asked.get("tile")) and tile_size(f) != tile:
+        yield f"The nearest tile that threads can share out has a size of {tile_size(f)}."
+
+
+def sharing(f: Config, p: Problem) -> str:
+    """What the strategy comes to, with these numbers."""
+    if isinstance(p, Product):
+        whole = "" if p.as_reduction else ", which have whole rows"
+        return f"it is a matrix product, in tiles of {f.tile_rows} x {f.tile_columns}{whole}"
+    assert isinstance(p, Lines)
+    if f.strategy == "persistent":
+        phases = counted(len(p.holdings[f.held]().phases.all), "phase")
+        return f"a line is shared by {counted(f.warps * f.lanes, 'thread')}, in {phases}"
+    tiles = ceil_div(p.length.size, f.span // p.period(f) * p.period(f))
+    return {
+        "serial": "each thread walks lines of its own, and waits for no other",
+        "rows": f"the lines are contiguous rows, each shared by {counted(f.team_size, 'thread')}",
+        "columns": f"lanes go across {counted(f.columns, 'column')}, and warps along the scan",
+        "lookback": f"each line is cut into {counted(tiles, 'tile')}, with a block for each",
+        "two_pass": f"each line is cut into {counted(f.chunks, 'chunk')}, worked on side by side",
+    }[f.strategy]
+
+
+def _reasons(f: Config, p: Problem) -> Iterator[tuple[str, str]]:
+    """Knobs that belong together, with what they achieve."""
+    if isinstance(p, Product):
+        each = f"{f.tile_rows * f.across // f.threads} x {f.tile_columns // f.across}"
+        uses = f"{f.tile_columns} or {f.tile_rows}"
+        staged = show_bytes((f.tile_rows + f.tile_columns) * f.tile_depth * p.value_size)
+        yield "tile_rows tile_columns", f"an element of a factor is loaded once for {uses} uses"
+        yield "threads across width", f"each thread keeps {each} sums in its registers"
+        yield "tile_depth", f"the factors go through shared memory, {staged} at a time"
+    elif isinstance(p, Pointwise):
+        blocks = counted(ceil_div(p.size, tile_size(f)), "block")
+        yield "threads across", f"that makes {blocks} for {p.target.cores} multiprocessors"
+        yield (
+            "rounds width",
+            f"a thread has {show_bytes(f.items * p.itemsize)} of an array in flight",
+        )
+        yield "tile_rows tile_columns", "lanes go down a tile to load it, and across to store it"
+        yield "repeats", "a value that a broadcast repeats is computed once, and stored many times"
+    elif isinstance(p, Lines):
+        yield from _for_lines(f, p)
+
+
+def _for_lines(f: Config, p: Lines) -> Iterator[tuple[str, str]]:
+    pieces = ceil_div(p.length.size, f.span) if f.strategy == "lookback" else f.chunks or 1
+    blocks = (
+        ceil_div(p.outer.size, f.planes) if f.planes else ceil_div(p.strips(f) * pieces, f.teams)
+    )
+    busy = f"that makes {counted(blocks, 'block')} for {p.target.cores} multiprocessors"
+    yield "threads chunks planes", busy
+    tile = f"{f.span:,} positions of {counted(f.columns, 'line')}"
+    yield "warps lanes across", f"a tile has {tile}, and a block has {counted(f.teams, 'tile')}"
+    yield (
+        "rounds run width",
+        f"a thread has {show_bytes(f.items * p.itemsize)} of an array in flight",
+    )
+    if f.align > 1:
+        yield "align", "rows do not start at a sector's edge, so their tiles start early, at one"
+    else:
+        yield "align", "tiles start where their row does, even in the middle of a sector"
+    yield "staging", _STAGINGS[f.staging]
+    yield "order", f"lanes follow the {'memory' if f.order == 'memory' else 'axes'} of the input"
+    if p.kind == "persistent":
+        phases = p.holdings[f.held]().phases
+        where = "registers" if p.holds_whole_lines(f) else "shared memory"
+        text = f"between phases {' and '.join(phases.slots) or 'nothing'} stays in {where}"
+        reads = [t.args[0] for phase in phases.all for t in phase.tensors if t.name in p.reads]
+        again = (
+            f", and {x} is read {reads.count(x)} times" for x in set(reads) if reads.count(x) > 1
+        )
+        yield "held", text + "".join(sorted(again))

@@ -1,0 +1,266 @@
+"""The work of one block, for every kind of kernel: phases of foralls and operations on tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from kernel_lab.analysis.positions import Positions
+from kernel_lab.analysis.products import Product
+from kernel_lab.frontend.tiles.bundles import Bundle, each
+from kernel_lab.ir import graph as g
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.domain import Domain
+from kernel_lab.ir.expr import ONE, TRUE, Buffer, Const, Expr, select
+from kernel_lab.ir.traversal import substitute
+from kernel_lab.passes.building import Indices
+from kernel_lab.passes.graph.demands import fan_in
+from kernel_lab.passes.graph.lower_to_loops.emitter import Emitter
+from kernel_lab.passes.graph.lower_to_loops.on_chip import OnChip
+from kernel_lab.passes.graph.lower_to_loops.state import State
+from kernel_lab.passes.graph.phases import Phase, Phases
+from kernel_lab.passes.tile_loops import TileLoops
+from kernel_lab.passes.totals import Totals
+
+MAX_UNNAMED = 7
+"""A guard of more nodes gets a name, as it is used twice."""
+
+Values = Mapping[str, Expr]
+
+
+class Block:
+    """The `staged` tensors have other loops than the tile's, so they go through shared memory."""
+
+    def __init__(
+        self,
+        emitter: Emitter,
+        loops: TileLoops,
+        segment: Sequence[g.Tensor],
+        phases: Phases,
+        products: Mapping[str, Product],
+        staged: Collection[str],
+    ) -> None:
+        self.emitter, self.b, self.graph, self.loops = emitter, emitter.b, emitter.graph, loops
+        self.phases, self._segment = phases.all, segment
+        self._products, self.staged = products, staged
+        self.chip = OnChip(emitter, loops, segment, phases.slots)
+        loops.trim(self.graph[name].scheduled for name in staged)
+
+    def run(self, **how: Any) -> None:
+        """`how` says what comes before a scan's first tile. See `Totals`."""
+        for tensor in (t for t in self._segment if isinstance(t, g.Read | g.Write) and t.staged):
+            with self.b.on_behalf_of([tensor]):
+                self.chip.stage(tensor)
+        for phase in self.phases:
+            self.write_lines(phase)
+            if (
+                speakers := phase.anchors
+                or phase.products
+                or [*phase.tensors, *phase.epilogue][-1:]
+            ):
+                with self.b.on_behalf_of(speakers):
+                    self._run(phase, how)
+
+    def _run(self, phase: Phase, how: Mapping[str, Any]) -> None:
+        self._multiply(phase.products)
+        if phase.broadcasts:
+            self._hoist(phase)
+        combining = [self._begin(group, how) for group in phase.groups]
+        self.chip.make_room(phase.keeps)
+        with self.loops.steps(phase.is_reverse) as step:
+            self.loops.name_start()
+            self.chip.take(phase.takes, step)
+            if phase.tensors or phase.groups:
+                self._each_element(phase, combining)
+            for group, totals in zip(phase.groups, combining, strict=True):
+                with self.b.on_behalf_of(group):
+                    totals.end_tile()
+                self.chip.scanned(group, totals.items)
+            if phase.epilogue:
+                self._epilogue(phase, combining)
+            self.chip.keep(phase.keeps, step)
+        for group, totals in zip(phase.groups, combining, strict=True):
+            if not totals.is_scan:
+                with self.b.on_behalf_of(group):
+                    self.chip.reduced(group, totals.finish())
+        for write in (t for t in phase.tensors if isinstance(t, g.Write) and t.staged):
+            self.chip.unstage(write)
+
+    def totals_only(self, phase: Phase) -> Bundle:
+        """Each line's total over the block's tiles, even if the phase has a scan."""
+        totals = self._begin(phase.anchors, {"is_scan": False, "name": "totals"})
+        with self.loops.steps(phase.is_reverse):
+            self.loops.name_start()
+            self._each_element(phase, [totals])
+            totals.end_tile()
+        return totals.finish()
+
+    def state(self, group: Sequence[g.Anchor]) -> State:
+        return self.chip.state_of(group)
+
+    def _begin(self, group: Sequence[g.Anchor], how: Mapping[str, Any]) -> Totals:
+        first = group[0]
+        self.chip.expect(group)
+        usual: dict[str, Any] = {"name": f"{first.name}_total"}
+        if isinstance(first, g.Accumulate):
+            usual |= {"is_scan": True, "exclusive": first.exclusive, "reverse": first.reverse}
+        return Totals(self.loops, self.state(group).op, **{**usual, **how})
+
+    # Once for each line
+
+    def write_lines(self, phase: Phase) -> None:
+        if phase.of_lines:
+            with (
+                self.b.on_behalf_of(phase.of_lines[-1:]),
+                self.chip.loops.each_line() as (line, at),
+            ):
+                self._write(phase.of_lines, at, self.chip.values(phase.of_lines, line, at), line)
+
+    def _hoist(self, phase: Phase) -> None:
+        for tensor in phase.broadcasts:
+            self.chip.hold(tensor, per_line=True)
+        with self.loops.elements(self.loops.line_of(self.loops.shape, ONE)) as (line, at):
+            values = self._compute(phase.invariant, line, at, {})
+            self.chip.put(phase.broadcasts, line, values)
+
+    # Once for each element
+
+    def _each_element(self, phase: Phase, combining: Sequence[Totals]) -> None:
+        if phase.epilogue and phase.anchors[0].args[0] in self.staged:
+            (totals,), cover = combining, self.loops.by_loops_of(self._domain_of(phase.anchors[0]))
+            compute = partial(self.operands, phase)
+            totals.take_staged(self.loops.stage_in("staged", totals.op.stored, cover, compute))
+            return
+        kept = [tensor for tensor in phase.keeps if not isinstance(tensor, g.Anchor)]
+        if not (phase.takes or kept or combining):
+            # Without a fragment, the forall would not run in the threads that have the totals.
+            kept = phase.tensors[-1:]
+        for tensor in kept:
+            self.chip.hold(tensor)
+        for group, totals in zip(phase.groups, combining, strict=True):
+            totals.begin_tile(self._as_held(group, [*phase.takes, *kept]))
+        with self.loops.elements() as (element, at):
+            given = self.chip.get((t for t in phase.takes if not isinstance(t, g.Anchor)), element)
+            given |= self.chip.get(phase.broadcasts, self.loops.line_of(element))
+            values, operands = self._up_to_operands(phase, element, at, given)
+            self.chip.put(kept, element, values)
+            for group, totals, own in zip(phase.groups, combining, operands, strict=True):
+                with self.b.on_behalf_of(group):
+                    totals.put(element, own)
+
+    def operands(self, phase: Phase, at: Indices) -> Bundle:
+        """Those of a scan that needs nothing from the chip, at a point of their own loops."""
+        _, (operands,) = self._up_to_operands(phase, (), at, {})
+        return operands
+
+    def _up_to_operands(
+        self, phase: Phase, element: Indices, at: Indices, given: Values
+    ) -> tuple[Values, list[Bundle]]:
+        """Past a line's end the operands are neutral, whatever the fused work would make of 0."""
+        guards = {a.name: self.b.indexer(at)(self._domain_of(a)).guard for a in phase.anchors}
+        named = {x: self.b.bind(x) for x in guards.values() if x.size > MAX_UNNAMED}
+        body, values = self.b.apart(lambda: self._compute(phase.tensors, element, at, given))
+        self.b.statements.extend(substitute(tuple(body), named) if named else body)
+        operands = []
+        for state in map(self.state, phase.groups):
+            inside = Bundle(named.get(guards[a.name], guards[a.name]) for a in state.anchors)
+            operands.append(Bundle(each(select, inside, state.operands(values), state.op.neutral)))
+        return values, operands
+
+    def _domain_of(self, anchor: g.Anchor) -> Domain:
+        """That of its operand."""
+        if self.graph.is_persistent(anchor):
+            return self.graph.operand_domain(anchor)
+        return self.graph[anchor.args[0]].scheduled
+
+    def _as_held(self, group: Sequence[g.Anchor], held: Sequence[g.Tensor]) -> Bundle | None:
+        """A reduction leaves its operand as it is, so one that is held anyway needs no copy."""
+        operands = [self.graph[name] for name in self.state(group).args]
+
+        def is_whole() -> bool:
+            with self.loops.elements() as (_, at):
+                return all(self.b.indexer(at)(self._domain_of(a)).guard is TRUE for a in group)
+
+        is_held = all(operand in held for operand in operands) and self.b.apart(is_whole)[1]
+        return self.chip.fragments(operands) if is_held else None
+
+    def _compute(
+        self, tensors: Sequence[g.Tensor], element: Indices, at: Indices, taken: Values
+    ) -> Values:
+        values = self.emitter.compute(
+            tensors, at, {**taken, **self.chip.values(tensors, element, at)}
+        )
+        self.chip.store(tensors, element, at, values)
+        return values
+
+    # Matrix products
+
+    def _multiply(self, totals: Sequence[g.Anchor]) -> None:
+        """At each step, `T.dot` adds the product of two shared tiles to a fragment."""
+        if not totals:
+            return
+        sums = [self.chip.hold(total, fill=Const(0, total.dtype)) for total in totals]
+        products, tiles = [self._products[total.name] for total in totals], {}
+        with self.loops.depth_steps():
+            for left, right, _ in products:
+                for factor, is_left in (left, True), (right, False):
+                    if factor not in tiles:
+                        tiles[factor] = self._stage_factor(self.graph[factor], is_left)
+            for total, own, (left, right, _) in zip(totals, sums, products, strict=True):
+                terms = self.graph[total.args[0]]
+                with self.b.on_behalf_of([total, terms]):
+                    self.b.emit(k.Dot(tiles[left], tiles[right], own))
+
+    def _stage_factor(self, factor: g.Tensor, is_left: bool) -> Buffer:
+        tensors = fan_in(self._segment, [factor.name])
+        by_speed = Positions(self.graph).by_speed
+        moving = (by_speed(t.scheduled) for t in tensors if isinstance(t, g.Read))
+        fullest: list[int] = max(moving, key=len, default=[])
+        cover = self.loops.of_factor(is_left, fullest[0] if fullest else None)
+
+        def compute(at: Indices) -> Bundle:
+            """Past the edge a load gives 0, and so must the work that is fused after it."""
+            value = self.emitter.compute(tensors, at)[factor.name]
+            if all(type(t) is g.Read or (type(t) is g.View and not t.fill) for t in tensors):
+                return Bundle([value])
+            exists = self.emitter.position(factor, at).guard
+            return Bundle([select(exists, value, Const(0, value.dtype))])
+
+        name, dtypes = "left" if is_left else "right", Bundle([factor.dtype])
+        tile: Buffer = self.loops.stage_in(name, dtypes, cover, compute)[0]
+        return tile
+
+    # From a tile's results to memory
+
+    def _epilogue(self, phase: Phase, combining: Sequence[Totals]) -> None:
+        last = phase.epilogue[-1]
+        if last.name in self.staged:
+            (totals,) = combining
+            self.loops.stage_out(totals.staged(), last.scheduled, partial(self.results, phase))
+            return
+        with self.loops.elements() as (element, at):
+            if not combining:
+                self._write(phase.epilogue, at, self.chip.values(phase.epilogue, element, at))
+                return
+            (totals,) = combining
+            values = totals.scanned(element)
+            self.results(
+                phase, at, self.b.let_each("result", values) if totals.looks_back else values
+            )
+
+    def results(self, phase: Phase, at: Indices, values: Bundle) -> None:
+        """Takes one element of a scan through the epilogue, at a point of the epilogue's loops."""
+        state, scan = self.state(phase.anchors), phase.anchors[0]
+        if isinstance(scan, g.Accumulate) and scan.exclusive:
+            position = self.emitter.position(phase.epilogue[-1], at).indices[scan.axis]
+            values = state.op.starting(position, scan.shape[scan.axis], scan.reverse, values)
+        self._write(phase.epilogue, at, {a.name: state.result(a, values) for a in phase.anchors})
+
+    def _write(
+        self, tensors: Sequence[g.Tensor], at: Indices, given: Values, element: Indices = ()
+    ) -> None:
+        """If all results have one shape, nothing is computed past their edge."""
+        is_uniform = not self.graph.is_persistent(tensors[-1])
+        with self.b.guarded(self.emitter.position(tensors[-1], at).guard if is_uniform else TRUE):
+            self.chip.store(tensors, element, at, self.emitter.compute(tensors, at, given))
