@@ -83,6 +83,7 @@ digits = np.random.default_rng(0).integers(1, 10, 16).astype("float32")
 stone = kl.compile(kogge_stone, digits, digits.copy(), target="cuda")
 stone.trace(digits, digits.copy())""",
     "stone": "stone",
+    "tuning": "kl.tune(running_total, np.tile(x, (4, 4, 1)), seconds=15).plot()",
     "plot": "kl.compare(running_total, x).plot()",
 }
 PUBLISHED = {
@@ -94,13 +95,14 @@ PUBLISHED = {
     ("diff", "Light"),
     ("values", "Light"),
     ("run", "Dark"),
+    ("tuning", "Light"),
 }
 
 
 def tour(page):
     """Walk through the views, and yield a name and an element at each."""
     outputs = page.locator(".jp-OutputArea").all()
-    scan, rope, tiles, race, explore, diff, domains, trace, stone, plot = outputs
+    scan, rope, tiles, race, explore, diff, domains, trace, stone, tuning, plot = outputs
 
     def go(view, stage, tab, *buttons):
         view.locator(".kl-pass", has_text=stage).last.click()
@@ -157,14 +159,18 @@ def tour(page):
     yield "race", race.locator(".kl-root")
     panel = explore.locator(".kl-bench")
     for strategy in "columns", "transpose", "naive_transpose":
-        panel.get_by_label("strategy").select_option(strategy)
+        panel.get_by_label("scan").select_option(strategy)
         panel.get_by_role("button", name="Pin", exact=True).click()
         panel.locator("td", has_text=f", {strategy}").wait_for()
     panel.locator("button:enabled", has_text="Run").wait_for()
     yield "explore", panel
+    panel.get_by_label("scan").select_option("auto")
+    panel.get_by_role("button", name="Clear pins").click()
+    yield "knobs", panel
     yield "diff", go(diff, "lower_to_loops", "IR")
     yield "profiles", go(diff, "insert_barriers", "Profiles")
     yield "domains", domains
+    yield "tuning", tuning.locator(".kl-plot")
     yield "plot", plot
 
 

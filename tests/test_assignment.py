@@ -222,13 +222,15 @@ def test_refusals(body, words):
 def test_numpy_stays_as_it_was_for_other_threads():
     from concurrent.futures import ThreadPoolExecutor
 
-    zeros, seen = np.zeros, []
+    zeros = np.zeros
 
     def fn(x):
+        c = np.zeros(4, "float32")
+        c[0] = x[0]
         with ThreadPoolExecutor() as pool:
-            seen.append(pool.submit(lambda: np.zeros).result())
-        return np.sort(x)
+            assert pool.submit(lambda: np.zeros).result() is zeros
+        return np.sort(c)
 
     with pytest.raises(kl.Error, match=r"np\.sort"):
         kl.compile(fn, floats(4))
-    assert seen == [zeros] and np.zeros is zeros and type(np) is type(copy)
+    assert np.zeros is zeros and type(np) is type(copy)

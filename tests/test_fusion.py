@@ -169,7 +169,7 @@ def test_a_schedule_by_hand_changes_no_result(schedule, target, on):
     prog = assert_runs(
         lambda x: x + pad(x[:, 3:], ((0, 0), (0, 3))), x, target=target, on=on, schedule=schedule
     )
-    assert "given schedule" in prog.stages["schedule"].notes[0]
+    assert "given schedule" in prog.stages["configure"].notes[0]
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_a_product_is_one_tiled_kernel(name, target, on):
 @pytest.mark.parametrize("shapes", [((90, 70), (70,)), ((4, 1 << 16), (1 << 16, 3))], ids=str)
 def test_with_little_to_reuse_it_is_a_reduction(shapes):
     prog = assert_runs(np.matmul, *(counts(*shape) for shape in shapes), exact=True)
-    assert [kernel.strategy for kernel in prog.stages["schedule"].ir.kernels] == ["reduce"]
+    assert [knobs["strategy"] for knobs in prog.config.values()] in (["rows"], ["two_pass"])
 
 
 def test_named_extents():
@@ -132,7 +132,7 @@ def test_it_is_tiled_in_shared_memory_and_in_registers():
 
 def test_large_products_get_larger_tiles_and_keep_narrow_indices():
     prog = kl.compile(np.matmul, *[kl.spec((4096, 4096), "float32")] * 2, target="cuda")
-    assert "128 x 128" in prog.stages["schedule"].notes[0] and prog.stages[-1].ir.index == "int32"
+    assert "128 x 128" in prog.stages["configure"].notes[0] and prog.stages[-1].ir.index == "int32"
 
 
 def test_the_checker_sees_one_term_left_out_of_a_long_sum():

@@ -230,7 +230,7 @@ def test_wrong_arguments_are_refused_at_the_callers_line():
         ({"target": "cude"}, "'cuda'"),
         ({"target": "cuda:sm_60"}, "too old"),
         ({"overhand": "peeled"}, "'overhang'"),
-        ({"tile": (4, 4)}, "number of positions"),
+        ({"tile": (4, 4)}, "size of one tile"),
         ({"pipeline": []}, "Pipeline"),
     ],
 )

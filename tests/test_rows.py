@@ -132,7 +132,7 @@ def test_each_element_is_moved_once(fn, shape, dtype):
 def test_a_line_too_long_for_registers_waits_in_shared_memory(fn):
     length = 18_001 if fn is returns_less_their_mean else 40_001
     prog = kl.compile(fn, kl.spec(("rows", length), "float32"), target="cuda")
-    assert "in shared memory" in " ".join(prog.stages["schedule"].notes)
+    assert "in shared memory" in " ".join(prog.stages["configure"].notes)
     x = counts(2, length) + 1
     for stage in "schedule", "lower_to_loops", -1:
         assert_same(prog.stages[stage].run(x), fn(x.astype("float64")).astype("float32"))
@@ -145,7 +145,6 @@ def test_a_line_too_long_for_registers_waits_in_shared_memory(fn):
         (softmax, (4, 32_768), {}, "too few to fill the device"),
         (softmax, (4, "n"), {}, "length is not known yet"),
         (lambda x: x.cumsum(1)[1:], (40, 50), {}, "outside its own line"),
-        (cdf, (40, 50), {"scan": "rows"}, "scan="),
         (lambda x: kl.materialize(np.exp(x)).cumsum(1), (40, 50), {}, "kl.materialize"),
     ],
 )

@@ -182,7 +182,7 @@ def test_memsets_are_counted_beside_launches():
 def test_forced_choices_that_cannot_work_are_refused():
     with pytest.raises(kl.Error, match="innermost"):
         strategy((64, 64), 0, scan="rows")
-    with pytest.raises(kl.Error, match="largest tile"):
+    with pytest.raises(kl.Error, match="Legal values of tile"):
         strategy((1 << 20,), 0, tile=65_536)
 
 
@@ -254,5 +254,5 @@ def test_the_baselines_move_more():
 @pytest.mark.parametrize("shape", [(1 << 20, 1), (20_001, 83)], ids=str)
 def test_the_note_counts_the_tiles_that_look_back_launches(shape):
     prog = kl.compile(lambda x: x.cumsum(0), kl.spec(shape, "float32"), target="cuda")
-    (tiles,) = re.findall(r"cut into ([\d,]+) tiles", " ".join(prog.stages["schedule"].notes))
+    (tiles,) = re.findall(r"cut into ([\d,]+) tiles", " ".join(prog.stages["configure"].notes))
     assert f"T.grid({tiles.replace(',', '')}," in prog.stages[-1].text

@@ -123,7 +123,7 @@ def test_pointwise_work_has_two_vectors_in_flight():
 
 def test_a_transpose_of_halves_moves_whole_cache_lines():
     prog = kl.compile(np.transpose, x := floats(256, 256, dtype=bfloat16), target="cuda")
-    assert "64 x 64 tiles" in prog.stages["schedule"].notes[0]
+    assert "tile_rows=64, tile_columns=64" in prog.stages["configure"].text
     assert_same(prog.run(x, on="sim"), x.T)
 
 

@@ -42,6 +42,7 @@ T = TypeVar("T")
 OURS = "kernel_lab"
 # Up to this many elements, the simulator counts every contender within a few seconds.
 QUICK_TO_COUNT = 1 << 18
+_GIVEN = "The answer was in the arguments already"
 
 
 @dataclass(frozen=True)
@@ -149,14 +150,29 @@ class Benchmark:
         blank = Row(
             case.name, described(case.args, self.keywords), "copy", "copy", floor, size=case.size
         )
+        start = len(self.rows)
         for entry, contender in zip(entries, built, strict=True):
             row = replace(blank, contender=entry.name, role=entry.role)
             known = answer if contender is first else None
             self.rows.append(_judged(row, contender, case.args, reference, count, known))
+        self.rows[start:] = judged_together(self.rows[start:])
         if self.copy and floor and programs and device_of(programs[0]):
             dtype = dtypes.name_of(max(arrays, key=lambda x: x.nbytes).dtype)
             self.rows.append(_ceiling(blank, dtype, programs[0].target))
         return answer
+
+
+def judged_together(rows: Sequence[Row]) -> list[Row]:
+    """Of rows with one answer, those are wrong that leave out elements which another writes."""
+    least = min((row.unwritten for row in rows if row.status == "ok"), default=0)
+
+    def judged(row: Row) -> Row:
+        if row.status != "ok" or row.unwritten == least:
+            return row
+        note = f"it leaves out {counted(row.unwritten - least, 'element')}. {_GIVEN}"
+        return replace(row, status="wrong", note=note, median=None, spread=None, dram_bytes=None)
+
+    return list(map(judged, rows))
 
 
 def _arrays_of(contender: Any, args: Sequence[Any], answer: Answer) -> list[Any]:
@@ -214,12 +230,16 @@ def _judged(
         if isinstance(contender, Program):
             row = replace(row, program=contender, target=contender.target)
             race, caveat = contenders.race_in(contender, args)
-        if objection := race or reference.objection(
-            answer or contenders.answer_of(contender, args)
-        ):
+        answer = answer or contenders.answer_of(contender, args)
+        if objection := race or reference.objection(answer):
             return replace(row, status="wrong", note=objection)
+        if isinstance(contender, Program):
+            left, size = contenders.unwritten(contender, args, answer)
+            if left and left == size:
+                return replace(row, status="wrong", note=f"it writes nothing. {_GIVEN}")
+            row = replace(row, unwritten=left)
         row = contenders.measure(row, contender, args, count)
-        return replace(row, note="; ".join(filter(None, [row.note, caveat])))
+        return replace(row, note="; ".join(filter(None, [row.note, caveat, reference.caveat])))
     except Error as error:
         return replace(row, status="refused", note=first_line(error))
 

@@ -20,7 +20,9 @@ from kernel_lab.driver.outcomes import copies, device_of, is_array, numpy_functi
 from kernel_lab.driver.program import Program, compilation_of, refuse_simulation
 from kernel_lab.driver.sample_inputs import example_arguments
 from kernel_lab.errors import Error, first_line
-from kernel_lab.ir import Accumulate, Graph
+from kernel_lab.ir import Accumulate, Graph, Module
+from kernel_lab.ir.accesses import all_accesses
+from kernel_lab.ir.dtypes import Array
 from kernel_lab.passes.pipeline import Pipeline
 from kernel_lab.runtime import timing
 from kernel_lab.runtime.dlpack import is_on_gpu, to_host
@@ -77,6 +79,34 @@ def race_in(prog: Program, args: Sequence[Any]) -> tuple[str, str]:
     if races:
         return f"{races[0].message.splitlines()[0]}. prog.check explains it", ""
     return "", f"only {share:.0%} of the run was searched for races" if share < 1 else ""
+
+
+def unwritten(prog: Program, args: Sequence[Any], answer: Answer) -> tuple[int, int]:
+    """How many elements of its outputs a tile kernel leaves as they were, and how many they have.
+
+    It runs again on outputs in which every bit is wrong, since they may have held the answer.
+    """
+    if not isinstance(module := compilation_of(prog).translation.ir, Module):
+        return 0, 0
+    read = {it.buffer for it in all_accesses(module.body) if not it.writes or it.atomic}
+    params, given = [param for param in module.arrays if param.role != "In"], copies(args)
+    outputs = zip(params, outcomes.written_by(prog, given), answer, strict=False)
+    pairs = [(out, right) for param, out, right in outputs if param.buffer not in read]
+    spoilt = [(out, _inverted(right)) for out, right in pairs]
+    for out, wrong in spoilt:
+        out[...] = runtime.array_module(out).asarray(wrong)
+    if spoilt:
+        prog.run(*given, on=device.kind if (device := device_of(prog)) else "sim")
+    left = sum(int((_bits(to_host(out)) == _bits(wrong)).sum()) for out, wrong in spoilt)
+    return left, sum(wrong.size for _, wrong in spoilt)
+
+
+def _bits(values: Array) -> Array:
+    return values.view(f"u{values.itemsize}")
+
+
+def _inverted(values: Array) -> Array:
+    return np.asarray(~values if values.dtype == bool else (~_bits(values)).view(values.dtype))
 
 
 def measure(

@@ -43,6 +43,8 @@ class Row:
     target: str = field(default="", metadata=OPTIONAL)
     is_disputed: bool = field(default=False, metadata=OPTIONAL)
     """Whether variants gave different answers, and nothing said which is right."""
+    unwritten: int = field(default=0, metadata=OPTIONAL)
+    """The elements of its outputs that a tile kernel leaves as they were."""
     parent: int | None = field(default=None, metadata=OPTIONAL)
     knob: str = field(default="", metadata=OPTIONAL)
     """The tuner came here by turning this knob, from the row at the position `parent`."""

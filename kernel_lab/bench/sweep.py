@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.bench.benchmark import Benchmark, Case, described
+from kernel_lab.bench.benchmark import Benchmark, Case, described, judged_together
 from kernel_lab.bench.contenders import Contender
 from kernel_lab.bench.records import Row
 from kernel_lab.bench.storage import name_of
@@ -51,8 +51,8 @@ class Sweep:
         copies: list[Row] = []
         refusals: list[Error] = []
         first: tuple[str, Reference] | None = None
-        # Options change no NumPy function's meaning, and NumPy itself judges each of those.
-        may_differ, is_disputed = case.expected is None and bool(self._own), False
+        firsts: dict[str, str] = {}
+        differ = False
         try:
             for settings, label in zip(self._combinations, self.labels, strict=True):
                 trial = replace(benchmark, copy=benchmark.copy and not copies, rows=[])
@@ -64,16 +64,22 @@ class Sweep:
                 else:
                     row, *copy = trial.rows
                     copies += copy
-                    if may_differ and row.status == "ok":
+                    notes = [row.note]
+                    # Options change no function's meaning. Its own constants may.
+                    if self._own and row.status == "ok":
                         first = first or (label, _standard(answer, case))
                         if first[1].objection(answer):
-                            notes = row.note, f"its answer is not that of {first[0]}"
-                            row = replace(row, note="; ".join(filter(None, notes)))
-                            is_disputed = True
+                            differ = True
+                            notes.append(f"its answer is not that of {first[0]}")
+                    if row.program and firsts.setdefault(row.program.source, label) != label:
+                        notes.append(f"the same kernel as {firsts[row.program.source]}")
+                    row = replace(row, note="; ".join(filter(None, notes)))
                 rows.append(replace(row, settings=settings, size=case.size))
                 advance()
         finally:
             arguments = described(case.args, benchmark.keywords)
+            rows = rows if differ else judged_together(rows)
+            is_disputed = differ and case.expected is None
             rows = [replace(row, is_disputed=is_disputed and row.status == "ok") for row in rows]
             benchmark.rows += [replace(row, arguments=arguments) for row in (*rows, *copies)]
         if len(refusals) == len(rows):

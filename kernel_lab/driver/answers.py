@@ -78,6 +78,13 @@ class Reference:
         noise, rng = 2 * self._pointwise + 32 * self._summing, np.random.default_rng(0)
         return [self._evaluated(lambda shape: rng.normal(1, noise, shape)) for _ in range(3)]
 
+    @functools.cached_property
+    def caveat(self) -> str:
+        """Why agreeing with it proves little, if so."""
+        floats = [x for x in self._wanted if x.size and _is_float(x)]
+        is_void = any(not np.isfinite(x).any() for x in floats)
+        return "a result has no finite value on these data" if is_void else ""
+
     def objection(self, answer: Answer) -> str | None:
         """What is wrong with `answer`, if anything."""
         if len(answer) != len(self._wanted):

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from kernel_lab.driver.compilation import Compilation
-from kernel_lab.ir.config import Config, kernel_name
+from kernel_lab.ir.config import WORDS, Config, kernel_name
 from kernel_lab.ir.graph import Graph
 from kernel_lab.passes.configs.choosing import neighbours
-from kernel_lab.passes.configs.problems import problem_of
+from kernel_lab.passes.configs.knobs import values_of
+from kernel_lab.passes.configs.problems import Problem, problem_of
 
 Configs = dict[str, dict[str, Any]]
+MAX_WORDS = 3
 
 
 class Step(NamedTuple):
@@ -34,15 +37,29 @@ def configs_of(compilation: Compilation) -> Configs:
     return {kernel_name(n): k.config.settings for n, k in enumerate(kernels) if k.config}
 
 
+def _kernels(compilation: Compilation) -> Iterator[tuple[str, Config, Problem]]:
+    graph, is_deterministic = configured(compilation), compilation.options.deterministic
+    for n, kernel in enumerate(graph.kernels if graph else ()):
+        assert graph and kernel.config
+        yield (
+            kernel_name(n),
+            kernel.config,
+            problem_of(graph, n, compilation.target, is_deterministic),
+        )
+
+
+def words_of(compilation: Compilation) -> dict[str, dict[str, list[str]]]:
+    """For each kernel, the values of the knobs that take words."""
+    return {
+        name: {knob: list(values_of(knob, problem)) for knob in WORDS}
+        for name, _, problem in _kernels(compilation)
+    }
+
+
 def steps_from(compilation: Compilation) -> Iterator[Step]:
     """Each is legal by its knobs. Only compiling it shows that it fits, and that it is new."""
-    if not (graph := configured(compilation)):
-        return
-    for n, kernel in enumerate(graph.kernels):
-        assert kernel.config
-        problem = problem_of(graph, n, compilation.target, compilation.options.deterministic)
-        for knob, other in neighbours(kernel.config, problem):
-            name = kernel_name(n)
+    for name, config, problem in _kernels(compilation):
+        for knob, other in neighbours(config, problem):
             yield Step(name, knob, configs_of(compilation) | {name: other.settings})
 
 
@@ -55,3 +72,12 @@ def changes(new: Mapping[str, Mapping[str, Any]], old: Mapping[str, Mapping[str,
         if words := ", ".join(f"{k}={v}" for k, v in differing.items()):
             parts.append(f"{kernel}: {words}" if len(new) > 1 else words)
     return "; ".join(parts)
+
+
+def in_words(config: Mapping[str, Any]) -> str:
+    """What was given as `config=`. A whole one is too long for a label, so it gets a digest."""
+    own = {name: knobs for name, knobs in config.items() if isinstance(knobs, Mapping)}
+    words = [f"{knob}={value}" for knob, value in config.items() if knob not in own]
+    words += [f"{knob}={value} in {name}" for name in own for knob, value in own[name].items()]
+    text = ", ".join(words)
+    return text if len(words) <= MAX_WORDS else f"config {zlib.crc32(text.encode()) % 4096:03x}"

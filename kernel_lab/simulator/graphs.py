@@ -269,7 +269,9 @@ class GraphRun:
         if not self._changes_threads(producer, consumer):
             return values
         wanted = replace(producer, domain=self.graph.operand_domain(consumer))
-        return self._gather(wanted, self._scatter(producer, values))
+        # A read may be sliced or broadcast. What it leaves out is garbage, which would show.
+        handed = self._scatter(producer, values, is_whole=not isinstance(producer, g.Read))
+        return self._gather(wanted, handed)
 
     def _changes_threads(self, producer: g.Tensor, consumer: g.Tensor) -> bool:
         """Whether a value passes through shared memory, on its way to other loops."""
@@ -311,7 +313,7 @@ class GraphRun:
     def _gather(self, tensor: g.Tensor, array: Array) -> Array:
         return gather(array, self._in_bounds(tensor, "its loops read"), 0)
 
-    def _scatter(self, tensor: g.Tensor, values: Array) -> Array:
+    def _scatter(self, tensor: g.Tensor, values: Array, is_whole: bool = True) -> Array:
         indices, inside = self._in_bounds(tensor, "its loops write")
         shape = self.indexer.shape(tensor)
         offset = np.zeros(self._loops(tensor), np.int64)
@@ -320,7 +322,7 @@ class GraphRun:
         chosen = np.broadcast_to(inside, offset.shape)
         offsets, values = offset[chosen], np.broadcast_to(values, offset.shape)[chosen]
         counts = np.bincount(offsets, minlength=math.prod(shape)).reshape(shape)
-        if (bad := counts != 1).any():
+        if is_whole and (bad := counts != 1).any():
             count, *index = first(bad, counts, *np.indices(shape, sparse=True))
             times = f"{count} times" if count else "not at all"
             event = f"its loops reach {element(tensor.name, index)} {times}"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from kernel_lab.analysis.uniformity import Uniformity
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
@@ -11,7 +13,10 @@ from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.expr import Expr, Load, Var
 from kernel_lab.ir.traversal import grids, loads, statements
 from kernel_lab.simulator.check.oracles import Oracle
+from kernel_lab.simulator.rounding import epsilon
 from kernel_lab.support.formatting import counted
+
+_ROUNDINGS = 128
 
 
 def on_judges(results: Sequence[str], first: str, second: str | None) -> str:
@@ -44,6 +49,26 @@ def on_comparison(result: str, oracle: Oracle) -> Iterator[str]:
             f"On these inputs rounding could make anything of {count:,} elements of {result}, so "
             "those were not compared."
         )
+
+
+def on_doubts(result: str, oracle: Oracle, values: Array, is_final: bool) -> str:
+    """Why agreeing proves little. A comparison `is_final` if it cannot be made on whole numbers."""
+    if oracle.allowed.low.dtype.kind != "f" or not values.size or oracle.any_order:
+        return ""
+    got, wanted = values.astype("float64"), oracle.values.astype("float64")
+    if not (finite := np.isfinite(got)).any():
+        return f"{result} has no finite value on these data, so they test little."
+    # The tolerance is for roundings that all go one way. Real ones come nowhere near it.
+    gaps = np.where(finite, np.abs(got - wanted), 0)
+    noise = _ROUNDINGS * epsilon(values.dtype.name) * np.abs(got[finite]).max()
+    unlikely = gaps > np.maximum((oracle.allowed.high - oracle.allowed.low) / _ROUNDINGS, noise)
+    if not (is_final and unlikely.any()):
+        return ""
+    return (
+        f"{result} differs from expected= by up to {gaps[unlikely].max():.3g}, which rounding "
+        "explains only at its very worst. Give expected= as a function, to compare exactly on "
+        "whole numbers."
+    )
 
 
 def on_updates_made_once(ir: g.Graph | k.Module) -> Iterator[str]:

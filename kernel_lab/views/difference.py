@@ -8,6 +8,7 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 from kernel_lab import views
+from kernel_lab.driver.configs import changes
 from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.driver.stage import Stage
 from kernel_lab.errors import Error
@@ -84,7 +85,13 @@ class Difference:
         differing = (
             f"{name}={text}" for name, text in own.items() if other.get(name, text) != text
         )
-        return [*choices_of(program), *differing]
+        return [*choices_of(program), *differing, *self._knobs(program)]
+
+    def _knobs(self, program: Program) -> list[str]:
+        """Those in which it differs from the other, if `config=` set too many to list."""
+        other = self.b if program is self.a else self.a
+        is_whole = any(compilation_of(it).options.config == it.config for it in (self.a, self.b))
+        return [words] if is_whole and (words := changes(program.config, other.config)) else []
 
     def save_html(self, path: str | PathLike[str]) -> None:
         """Write the stepper as one file that works offline."""

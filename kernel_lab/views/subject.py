@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 from kernel_lab.analysis.launches import Launch, plan
+from kernel_lab.driver.configs import in_words
 from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.driver.stage import PassError, Stage
 from kernel_lab.errors import Error
@@ -96,8 +97,9 @@ def summary(subject: Subject) -> str:
 def choices_of(program: Program) -> list[str]:
     """The options and the passes in which it departs from the default."""
     compiled, usual = compilation_of(program), Pipeline.default().names
-    options = vars(compiled.options).items()
+    options = (item for item in vars(compiled.options).items() if item[0] != "config")
     words = [f"{k}={getattr(v, '__name__', v)}" for k, v in options if v != getattr(Options, k)]
+    words += [in_words(compiled.options.config)] if compiled.options.config else []
     words += [f"no {name}" for name in usual if name not in compiled.pipeline.names]
     words += [f"with {name}" for name in compiled.pipeline.names if name not in usual]
     return list(dict.fromkeys(words))

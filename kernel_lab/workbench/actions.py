@@ -9,9 +9,10 @@ import numpy as np
 from kernel_lab import runtime
 from kernel_lab.bench import Results, compare
 from kernel_lab.bench.records import Row
+from kernel_lab.bench.tune import search
 from kernel_lab.driver.outcomes import device_of, written_by
 from kernel_lab.driver.program import Program, compilation_of
-from kernel_lab.support.formatting import duration
+from kernel_lab.support.formatting import counted, duration
 from kernel_lab.support.trees import leaves_of
 from kernel_lab.views import counts
 from kernel_lab.views.inputs import Inputs
@@ -19,6 +20,7 @@ from kernel_lab.workbench.settings import Settings
 
 # A pin has its stages checked up to this many elements, which takes seconds.
 QUICK_TO_CHECK = 1 << 17
+SECONDS_TO_TUNE = 10.0
 
 
 def run(program: Program, inputs: Inputs) -> str:
@@ -45,6 +47,18 @@ def time(program: Program, inputs: Inputs) -> str:
     return (
         f"{duration(timing.median)} ± {noise:.0%} on {device.name}{caveat}, with {inputs.source}. "
         "± is half the interquartile range."
+    )
+
+
+def tune(default: Program, inputs: Inputs) -> tuple[Results, str]:
+    results = search(default, inputs.make(), SECONDS_TO_TUNE, name=default.name)
+    best, first = results.best, results.rows[0]
+    said = f"Tried {counted(len(results.rows), 'config')} on {best.device}, with {inputs.source}."
+    if best is first or not (best.median and first.median):
+        return results, f"{said} The best is {best.contender}."
+    return results, (
+        f"{said} The best takes {duration(best.median)}, and the default "
+        f"{duration(first.median)}. It has {best.contender}."
     )
 
 

@@ -20,6 +20,7 @@ from kernel_lab.errors import Error
 from kernel_lab.ir import dtypes
 from kernel_lab.passes.context import BASELINES, OVERHANGS, STRATEGIES
 from kernel_lab.passes.pipeline import Pipeline
+from kernel_lab.workbench.knobs import Knobs
 from kernel_lab.workbench.settings import Settings, is_array
 from kernel_lab.workbench.sizes import Resizable, Size, sizes_of
 from kernel_lab.workbench.spelling import Speller
@@ -65,10 +66,12 @@ class Controls:
         self._arguments = callee.nested(flat | arrays)
 
         chosen, scans = {**self._inherited, **self._options}, has_scan(first)
+        self._has_knobs = bool(first.config)
+        self.knobs = Knobs(chosen.get("config") or {})
         self.options = {
             "target": _menu("target", TARGETS, chosen.get("target") or first.target),
-            "scan": _menu("strategy", [None, *STRATEGIES, *BASELINES], chosen.get("scan"), scans),
-            "tile": _menu("tile", [None, *TILES], chosen.get("tile"), scans),
+            "scan": _menu("scan", [None, *STRATEGIES, *BASELINES], chosen.get("scan"), scans),
+            "tile": _menu("tile", [None, *TILES], chosen.get("tile"), self._has_knobs),
             "overhang": _menu("overhang", [None, *OVERHANGS], chosen.get("overhang")),
         }
         self.sizes = _size_fields(arrays, example_scalars(translation))
@@ -93,6 +96,7 @@ class Controls:
     def rows(self) -> dict[str, list[w.Widget]]:
         rows = {
             "Options": [menu for menu in self.options.values() if not menu.disabled],
+            "Knobs": self.knobs.row if self._has_knobs else [],
             "Arguments": [*self.sizes.values(), *self.dtypes.values(), *self.constants.values()],
             "Passes": list(self.passes.values()),
         }
@@ -101,6 +105,7 @@ class Controls:
     @property
     def settings(self) -> Settings:
         chosen = self._options | {key: menu.value for key, menu in self.options.items()}
+        chosen["config"] = self.knobs.config or None
         # An option that a `jit` function brings with it is unset only by an explicit None.
         options = {k: v for k, v in chosen.items() if v is not None or k in self._inherited}
         if pipeline := chosen.get("pipeline") or self._inherited.get("pipeline"):

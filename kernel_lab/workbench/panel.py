@@ -17,6 +17,7 @@ from kernel_lab.driver.stage import PassError
 from kernel_lab.errors import Error
 from kernel_lab.runtime import best_device
 from kernel_lab.support.progress import progress_shown_by
+from kernel_lab.views.difference import Difference
 from kernel_lab.views.inputs import Inputs
 from kernel_lab.views.stepper.parts import complaint
 from kernel_lab.views.stepper.widget import WIDGET_VIEW, Stepper
@@ -30,7 +31,10 @@ Action = Callable[[Program, Inputs], str]
 
 
 class Workbench(w.VBox):  # type: ignore[misc]
-    """`program` is what the controls compile to, or None. `pinned` holds the pinned variants."""
+    """`program` is what the controls compile to, or None. `pinned` holds the pinned variants.
+
+    After Tune, `tuned` has what was tried, and `difference` sets the default against the best.
+    """
 
     _ipython_display_ = None  # In ipywidgets 7, this would go before `_repr_mimebundle_`.
 
@@ -41,10 +45,13 @@ class Workbench(w.VBox):  # type: ignore[misc]
         first, options = _on_a_device(fn, args, options)
         self.program: Program | None = first
         self.pinned: Results | None = None
+        self.tuned: Results | None = None
+        self.difference: Difference | None = None
         self.stepper = Stepper(first)
         self._controls = controls = Controls(fn, args, options, first, speller)
         self.options, self.sizes, self.passes = controls.options, controls.sizes, controls.passes
         self.dtypes, self.constants = controls.dtypes, controls.constants
+        self.kernel, self.knobs = controls.knobs.kernel, controls.knobs.menus
         self.buttons = {
             "Run": self._button("Run", "Run it, and show the result", actions.run),
             "Check": self._button("Check", "Run and compare every stage", self._check),
@@ -52,16 +59,20 @@ class Workbench(w.VBox):  # type: ignore[misc]
             "Time": self._button("Time", "Time it on its device", actions.time),
             "Pin": self._button("Pin", "Measure this variant, and keep it to compare", self._pin),
         }
+        if first.config:
+            self.buttons["Tune"] = self._button("Tune", "Search for the fastest knobs", self._tune)
+        self._search = w.VBox()
         self._unpin = w.Button(description="Clear pins")
         self._unpin.on_click(lambda _: self._show_pins(None))
         self.line, self.message, self.table, self.plot = w.HTML(), w.HTML(), w.HTML(), w.HTML()
-        for row in controls.rows.values():
-            for control in row:
+        for title, row in controls.rows.items():
+            for control in row if title != "Knobs" else ():
                 control.observe(lambda _: self._recompile(), "value")
+        controls.knobs.on_change = self._recompile
 
         rows = {**controls.rows, "Python": [self.line], "": [*self.buttons.values(), self._unpin]}
         panel = [*map(_row, rows, rows.values()), self.message, self.table, self.plot]
-        super().__init__([w.VBox(panel).add_class("kl-bench"), self.stepper])
+        super().__init__([w.VBox(panel).add_class("kl-bench"), self._search, self.stepper])
         self.add_class("kl-workbench")
         self._show_pins(None)
         self._recompile()
@@ -71,7 +82,7 @@ class Workbench(w.VBox):  # type: ignore[misc]
         return self._controls.settings
 
     def _recompile(self) -> None:
-        self.program = None
+        self.program, self._search.children = None, ()
         with self._reporting("Compiling…"):
             self.line.value = ""
             try:
@@ -81,6 +92,7 @@ class Workbench(w.VBox):  # type: ignore[misc]
                 self._running = program.specialize(*settings.argument_specs())
                 self._inputs = settings.inputs(program)
                 self.stepper.load(self._running, self._inputs)
+                self._controls.knobs.show(self._running)
                 self.program = program
             except PassError as failure:
                 self.stepper.load(failure)
@@ -126,6 +138,19 @@ class Workbench(w.VBox):  # type: ignore[misc]
         self.stepper.go_to_finding()
         said = repr(report) if report.ok else repr(report).partition("\n")[0]
         return f"{said}\nChecked on {inputs.source}."
+
+    def _tune(self, program: Program, inputs: Inputs) -> str:
+        """The knobs move to the best config, unless other sizes have to share them."""
+        default = self.settings.default()
+        self.tuned, said = actions.tune(default, inputs)
+        best = self.tuned.best.program
+        assert best
+        if not any(isinstance(size, str) for size in self.sizes):
+            self._controls.knobs.take({} if best is default else best.config)
+        self.difference = Difference(default, best)
+        shown = [w.HTML(self.tuned.plot()._repr_html_()).add_class("kl-bench")]
+        self._search.children = shown if best is default else [*shown, Stepper(self.difference)]
+        return said
 
     def _pin(self, program: Program, inputs: Inputs) -> str:
         self._show_pins(actions.pin(self.pinned, self.settings, program, inputs))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from kernel_lab.bench.storage import name_of
 from kernel_lab.driver.compile import compile
+from kernel_lab.driver.configs import in_words
 from kernel_lab.driver.program import Program
 from kernel_lab.driver.sample_inputs import made_up
 from kernel_lab.errors import Error
@@ -46,11 +47,16 @@ class Settings:
     """The constants that have controls."""
     speller: Speller
 
-    def compile(self) -> Program:
-        args, named = self._call()
+    def compile(self, is_general: bool = True) -> Program:
+        args, named = self._call(is_general)
         if "pipeline" in named:
             named["pipeline"] = named["pipeline"].pipeline
         return compile(self.fn, *args, **named)
+
+    def default(self) -> Program:
+        """For the chosen sizes, and with no knob set: where the tuner starts."""
+        options = {**self.options, "config": None, "tune": False}
+        return replace(self, options=options).compile(is_general=False)
 
     @property
     def python(self) -> str:
@@ -58,11 +64,11 @@ class Settings:
         args, named = self._call()
         return self.speller.call("kl.compile", [self.fn, *args], named)
 
-    def _call(self) -> tuple[list[Any], dict[str, Any]]:
-        """Named extents stay names, so this is the general program's call."""
+    def _call(self, is_general: bool = True) -> tuple[list[Any], dict[str, Any]]:
+        """In the general program's call, named extents stay names."""
 
         def resized(array: Any) -> Spec:
-            shape = [n if isinstance(n, str) else self.sizes[n] for n in array.sizes]
+            shape = [n if isinstance(n, str) and is_general else self.sizes[n] for n in array.sizes]
             return spec(shape, self._dtype(array))
 
         items, options = list(self._with_arrays(resized).items()), dict(self.options)
@@ -132,6 +138,7 @@ class Settings:
         plain = ("target", "scan", "overhang")
         words = [str(self.options[key]) for key in plain if self.options.get(key)]
         words += [f"tile {self.options['tile']}"] if self.options.get("tile") else []
+        words += [in_words(self.options["config"])] if self.options.get("config") else []
         words += [f"{name}={name_of(value)}" for name, value in self.varied.items()]
         return ", ".join([*words, *(f"no {name}" for name in self.skipped)])
 

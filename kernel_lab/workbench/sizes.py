@@ -10,8 +10,11 @@ from typing import Any
 from kernel_lab.analysis.axis_graphs import AxisGraph
 from kernel_lab.driver.translation import Translation, translate
 from kernel_lab.frontend.specs import Spec
+from kernel_lab.ir.expr import Load
 from kernel_lab.ir.graph import Graph
+from kernel_lab.ir.kernel import Module, Region, Span, Store
 from kernel_lab.ir.polynomial import normalize
+from kernel_lab.ir.traversal import walk
 
 Place = tuple[str, int]
 """An array, by the name of the program's argument, and one of its axes."""
@@ -38,8 +41,9 @@ class Resizable:
 def sizes_of(translation: Translation, shapes: dict[str, Any]) -> dict[str, tuple[Size, ...]]:
     """Axes go together if the graph says that they are one, as a product's inner axes are.
 
-    Where an axis then cannot change alone, and in a tile kernel, so do those that broadcast: that
-    have the same extent, and the same position from the end.
+    In a tile kernel, those do that have one extent and are indexed by the same variables. Where an
+    axis then cannot change alone, it goes with those that broadcast: that have the same extent,
+    and the same position from the end.
     """
     places = [(name, n) for name, shape in shapes.items() for n in range(len(shape))]
     places = [(name, n) for name, n in places if not isinstance(shapes[name][n], str)]
@@ -52,10 +56,13 @@ def sizes_of(translation: Translation, shapes: dict[str, Any]) -> dict[str, tupl
 
     for group in _same_axes(translation, places):
         join(group)
+    paired = [group for group in _indexed_alike(translation, shapes, places) if len(group) > 1]
+    for indexed in paired:
+        join(indexed)
     alike = defaultdict(list)
     for name, n in places:
         alike[n - len(shapes[name]), shapes[name][n]].append((name, n))
-    for group in alike.values():
+    for group in (it for it in alike.values() if not set[Place]().union(*paired) >= set(it)):
         own = {leaders[place] for place in group}
         members = ([place for place in places if leaders[place] == leader] for leader in own)
         if len(own) > 1 and not all(_can_grow(translation, each) for each in members):
@@ -73,6 +80,20 @@ def _same_axes(translation: Translation, places: list[Place]) -> Collection[list
         for name, n in places:
             logical = axes.ways[translation.signature.slots[name].name].logical
             groups[axes.group(logical[n])].append((name, n))
+    return groups.values()
+
+
+def _indexed_alike(
+    translation: Translation, shapes: dict[str, Any], places: list[Place]
+) -> Collection[set[Place]]:
+    groups, slots = defaultdict(set), translation.signature.slots
+    names = {slots[name].name: name for name, _ in places}
+    for node in walk(translation.ir.body) if isinstance(translation.ir, Module) else ():
+        if isinstance(node, Load | Store | Region) and (name := names.get(node.buffer.name)):
+            for n, index in enumerate(node.axes if isinstance(node, Region) else node.indices):
+                variables = (index.start if isinstance(index, Span) else index).variables
+                if variables and (name, n) in places:
+                    groups[frozenset(variables), shapes[name][n]].add((name, n))
     return groups.values()
 
 

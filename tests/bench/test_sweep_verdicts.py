@@ -107,3 +107,43 @@ def test_an_interrupt_keeps_the_finished_rows():
     results = kl.compare(impatient, floats(64), sweep={"n": [1, 2, 3, 4]}, target="cuda")
     assert [row.settings["n"] for row in results.rows] == [1, 2]
     assert len(results.pending) == 2 and "stopped" in repr(results)
+
+
+@T.kernel
+def doubled(x, out, block=64):
+    for b in T.grid(len(x) // block, threads=64):
+        out[b * block : (b + 1) * block] = x[b * block : (b + 1) * block] * 2
+
+
+@pytest.mark.parametrize("expected", [None, lambda x, out: x * 2])
+def test_an_answer_that_was_in_the_arguments_earns_no_credit(expected):
+    x = floats(960)
+    results = kl.compare(doubled, x, x * 2, sweep={"block": [1024, 512, 64]}, expected=expected)
+    nothing, part, whole = results.rows[:3]
+    assert (nothing.status, part.status, whole.status) == ("wrong", "wrong", "ok")
+    assert "writes nothing" in nothing.note and "448 elements" in part.note
+
+
+def test_a_sweep_says_which_variants_are_one_kernel():
+    results = kl.compare(np.cumsum, floats(4096), sweep={"fuse": [True, False]})
+    assert "the same kernel as fuse=True" in results.rows[1].note
+
+
+def test_results_that_are_all_nan_come_with_a_warning():
+    fn, x = lambda x: np.log(x), -1 - np.abs(floats(64))
+    assert "no finite value" in kl.compare(fn, x).rows[0].note
+    assert "no finite value" in kl.compile(fn, x).check(x).caveat
+    assert not kl.compile(fn, x).check(-x).caveat
+
+
+def test_an_expected_array_that_only_the_worst_rounding_explains_comes_with_a_warning():
+    @T.kernel
+    def total(x, out, start):
+        for b in T.grid(len(x), threads=128):
+            out[b] = T.sum(x[b, start:])
+
+    x, out = np.abs(floats(4, 4096)), floats(4)
+    right, wrong = (
+        kl.compile(total, x, out, n).check(x, out, n, expected=x.sum(1)) for n in (0, 1)
+    )
+    assert repr(right).startswith("ok") and not repr(wrong).startswith("ok")

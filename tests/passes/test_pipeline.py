@@ -40,6 +40,7 @@ SKIPPED = {
     "recompute": (REFUSED, WORKS),
     "cancel_reshapes": (WORKS, WORKS),
     "propagate_resizes": (REFUSED, WORKS),
+    "configure": (REFUSED, WORKS),
     "schedule": (REFUSED, WORKS),
     "lower_to_loops": (REFUSED, WORKS),
     "reuse_temporaries": (WORKS, WORKS),

@@ -262,3 +262,61 @@ def test_fractions_do_not_become_zeros_as_integers():
     bench.dtypes["float32"].value = "int32"
     inputs = bench.settings.inputs(bench.program)
     assert inputs.make()[0].any() and inputs.source == "made-up data"
+
+
+def test_a_square_product_in_the_tile_language_has_three_sizes():
+    @kl.tile.kernel
+    def matmul(a, b, c):
+        for i, j in kl.tile.grid(c.shape[0], c.shape[1], threads=32):
+            total = kl.tile.var(0, "float32")
+            for n in range(a.shape[1]):
+                total += a[i, n] * b[n, j]
+            c[i, j] = total
+
+    bench = kl.explore(matmul, f32(8, 8), f32(8, 8), f32(8, 8))
+    for field, size in zip(bench.sizes.values(), (3, 5, 7), strict=True):
+        field.value = size
+    assert bench.settings.case == "float32[3, 5], float32[5, 7], float32[3, 7]"
+
+
+def shown(bench):
+    return {knob for knob, menu in bench.knobs.items() if menu.layout.display != "none"}
+
+
+def test_each_knob_has_a_menu_that_shows_what_was_chosen(bench):
+    (knobs,) = bench.program.config.values()
+    assert shown(bench) == set(knobs)
+    assert bench.knobs["threads"].label == f"auto ({knobs['threads']})"
+    bench.knobs["threads"].value = 64
+    assert bench.program.launches()[0].threads == 64 != knobs["threads"]
+    assert eval(bench.settings.python).source == bench.program.source
+    bench.knobs["strategy"].value = "two_pass"
+    assert "chunks" in shown(bench) and "threads=64" in bench.settings.label
+
+
+def test_an_illegal_knob_can_be_taken_back(bench):
+    first = bench.program.source
+    bench.knobs["run"].value = 1024
+    assert "registers" in said(bench) and bench.program is None
+    bench.knobs["run"].value = None
+    assert bench.program.source == first
+
+
+def test_the_knobs_of_one_kernel_leave_the_others_alone():
+    bench = kl.explore(lambda x: kl.materialize(x * 2).sum(0), f32(64, 64), target="cuda")
+    before = bench.program.config
+    bench.kernel.value = "kernel 0"
+    bench.knobs["threads"].value = 32
+    after = bench.program.config
+    assert after["kernel 0"]["threads"] == 32 and after["kernel 1"] == before["kernel 1"]
+
+
+@needs_webgpu
+def test_tune_turns_the_knobs_and_shows_the_difference(monkeypatch):
+    monkeypatch.setattr(actions, "SECONDS_TO_TUNE", 1.5)
+    bench = kl.explore(running_total, floats(2, 48, 16), target="webgpu")
+    default = bench.program.source
+    bench.buttons["Tune"].click()
+    assert "Tried" in said(bench)
+    assert bench.program.source == bench.tuned.best.program.source == bench.difference.b.source
+    assert bench.difference.a.source == default

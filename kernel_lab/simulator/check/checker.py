@@ -115,7 +115,7 @@ def check(
             findings = [finding.for_want_of(missing) for finding in findings]
     verdicts: list[Verdict] = ["ok" if n in changed else "unchanged" for n in range(bad)]
     verdicts += ["bad" if n == bad else "not run" for n in range(bad, len(stages))]
-    caveat = notes.on_overflow(irs[0], checker.spoiled) if checker.spoiled else ""
+    caveat = notes.on_overflow(irs[0], checker.spoiled) if checker.spoiled else checker.caveat
     report = Report(names, tuple(verdicts), findings[:MAX_FINDINGS], tuple(checker.notes), caveat)
     return replace(report, missing=missing, judge=checker.judge)
 
@@ -135,6 +135,7 @@ class _Checker:
         self.spared: list[_Stage] = []
         self.notes: list[str] = []
         self.judge, self.has_steps = "", False
+        self.caveat = ""
         self.spoiled = 0
         """The elements that are finite in the input stage, and not in the latest one."""
 
@@ -172,8 +173,11 @@ class _Checker:
                 findings = self._add_trial(trial, ir, again, reference, whole)
                 second = "expected=" if whole else "NumPy" if reference else ""
         self.notes.insert(0, notes.on_judges(outcome.names, self.judge, second))
-        for result, oracle in zip(outcome.names, self.trials[0].oracles, strict=True):
+        compared = zip(outcome.names, self.trials[0].oracles, outcome.results, strict=True)
+        for result, oracle, values in compared:
             self.notes += notes.on_comparison(result, oracle)
+            is_final = oracle.source == "expected=" and second != "expected="
+            self.caveat = self.caveat or notes.on_doubts(result, oracle, values, is_final)
         self.notes += dict.fromkeys(notes.on_updates_made_once(ir))
         return findings
 

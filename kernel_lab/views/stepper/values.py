@@ -96,6 +96,9 @@ def _finding(trace: Trace, finding: Finding) -> Record:
     ]
     lines = finding.message.splitlines()
     advice = lines[1].strip() if finding.kind == "mismatch" else lines[-1]
+    if finding.kind == "out_of_bounds":
+        event = lines[1].strip().partition("  ")[0]
+        advice = f"{event[0].upper()}{event[1:]}. {advice}"
     return {"kind": finding.kind, "parties": parties, "advice": advice}
 
 
