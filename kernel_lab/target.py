@@ -76,6 +76,16 @@ class Target:
         return self.kind == "webgpu"
 
     @property
+    def divides_exactly(self) -> bool:
+        """Whether `/` rounds correctly, which takes many instructions. WGSL's need not."""
+        return self.kind == "cuda"
+
+    @property
+    def max_cluster(self) -> int:
+        """The blocks that can read each other's shared memory. Larger clusters are not portable."""
+        return 8 if self.kind == "cuda" and int(self.arch.removeprefix("sm_")) >= 90 else 1
+
+    @property
     def packs(self) -> bool:
         """Whether arrays beyond `max_buffers` can share a binding."""
         return self.kind == "webgpu"

@@ -14,8 +14,8 @@
 | Memory      | shared, fragment, local, temporary, var, load                             |
 | Whole tiles | copy, arange, cumsum, scan, reduce, sum, prod, max, min, dot, look_back   |
 | Threads     | thread_id, warp_size, barrier, warp_barrier, sleep                        |
-| Exchanges   | shuffle*, warp_any, atomic_*                                              |
-| Locals      | warp_scan, warp_reduce, block_scan, block_reduce                          |
+| Exchanges   | shuffle*, warp_any, atomic_*, cluster_gather                              |
+| Locals      | warp_scan, warp_reduce, block_scan, block_reduce, divide_rows             |
 | Elements    | ceildiv, where, cast, bitcast, bounded, each dtype, and ufuncs            |
 """
 

@@ -239,11 +239,9 @@ def verify_tiles(graph: g.Graph) -> None:
         if not anchor or kernel.strategy in ("", "empty", "sweep", "product"):
             continue
         tiles = Tiles.of(graph, kernel, segment)
-        if (
-            tiles.chunks
-            and not kernel.totals
-            and not (kernel.strategy == "lookback" and tiles.suits_look_back)
-        ):
+        looks_back = kernel.strategy == "lookback" and tiles.suits_look_back
+        joins = kernel.totals or looks_back or kernel.strategy in ("cluster", "multi_pass")
+        if tiles.chunks and not joins:
             raise _refusal(f"it cuts lines into chunks that {kernel.strategy} cannot join again")
         if isinstance(anchor, g.Accumulate) and not kernel.is_persistent:
             writes = (tensor for tensor in segment if isinstance(tensor, g.Write))

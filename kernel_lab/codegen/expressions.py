@@ -101,6 +101,8 @@ class ExpressionPrinter(ABC):
                 return self.literal(Const(evaluate(expr, {}).item(), expr.dtype))
             case Op("rounded", (value,)):
                 return self.rounded(value)
+            case Op("approximate", (value,)):
+                return self.approximate(value)
             case Op():
                 return self.operation(expr)
             case Select():
@@ -110,6 +112,13 @@ class ExpressionPrinter(ABC):
             case Bitcast(value, to):
                 return self.bitcast(self.code(value), self.register(to))
         raise TypeError(f"{expr!r} is not an expression")
+
+    def approximate(self, value: Expr) -> Code:
+        if isinstance(value, Op):
+            helper = f"approximate_{value.name}_{self.register(value.dtype)}"
+            if helper in self.library:
+                return call(helper, *map(self.code, value.args))
+        return self.code(value)
 
     def literal(self, constant: Const) -> Code:
         value, held = constant.value, self.register(constant.dtype)

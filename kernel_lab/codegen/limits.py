@@ -28,6 +28,12 @@ def check_grid(grid: k.Grid, target: Target, more_shared: int = 0) -> None:
             f"{target.max_threads:,}. Change threads= in T.grid.",
             grid.origin,
         )
+    if grid.cluster > target.max_cluster:
+        raise Error(
+            f"A cluster has {grid.cluster} blocks, and {target} allows {target.max_cluster}. "
+            "Clusters of up to 8 need cuda:sm_90 or later.",
+            grid.origin,
+        )
     kinds = {type(stmt): stmt for stmt in statements(grid.body)}
     for kind, (what, skipped) in _LOWERED_BY.items():
         if kind in kinds:

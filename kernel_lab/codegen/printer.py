@@ -65,6 +65,9 @@ class Printer(ExpressionPrinter):
     @abstractmethod
     def barrier(self, stmt: k.Barrier | k.WarpBarrier) -> None: ...
 
+    def divide_rows(self, stmt: k.DivideRows) -> None:
+        self.statement(stmt.as_loop(*(Var(self.names.fresh(name)) for name in ("row", "n"))))
+
     def sleep(self, nanoseconds: int) -> None:
         """It is only a hint, so a language that has none leaves it out."""
 
@@ -182,6 +185,8 @@ class Printer(ExpressionPrinter):
                 self.store(stmt)
             case k.Move():
                 self.move(stmt)
+            case k.DivideRows():
+                self.divide_rows(stmt)
             case k.If():
                 self.branch(stmt)
             case k.For():

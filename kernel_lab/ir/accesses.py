@@ -47,6 +47,10 @@ def _accesses(stmt: k.Stmt) -> Iterator[Access]:
             yield from _whole(reads=k.components(lines), writes=k.components(out))
         case k.Dot(left, right, total):
             yield from _whole(reads=[left, right, total], writes=[total])
+        case k.DivideRows(values, divisors):
+            yield from _whole(reads=[values, divisors], writes=[values])
+        case k.ClusterGather(own, parts):
+            yield from _whole(reads=[own], writes=[parts])
         case k.LookBack(own):
             yield from _whole(reads=k.components(own), writes=k.components(own))
         case k.ThreadScan(values, totals):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from kernel_lab.ir.domain import Transform
+from kernel_lab.ir.kernel import LookBack
 
 WORDS = {
     "strategy": "how the work is shared among blocks, and how a total gets from one to the next",
@@ -24,12 +25,17 @@ KNOBS = {
     "width": "the neighbouring columns or elements in one such piece",
     "align": "the multiple of elements at which a row's first tile starts, early if need be",
     "chunks": "the pieces of a line that are worked on side by side",
+    "window": "the earlier tiles whose totals a look-back reads in one round trip to memory",
+    "delay": "the nanoseconds that a look-back sleeps before its first poll",
+    "backoff": "the nanoseconds that a look-back sleeps after a poll in vain",
     "planes": "the whole [scan, inner] planes that a block takes",
     "repeats": "the most times that a value is stored, where a broadcast repeats it",
     "tile_rows": "the rows of a block's tile",
     "tile_columns": "the columns of a block's tile",
     "tile_depth": "the terms of the sum that are staged at a time",
 }
+SLEEPS = ("delay", "backoff")
+"""The knobs that may be 0."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,9 @@ class Config:
     align: int = 1
     staging: str = "none"
     chunks: int = 0
+    window: int = LookBack.window
+    delay: int = LookBack.delay
+    backoff: int = LookBack.backoff
     planes: int = 0
     held: str = "computed"
     order: str = "logical"

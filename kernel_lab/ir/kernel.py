@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from kernel_lab.errors import Origin
 from kernel_lab.ir.dtypes import INDEX
-from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Expr, Load, Var, cast
+from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Expr, Load, Op, Var, cast
 from kernel_lab.target import WARP_SIZE
 
 if TYPE_CHECKING:
@@ -108,6 +108,21 @@ class Move(Stmt):
     mask: Expr = TRUE
 
 
+@dataclass(frozen=True)
+class DivideRows(Stmt):
+    """Divides each row of a local array by an element of another, in place."""
+
+    values: Buffer
+    divisors: Buffer
+
+    def as_loop(self, row: Var, n: Var) -> For:
+        """What it means."""
+        quotient = Op("divide", (Load(self.values, (row, n)), Load(self.divisors, (row,))))
+        stmt: Stmt = Store(self.values, (row, n), quotient, origin=self.origin)
+        along = For(n, self.values.shape[1], (stmt,), "unroll", origin=self.origin)
+        return For(row, self.values.shape[0], (along,), "unroll", origin=self.origin)
+
+
 # Control
 
 LoopKind = Literal["serial", "unroll", "vector"]
@@ -156,6 +171,8 @@ class Grid(Stmt):
     sync: Sync = "steps"
     ordered: bool = False
     """Whether blocks start in the order of their indices, so that one may wait for an earlier."""
+    cluster: int = 1
+    """So many neighbours along the last axis run at the same time, and can exchange tiles."""
 
 
 @dataclass(frozen=True)
@@ -220,6 +237,14 @@ class Atomic(Stmt):
     value: Expr | None
     expected: Expr | None = None
     """A compare-and-swap stores `value` only if the element has these bits."""
+
+
+@dataclass(frozen=True)
+class ClusterGather(Stmt):
+    """A cluster's blocks meet, and `parts[n]` gets the shared tile `own` of block n."""
+
+    own: Buffer
+    parts: Buffer
 
 
 @dataclass(frozen=True)
@@ -332,6 +357,11 @@ class LookBack(Stmt):
 
     totals: Several[Buffer]
     op: str | Operator = "add"
+    window: int = 16
+    """The fewest earlier blocks whose totals are read in one round trip to memory."""
+    delay: int = 0
+    backoff: int = 400
+    """The nanoseconds that a block sleeps before its first poll, and after one in vain."""
 
 
 @dataclass(frozen=True)
@@ -345,7 +375,7 @@ class Reduce(Stmt):
 
 COMBINING = (Scan, ReduceAxis, Reduce, LookBack, ThreadScan)
 """The statements that leave the order of their operations open."""
-COLLECTIVE = (Forall, Copy, Dot, *COMBINING)
+COLLECTIVE = (Forall, Copy, Dot, ClusterGather, *COMBINING)
 """The statements that are the whole block's work."""
 
 

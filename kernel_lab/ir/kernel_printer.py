@@ -77,6 +77,8 @@ def show_statement(stmt: k.Stmt) -> str:
             masked = "" if mask is TRUE else f" if {show_typed(mask)} else 0"
             into = _vector(buffer, indices, lanes)
             return f"{into} = {_vector(source, source_indices, lanes)}{masked}"
+        case k.DivideRows(values, divisors):
+            return f"T.divide_rows({values.name}, {divisors.name})"
         case k.For(var, stop, _, kind, start, step):
             bounds = [start, stop, step] if step is not ONE else [start, stop][start is ZERO :]
             return f"for {var.name} in {_LOOPS[kind]}({_list(bounds)}):"
@@ -87,6 +89,7 @@ def show_statement(stmt: k.Stmt) -> str:
         case k.Grid(variables, extents, threads, _, sync, ordered):
             options = f"threads={threads}" + ("" if sync == "steps" else f', sync="{sync}"')
             options += ", ordered=True" * ordered
+            options += f", cluster={stmt.cluster}" if stmt.cluster > 1 else ""
             return f"for {_list(variables)} in T.grid({_list(extents)}, {options}):"
         case k.Forall(variables, extents):
             return f"for {_list(variables)} in T.forall({_list(extents)}):"
@@ -119,7 +122,11 @@ def show_statement(stmt: k.Stmt) -> str:
         case k.Dot(left, right, total):
             return f"T.dot({left.name}, {right.name}, into={total.name})"
         case k.LookBack(own, op):
-            return f"T.look_back({', '.join([_arrays(own), *_operator(op)])})"
+            knobs = {name: getattr(stmt, name) for name in ("window", "delay", "backoff")}
+            args = [f"{name}={n}" for name, n in knobs.items() if n != getattr(k.LookBack, name)]
+            return f"T.look_back({', '.join([_arrays(own), *_operator(op), *args])})"
+        case k.ClusterGather(own, parts):
+            return f"T.cluster_gather({own.name}, {parts.name})"
         case k.ThreadScan(values, totals, op, threads, stride, copies, reverse):
             args = [_arrays(values), *([_arrays(totals)] if totals else []), f"threads={threads}"]
             args += [f"stride={stride}"] * (stride > 1) + [f"copies={copies}"] * (copies > 1)

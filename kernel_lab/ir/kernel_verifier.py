@@ -12,7 +12,7 @@ from kernel_lab.ir import dtypes, formats
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import Access, accesses
 from kernel_lab.ir.dtypes import BOOL, HALVES, INDEX
-from kernel_lab.ir.expr import THREAD, Bitcast, Buffer, Const, Expr, Op, Select, Var
+from kernel_lab.ir.expr import THREAD, ZERO, Bitcast, Buffer, Const, Expr, Op, Select, Var
 from kernel_lab.ir.kernel_printer import show_statement
 from kernel_lab.ir.operations import OPERATIONS
 from kernel_lab.ir.operator import Operator
@@ -24,7 +24,16 @@ Place = Literal["host", "block", "step"]
 """Outside any grid; in a grid; or within one step of a grid, such as a forall."""
 
 _ANYWHERE = (k.Let, k.Assign, k.Assert, k.For, k.While, k.If, k.Alloc)
-_IN_A_THREAD = (*_ANYWHERE, k.Store, k.Move, k.Atomic, k.Independent, k.Print, k.Sleep)
+_IN_A_THREAD = (
+    *_ANYWHERE,
+    k.Store,
+    k.Move,
+    k.DivideRows,
+    k.Atomic,
+    k.Independent,
+    k.Print,
+    k.Sleep,
+)
 _TOGETHER = (k.Barrier, k.WarpBarrier, k.Shuffle, k.Alias, *k.COLLECTIVE)
 _ALLOWED: dict[Place, tuple[type[k.Stmt], ...]] = {
     "host": (*_ANYWHERE, k.Grid),
@@ -143,10 +152,17 @@ def _check_grid(grid: k.Grid, is_top: bool) -> None:
         # It gets temporaries, which are cleared once for each call.
         _require(is_top, "A grid whose blocks wait cannot stand in a loop or a branch")
         _require(grid.sync != "explicit", 'A grid whose blocks wait cannot be sync="explicit"')
+        _require(grid.cluster == 1, "A grid whose blocks wait cannot have clusters")
+    is_whole = grid.cluster == 1 or (grid.cluster > 1 and grid.extents[-1] % grid.cluster is ZERO)
+    _require(is_whole, "The grid's last extent must be a static multiple of cluster=")
     for stmt in statements(grid.body):
-        if isinstance(stmt, k.LookBack):
+        if isinstance(stmt, k.LookBack | k.ClusterGather):
+            name = show_statement(stmt).partition("(")[0]
             is_outermost = any(stmt is own for own in grid.body)
-            _require(is_outermost, "T.look_back cannot stand in a loop or a branch")
+            _require(is_outermost, f"{name} cannot stand in a loop or a branch")
+        if isinstance(stmt, k.ClusterGather):
+            is_matched = stmt.parts.shape[0] is Const(grid.cluster) and grid.cluster > 1
+            _require(is_matched, f"{stmt.parts.name} needs a row for each block of cluster=")
         elif isinstance(stmt, k.ThreadScan):
             fits = grid.threads % (stmt.threads * stmt.stride) == 0
             _require(fits, "The groups of a scan across threads must divide the block")
@@ -242,6 +258,17 @@ def _check_types(stmt: k.Stmt) -> None:
             _require(buffer.space == "fragment", "Only a fragment takes fill=")
             _require(isinstance(fill, Const), "fill= takes a constant")
             _expect(fill, dtypes.computed_as(buffer.dtype))
+        case k.DivideRows(values, divisors):
+            kinds = {(array.space, array.dtype) for array in (values, divisors)}
+            _require(kinds == {("local", "float32")}, "It takes two local arrays of float32")
+            is_matched = len(values.shape) == 2 and divisors.shape == values.shape[:1]
+            _require(is_matched, "It takes a matrix, and a divisor for each of its rows")
+        case k.ClusterGather(mine, theirs):
+            _require(mine.space == theirs.space == "shared", "It takes two shared tiles")
+            is_plain = not (mine.padding or theirs.padding or mine.length.variables)
+            _require(is_plain, "It takes tiles of a static shape, without padding")
+            is_matched = theirs.shape[1:] == mine.shape and theirs.dtype == mine.dtype
+            _require(is_matched, f"{theirs.name} needs a row like {mine.name} for each block")
         case k.Sleep(nanoseconds):
             _require(0 <= nanoseconds <= 1_000_000, "A thread sleeps for up to a millisecond")
         case k.Dot(left, right, total):
@@ -251,7 +278,9 @@ def _check_types(stmt: k.Stmt) -> None:
             _require(left.space == right.space == "shared", "The factors must be shared tiles")
             _require(total.space in _TILES and total not in (left, right), "into= is another tile")
             _require(total.dtype not in (BOOL, *HALVES), "into= holds integers or wide floats")
-        case k.LookBack(own, op):
+        case k.LookBack(own, op, window, delay, backoff):
+            _require(1 <= window <= 1024, "A window has 1 to 1,024 tiles")
+            _require(min(delay, backoff) >= 0, "A thread cannot sleep for less than no time")
             _check_state(op, parts := k.components(own))
             _require(len({x.shape for x in parts}) == 1, "The totals of a tuple need one shape")
             for part in parts:

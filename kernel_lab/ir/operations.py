@@ -1,17 +1,23 @@
 """The scalar operations: what each is called, how it is typed, and how it is evaluated.
 
-An operation has the name and the meaning of a NumPy ufunc. Its operands all have one type. The one
-addition is `rounded`, which changes no value, and keeps a device's compiler from changing it.
+An operation has the name and the meaning of a NumPy ufunc. Its operands all have one type. The only
+additions are two markers, which give their operand, and tell a device's compiler how to compute it.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kernel_lab.ir.dtypes import BOOL, FLOATS, Number, limits
+
+MARKERS = {
+    "rounded": "The same value, which no later operation may fuse with. See pin_products.",
+    "approximate": "The same value, by the hardware's approximate instruction if there is one.",
+}
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class Operation:
 
     @property
     def ufunc(self) -> np.ufunc:
-        ufunc: np.ufunc = np.positive if self.name == "rounded" else getattr(np, self.name)
+        ufunc: np.ufunc = np.positive if self.name in MARKERS else getattr(np, self.name)
         return ufunc
 
     def takes(self, dtype: str) -> bool:
@@ -65,7 +71,7 @@ _ROWS = (
     Operation("maximum", "if", c="max", wgsl="max"),
     Operation("minimum", "if", c="min", wgsl="min"),
     Operation("absolute", "if", c="fabs", wgsl="abs"),
-    Operation("rounded", "f"),
+    *(Operation(name, "f") for name in MARKERS),
     Operation("copysign", "f", c="copysign"),
     Operation("floor", "f", c="floor", wgsl="floor"),
     Operation("ceil", "f", c="ceil", wgsl="ceil"),
@@ -106,6 +112,11 @@ ON_BOOLS = {
     **dict.fromkeys(("bitwise_xor", "logical_xor"), "not_equal"),
     "invert": "logical_not",
 }
+
+
+def depends_on_grouping(combiner: object, dtypes: Iterable[str]) -> bool:
+    """Whether a scan's or a reduction's bits do. `combiner` is a name or an operator."""
+    return combiner not in ("maximum", "minimum") and any(dtype in FLOATS for dtype in dtypes)
 
 
 def identity(combiner: str, dtype: str) -> Number:

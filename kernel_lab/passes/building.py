@@ -64,10 +64,10 @@ class LoopBuilder(Builder):
         self.emit(around(variables, sides, tuple(body)))
 
     def grid(
-        self, names: Sequence[str], extents: Sequence[Expr], threads: int
+        self, names: Sequence[str], extents: Sequence[Expr], threads: int, cluster: int = 1
     ) -> AbstractContextManager[Indices]:
         def around(variables: tuple[Var, ...], sides: Indices, body: k.Body) -> k.Stmt:
-            return k.Grid(variables, sides, threads, body, "shared")
+            return k.Grid(variables, sides, threads, body, "shared", cluster=cluster)
 
         return self._parallel(names, extents, around)
 

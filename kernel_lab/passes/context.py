@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernel_lab.errors import Error, unknown
-from kernel_lab.ir.config import KNOBS, WORDS
+from kernel_lab.ir.config import KNOBS, SLEEPS, WORDS
 from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.expr import Buffer, Expr, Var
 from kernel_lab.ir.graph import Graph
@@ -39,6 +39,7 @@ class Options:
     checks: str = "immediate"
     config: Mapping[str, Any] | None = None
     tune: bool = False
+    fast_math: bool = False
 
     @staticmethod
     def of(given: dict[str, Any]) -> Options:
@@ -59,7 +60,7 @@ class Options:
             )
         if self.schedule is not None and not callable(self.schedule):
             raise Error("schedule= takes a function that transforms the reference tensor.")
-        for flag in ("deterministic", "fuse", "tune"):
+        for flag in ("deterministic", "fuse", "tune", "fast_math"):
             if getattr(self, flag) not in (True, False):
                 raise Error(f"{flag}= is True or False, not {getattr(self, flag)!r}.")
         if self.config is not None:
@@ -78,17 +79,17 @@ def _checked(config: Any, may_nest: bool) -> dict[str, Any]:
             raise unknown("knob", name, KNOBS)
         elif name in WORDS and isinstance(value, str):
             copied[name] = value
-        elif name not in WORDS and _is_a_count(value):
+        elif name not in WORDS and _is_a_count(value, least := int(name not in SLEEPS)):
             copied[name] = int(value)
         else:
-            kind = "a word" if name in WORDS else f"a whole number from 1 to {MAX_TILE:,}"
+            kind = "a word" if name in WORDS else f"a whole number from {least} to {MAX_TILE:,}"
             raise Error(f"The knob {name} is {kind}, not {value!r}. It sets {KNOBS[name]}.")
     return copied
 
 
-def _is_a_count(value: Any) -> bool:
+def _is_a_count(value: Any, least: int = 1) -> bool:
     is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
-    return is_whole and 1 <= value <= MAX_TILE
+    return is_whole and least <= value <= MAX_TILE
 
 
 OPTIONS = ("target", "pipeline", *(option.name for option in fields(Options)))

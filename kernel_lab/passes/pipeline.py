@@ -30,7 +30,9 @@ from kernel_lab.passes.graph.cancel_reshapes import cancel_reshapes
 from kernel_lab.passes.graph.canonicalize import canonicalize
 from kernel_lab.passes.graph.carry_exponents import carry_exponents
 from kernel_lab.passes.graph.configure import configure
+from kernel_lab.passes.graph.expand_powers import expand_powers
 from kernel_lab.passes.graph.lower_to_loops import lower_to_loops
+from kernel_lab.passes.graph.online_softmax import online_softmax
 from kernel_lab.passes.graph.pin_roundings import pin_roundings
 from kernel_lab.passes.graph.propagate_resizes import propagate_resizes
 from kernel_lab.passes.graph.push_gathers import push_gathers
@@ -41,6 +43,7 @@ from kernel_lab.passes.kernel.assign_layouts import assign_layouts
 from kernel_lab.passes.kernel.distribute_forall import distribute_forall
 from kernel_lab.passes.kernel.eliminate_pad_predicates import eliminate_pad_predicates
 from kernel_lab.passes.kernel.flatten_indices import flatten_indices
+from kernel_lab.passes.kernel.hoist_reciprocals import hoist_reciprocals
 from kernel_lab.passes.kernel.hoist_scalars import hoist_scalars
 from kernel_lab.passes.kernel.insert_barriers import insert_barriers
 from kernel_lab.passes.kernel.lower_block_scans import lower_block_scans
@@ -56,6 +59,7 @@ from kernel_lab.passes.kernel.roll_launches import roll_launches
 from kernel_lab.passes.kernel.simplify import simplify
 from kernel_lab.passes.kernel.stage_scans import stage_scans
 from kernel_lab.passes.kernel.take_tickets import take_tickets
+from kernel_lab.passes.kernel.use_fast_math import use_fast_math
 from kernel_lab.passes.kernel.vectorize import vectorize
 from kernel_lab.target import Target
 
@@ -64,7 +68,9 @@ Pass = Callable[[Any, PassContext], IR]
 
 GRAPH_PASSES: tuple[Pass, ...] = (
     canonicalize,
+    expand_powers,
     carry_exponents,
+    online_softmax,
     pin_roundings,
     push_gathers,
     segment,
@@ -94,6 +100,8 @@ KERNEL_PASSES: tuple[Pass, ...] = (
     distribute_forall,
     lower_shuffles,
     simplify,
+    use_fast_math,
+    hoist_reciprocals,
     hoist_scalars,
     merge_shared,
     insert_barriers,
@@ -101,6 +109,10 @@ KERNEL_PASSES: tuple[Pass, ...] = (
 _BUILT_IN = (*GRAPH_PASSES, *KERNEL_PASSES)
 _IDLE: dict[Pass, str] = {
     canonicalize: "there is no constant to fold, no dead tensor and no repeated work",
+    expand_powers: "there is no small whole power",
+    use_fast_math: "`fast_math=True` was not asked for",
+    hoist_reciprocals: "no thread divides many values exactly by one",
+    online_softmax: "no softmax has lines that are too long to stay on the chip",
     carry_exponents: "no scan or reduction multiplies floats",
     pin_roundings: "no value with several uses could be rounded in two ways",
     push_gathers: "no gather reads a tensor that it could be moved through",

@@ -12,7 +12,18 @@ from kernel_lab.analysis.tiles import Tiles
 from kernel_lab.frontend.tiles.bundles import Bundle
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.domain import Domain, Resize, Skew
-from kernel_lab.ir.expr import ONE, THREAD, ZERO, Expr, Var, apply, delinearize, product
+from kernel_lab.ir.expr import (
+    ONE,
+    THREAD,
+    ZERO,
+    Buffer,
+    Const,
+    Expr,
+    Var,
+    apply,
+    delinearize,
+    product,
+)
 from kernel_lab.ir.layout import reduced
 from kernel_lab.ir.traversal import rewrite
 from kernel_lab.passes.building import Indices, LoopBuilder, load_each
@@ -34,32 +45,53 @@ class TileLoops:
 
     def __init__(self, b: LoopBuilder, tiles: Tiles, threads: int = 0) -> None:
         self.b, self.tiles, self.threads, self.shape = b, tiles, threads, tiles.shape
-        self._loops = tiles.domain.loops
+        self._loops, self.cluster = tiles.domain.loops, 1
         self._at: list[Expr] = [ZERO] * len(self._loops)
 
     # The loops around a tile
 
     @contextmanager
-    def blocks(self, in_order: bool = False, reverse: bool = False) -> Iterator[None]:
+    def blocks(
+        self, in_order: bool = False, reverse: bool = False, cluster: int = 1
+    ) -> Iterator[None]:
         """The grid, and the serial loops across the scan.
 
         If blocks run `in_order`, chunks lead the grid's axes. A reverse scan starts with the last.
+        The chunks of a `cluster` are neighbours, on the last axis.
         """
         blocks, named = self.tiles.blocks, {}
         chunks = [n for link, n in self.tiles.chunks if not link.transform and n in blocks]
         if self.tiles.depth or self.tiles.depth_steps:
             named = dict(zip(blocks[::-1], ("columns", "rows"), strict=False))
         named = dict.fromkeys(chunks, "tile" if in_order else "chunk") | named
-        order = [*chunks, *(n for n in blocks if n not in chunks)] if in_order else blocks
+        across = [n for n in blocks if n not in chunks]
+        order = [*chunks, *across] if in_order else [*across, *chunks] if cluster > 1 else blocks
         count = len(order) - len(named)
         others = iter(["block"] if count == 1 else ["outer", *["strip"] * count])
         names = [named.get(n) or next(others) for n in order]
-        with self.b.grid(
-            names, self._extents(order), self.threads or self.tiles.threads
-        ) as indices:
+        threads, self.cluster = self.threads or self.tiles.threads, cluster
+        with self.b.grid(names, self._extents(order), threads, cluster) as indices:
             self._enter(order, indices, mirrored=chunks if reverse else ())
             with self.lines():
                 yield
+
+    @property
+    def chunk(self) -> Expr:
+        """The number of the one that the block works on."""
+        return self.b.scope.simplify(self.tiles.line(tuple(self._at)).chunk)
+
+    def lines_of_blocks(self) -> tuple[Indices, Indices]:
+        """The grid's axes other than the chunks': the block's place on them, and their extents."""
+        chunks = [n for link, n in self.tiles.chunks if not link.transform]
+        across = [n for n in self.tiles.blocks if n not in chunks]
+        return tuple(self._at[n] for n in across), self._extents(across)
+
+    def from_the_cluster(self, own: Buffer) -> Buffer:
+        """A shared tile with a row for each block of the cluster, which is its `own`."""
+        shape = Const(self.cluster), *own.shape
+        parts = self.b.allocate("cluster_parts", own.dtype, shape, "shared")
+        self.b.emit(k.ClusterGather(own, parts))
+        return parts
 
     def lines(self) -> AbstractContextManager[Indices]:
         return self._serial("strip", self.tiles.lines)

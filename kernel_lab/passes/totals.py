@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from kernel_lab.frontend.tiles.bundles import Bundle, each
 from kernel_lab.ir import kernel as k
+from kernel_lab.ir.config import Config
 from kernel_lab.ir.expr import Load, select
 from kernel_lab.passes.building import Indices, load_each
 from kernel_lab.passes.tile_loops import TileLoops
@@ -28,8 +29,10 @@ class Totals:
     name: str = "totals"
     carry: Bundle | None = None
     """What comes before the first tile, if anything does."""
-    looks_back: bool = False
-    """Whether a block scans its one tile first, and then learns what comes before it."""
+    looks_back: Config | None = None
+    """If a block scans its one tile first, and then learns what comes before it."""
+    join: Callable[[Totals, Bundle], Bundle] | None = None
+    """From a chunk's totals to those of its whole line, or for a scan of the chunks before it."""
 
     def __post_init__(self) -> None:
         loops, op, self._b = self.loops, self.op, self.loops.b
@@ -37,7 +40,11 @@ class Totals:
         self._adds_up = loops.has_steps and not self._is_ordered
         self._is_given = False
         self.items = loops.fragment("partial", op.dtype, op.neutral) if self._adds_up else Bundle()
-        if self._is_ordered and (loops.has_steps or not self.is_scan) and not self.carry:
+        if (
+            self._is_ordered
+            and (loops.has_steps or self.join or not self.is_scan)
+            and not self.carry
+        ):
             self.carry = loops.per_line(
                 "carry" if self.is_scan else self.name, op.dtype, op.neutral
             )
@@ -75,8 +82,13 @@ class Totals:
             tile, carry = k.several(map(k.Region.whole, self.items)), k.several(self.carry or ())
             axis = self.loops.tiles.axis
             self._b.emit(k.Scan(tile, axis, self.op.op, self.exclusive, self.reverse, carry))
-            if self.looks_back:
-                self._b.emit(k.LookBack(carry, self.op.op))
+            if f := self.looks_back:
+                self._b.emit(k.LookBack(carry, self.op.op, f.window, f.delay, f.backoff))
+        if self.is_scan and self.join and self.carry:
+            before = self.join(self, self.carry)
+            with self.loops.elements() as (element, _):
+                own = load_each(before, self.loops.line_of(element)), load_each(self.items, element)
+                self._b.store_each(self.items, element, self.op.emit(self._b, *own))
 
     def scanned(self, element: Indices) -> Bundle:
         own = load_each(self.items, element)
@@ -98,11 +110,10 @@ class Totals:
 
     def finish(self) -> Bundle:
         """A reduction's result."""
-        if self.carry:
-            return self.carry
-        totals, axis = self.loops.per_line(self.name, self.op.dtype), self.loops.tiles.axis
-        self._b.emit(k.ReduceAxis(k.several(self.items), axis, self.op.op, k.several(totals)))
-        return totals
+        if not (totals := self.carry):
+            totals, axis = self.loops.per_line(self.name, self.op.dtype), self.loops.tiles.axis
+            self._b.emit(k.ReduceAxis(k.several(self.items), axis, self.op.op, k.several(totals)))
+        return self.join(self, totals) if self.join else totals
 
     def _copy(self, sources: Bundle, targets: Bundle) -> None:
         for source, target in zip(sources, targets, strict=True):

@@ -199,8 +199,10 @@ def _leave(
         view.storage.taints()[view.cells(touched)] = np.maximum.reduceat(taints, starts)[:, None]
 
 
-def as_forall(stmt: k.Copy | k.Dot) -> k.Forall:
-    """What a copy or a product means, spelt out."""
+def as_loop(stmt: k.Copy | k.Dot | k.DivideRows) -> k.Stmt:
+    """What it means, spelt out."""
+    if isinstance(stmt, k.DivideRows):
+        return stmt.as_loop(*(Var(f"division position {axis}") for axis in "ij"))
     if isinstance(stmt, k.Dot):
         return stmt.as_forall(*(Var(f"dot position {axis}") for axis in "ijk"))
     position = tuple(Var(f"copy position {axis}") for axis in range(len(stmt.target.shape)))

@@ -29,6 +29,7 @@ from kernel_lab.simulator.progress import Progress
 from kernel_lab.simulator.rounding import Nudge
 from kernel_lab.simulator.taint import Taints
 from kernel_lab.simulator.values import Value
+from kernel_lab.support.integers import round_up
 from kernel_lab.target import Target
 
 _ELEMENTS_AT_ONCE = 2**23
@@ -127,13 +128,15 @@ class Simulation:
 
     def _order(self, launch: Launch, machine: Machine, only: int | None) -> Array:
         """In which blocks start: shuffled, unless one is followed or they need their order."""
+        size = launch.grid.cluster
         if only is not None and not _hears_from_other_blocks(launch.grid):
-            return np.array([only])
+            return np.arange(size) + only // size * size
         # On a device, tickets see to the order. Here it makes each block's ticket its own number.
         if only is not None or launch.grid.ordered or machine.looked_back:
             return np.arange(launch.blocks)
         seed = 0 if self.setup.nudge is None else 1 + self.setup.nudge.number
-        return np.random.default_rng(seed).permutation(launch.blocks)
+        clusters = np.random.default_rng(seed).permutation(launch.blocks // size)
+        return np.ravel(clusters[:, None] * size + np.arange(size))
 
     def _launch(
         self,
@@ -149,6 +152,8 @@ class Simulation:
         if machine.waiting_loops:
             # One block on each core is all that a kernel may count on.
             capacity = self.target.cores
+        capacity = round_up(capacity, launch.grid.cluster)
+        followed = -1 if only is None else only - order[0]
         ready: deque[Cohort] = deque()
         parked: list[Cohort] = []
         started = finished = turn = 0
@@ -157,8 +162,8 @@ class Simulation:
                 ready.extend(parked)
                 parked.clear()
             room = min(capacity - (started - finished), len(order) - started)
-            if only is not None and started <= only:
-                room = min(room, max(only - started, 1))
+            if started <= followed:
+                room = min(room, max(followed - started, 1))
             turn += 1
             if room and (not ready or (machine.waiting_loops and turn % _ADMIT_EVERY == 0)):
                 ready.append(machine.start(order[started : started + room], names))

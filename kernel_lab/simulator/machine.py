@@ -13,6 +13,7 @@ from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.expr import THREAD, Const
 from kernel_lab.ir.traversal import loads, statements
 from kernel_lab.simulator import collectives, index_checks, scans
+from kernel_lab.simulator.clusters import Clusters
 from kernel_lab.simulator.cohort import Cohort, Frame, Lanes
 from kernel_lab.simulator.evaluator import Evaluator, Setup
 from kernel_lab.simulator.findings import Fault
@@ -57,7 +58,8 @@ class Machine(Evaluator):
         self.looked_back: dict[int, list[Value]] = {
             id(stmt): [] for stmt in grid.body if isinstance(stmt, k.LookBack)
         }
-        self._copies: dict[int, k.Forall] = {}
+        self.clusters = Clusters(grid.cluster)
+        self._copies: dict[int, k.Stmt] = {}
 
     def start(self, blocks: Array, names: dict[Any, Any]) -> Cohort:
         """`names` has the host's variables and the global buffers."""
@@ -80,8 +82,12 @@ class Machine(Evaluator):
         while frames and cohort.statements < pause:
             frame = frames[-1]
             if frame.position < len(frame.body):
+                stmt = frame.body[frame.position]
+                if type(stmt) is k.ClusterGather and not self.clusters.have_met(self, frame, stmt):
+                    cohort.stuck_at = self.version
+                    break
                 frame.position += 1
-                self.begin(frame, frame.body[frame.position - 1])
+                self.begin(frame, stmt)
                 self._execute(self.stmt, frame)
                 if observer:
                     observer.after(self)
@@ -135,8 +141,10 @@ class Machine(Evaluator):
                 self._enter_forall(stmt, frame)
             case k.Sleep():
                 pass
-            case k.Copy() | k.Dot():
-                self._enter_forall(self._spelt_out(stmt), frame)
+            case k.Copy() | k.Dot() | k.DivideRows():
+                self._execute(self._spelt_out(stmt), frame)
+            case k.ClusterGather():
+                self.clusters.gather(self, stmt)
             case k.Scan():
                 scans.scan_tile(self, stmt)
             case k.ReduceAxis():
@@ -176,9 +184,9 @@ class Machine(Evaluator):
             values = loaded if chosen is mask else [choose(guard, v, values[0]) for v in loaded]
         self.store(stmt.buffer, self.indices(stmt.indices, mask), mask, values)
 
-    def _spelt_out(self, stmt: k.Copy | k.Dot) -> k.Forall:
+    def _spelt_out(self, stmt: k.Copy | k.Dot | k.DivideRows) -> k.Stmt:
         if id(stmt) not in self._copies:
-            self._copies[id(stmt)] = collectives.as_forall(stmt)
+            self._copies[id(stmt)] = collectives.as_loop(stmt)
             for part in statements([self._copies[id(stmt)]]):
                 self.setup.listing.place(part, at=stmt)
         return self._copies[id(stmt)]

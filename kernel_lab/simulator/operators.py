@@ -18,7 +18,7 @@ from kernel_lab.simulator.rounding import epsilon, is_whole, largest
 from kernel_lab.support import prefixes
 from kernel_lab.support.prefixes import State
 
-_EXACT = ("maximum", "minimum", "negative", "absolute", "copysign", "rounded")
+_EXACT = ("maximum", "minimum", "negative", "absolute", "copysign", "rounded", "approximate")
 
 
 def scan(op: Operator, state: Sequence[Array], axis: int, *flags: bool) -> State:

@@ -25,7 +25,7 @@ from kernel_lab.simulator.rounding import is_whole, scan, total
 from kernel_lab.simulator.values import Mask, Value, active, choose, narrowed, tainted_by, within
 
 
-class _Tile:
+class Tile:
     """A region with one lane for each of its elements. Those past a tensor's edge are idle."""
 
     def __init__(self, run: Evaluator, region: k.Region) -> None:
@@ -79,12 +79,12 @@ class _Tiles:
     def __init__(self, run: Evaluator, op: str | Operator, arrays: Any) -> None:
         parts = k.components(arrays)
         regions = [k.Region.whole(x) if isinstance(x, Buffer) else x for x in parts]
-        self.parts = [_Tile(run, region) for region in regions]
+        self.parts = [Tile(run, region) for region in regions]
         self.shape, self.dtype = self.parts[0].shape, regions[0].buffer.dtype
         self.neutral = Operator.of(op, self.dtype).identity
 
     def load(self) -> State:
-        return list(map(_Tile.load, self.parts, self.neutral))
+        return list(map(Tile.load, self.parts, self.neutral))
 
     def store(self, state: State) -> None:
         for part, value in zip(self.parts, state, strict=True):
@@ -165,7 +165,7 @@ def _going_on(
 
 
 def fill(run: Evaluator, buffer: Buffer, value: Expr) -> None:
-    tile = _Tile(run, k.Region.whole(buffer))
+    tile = Tile(run, k.Region.whole(buffer))
     tile.store(Value(np.full((len(run.cohort), *tile.shape), run.value(value, None).data)))
 
 

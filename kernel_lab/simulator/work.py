@@ -11,6 +11,7 @@ from kernel_lab.errors import Origin
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import FLOATS
 from kernel_lab.ir.expr import Bitcast, Bounded, Expr, Op
+from kernel_lab.ir.operations import MARKERS
 from kernel_lab.simulator.cohort import Access, Cohort, Frame, Observer
 from kernel_lab.simulator.evaluator import Evaluator
 from kernel_lab.simulator.findings import Listing
@@ -37,7 +38,9 @@ class WorkCounter(Observer):
         self._counts: dict[int, tuple[k.Stmt, Counter[str]]] = {}
 
     def operation(self, run: Evaluator, expr: Expr, mask: Mask) -> None:
-        is_free = isinstance(expr, Bitcast | Bounded) or getattr(expr, "name", "") == "rounded"
+        is_free = isinstance(expr, Bitcast | Bounded) or (
+            isinstance(expr, Op) and expr.name in MARKERS
+        )
         if not is_free:
             is_flop = isinstance(expr, Op) and expr.dtype in FLOATS
             self._count(run.stmt, run.cohort, run.frame, mask, is_flop)

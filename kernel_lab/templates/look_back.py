@@ -7,13 +7,18 @@ totals until it meets one that knows its whole prefix, and publishes its own pre
 from __future__ import annotations
 
 from kernel_lab import tile as T
+from kernel_lab.target import WARP_SIZE, Target
 from kernel_lab.templates.combiner import Array, Combiner, Value
 from kernel_lab.templates.words import NOTHING, PREFIX, TOTAL, as_words, from_words, status_of
 
-BACKOFF_NS = 400
-"""About half a round trip to memory."""
 MAX_POLLS = 8
 """After so many that found a gap, a block that may not wait fills the gap itself."""
+
+
+def lanes_for_each_column(threads: int, columns: int, target: Target) -> int:
+    """Those that poll together. Without a warp's vote, a thread is on its own."""
+    spare = 1 << max(threads // columns, 1).bit_length() - 1
+    return min(WARP_SIZE, spare) if target.blocks_may_wait else 1
 
 
 def take_ticket(tickets: Array) -> Value:
@@ -34,15 +39,26 @@ def look_back(
     depth: int,
     lanes: int,
     lane: Value,
+    delay: int,
+    backoff: int,
+    repeats: bool,
 ) -> None:
-    """For each column, `lanes` threads read `depth` earlier tiles each, the nearest in lane 0."""
+    """For each column, `lanes` threads read `depth` earlier tiles each, the nearest in lane 0.
+
+    Where a search ends depends on timing, and with it how floats are grouped. If the bits must be
+    the same on each run, only one tile in each window gives a prefix, and it gives nothing before.
+    """
     columns = T.shared(totals.shape, op.dtype)
     T.copy(totals, columns)
     searching = T.var(has_column and tile > 0)
-    if searching and lane == 0:
+    gives_total = tile % (lanes * depth) != 0 if repeats else True
+    gives_prefix = not gives_total if repeats else True
+    if searching and lane == 0 and gives_total:
         publish(statuses[:, tile], TOTAL, columns.flat[column])
     prefix = T.var(op.neutral, op.dtype)
     watched = T.var(tile - 1 - lane * depth)
+    if delay and searching:
+        T.sleep(delay)
     while T.warp_any(searching):
         status = T.var(TOTAL if searching else PREFIX, "uint32")
         value = T.var(op.neutral, op.dtype)
@@ -53,7 +69,8 @@ def look_back(
                     status = status_of(words[back])
                     value = op.combine(from_words(words[back], op.dtype), value)
         if T.warp_any(status == NOTHING):
-            T.sleep(BACKOFF_NS)
+            if backoff:
+                T.sleep(backoff)
         else:
             # A total extends further back, and a prefix ends the search.
             for level in T.unroll(lanes.bit_length() - 1):
@@ -68,7 +85,8 @@ def look_back(
             prefix = op.combine(found_value, prefix)
             watched = watched - lanes * depth
     if has_column and lane == 0:
-        publish(statuses[:, tile], PREFIX, op.combine(prefix, columns.flat[column]))
+        if gives_prefix:
+            publish(statuses[:, tile], PREFIX, op.combine(prefix, columns.flat[column]))
         columns.flat[column] = prefix
     T.copy(columns, totals)
 

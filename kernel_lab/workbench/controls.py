@@ -28,12 +28,15 @@ from kernel_lab.workbench.spelling import Speller
 TARGETS = ("cuda:sm_75", "cuda:sm_80", "cuda:sm_90", "webgpu")
 TILES = tuple(2**power for power in range(4, 14))
 OPTIONAL_PASSES = (
+    "expand_powers",
+    "online_softmax",
     "cancel_reshapes",
     "reuse_temporaries",
     "roll_launches",
     "eliminate_pad_predicates",
     "simplify",
     "vectorize",
+    "hoist_reciprocals",
     "hoist_scalars",
     "merge_shared",
     "insert_barriers",

@@ -10,7 +10,7 @@ import ipywidgets as w
 
 from kernel_lab.driver.configs import Configs, words_of
 from kernel_lab.driver.program import Program, compilation_of
-from kernel_lab.ir.config import KNOBS, WORDS
+from kernel_lab.ir.config import KNOBS, SLEEPS, WORDS
 from kernel_lab.passes.configs.choosing import POWERS_OF_TWO
 
 ALL = "all kernels"
@@ -81,6 +81,7 @@ class Knobs:
                     own.get(knob),
                     *(words if knob in WORDS else POWERS_OF_TWO),
                 }
+                values |= {0} if knob in SLEEPS else set()
                 auto = f"auto ({min(found)})" if len(found) == 1 and knob not in own else "auto"
                 options = [(str(value), value) for value in sorted(values - {None})]
                 _fill(menu, [(auto, None), *options], own.get(knob))

@@ -35,9 +35,7 @@ def timed(monkeypatch):
         programs.append(prog)
         knobs = prog.config["kernel 0"]
         distance = abs(np.log2(knobs["threads"] / 32)) / 8 + 3 * (knobs["rounds"] != 1)
-        return Timing(
-            1 + distance + 3 * (knobs["width"] != 4), 0.0, 5, outcomes.device_of(prog).name
-        )
+        return Timing(1 + distance + 3 * (knobs["width"] != 4), 0.0, outcomes.device_of(prog).name)
 
     monkeypatch.setattr(Program, "time", time)
     return programs

@@ -17,6 +17,9 @@ extern const Entry kernels[];
 void run_grid(Entry kernel, long blocks, long threads, long shared_bytes, void** arguments);
 void barrier();
 void yield();
+void cluster_barrier(int blocks);
+// The same variable of the shared memory, in another block of the cluster.
+const void* in_rank(const void* own, int blocks, int rank);
 // Waits for the lanes in `mask`, and gives the value of lane `source`, or with -1 the OR of all.
 unsigned long long exchange(unsigned mask, unsigned long long value, int source);
 
@@ -131,6 +134,12 @@ T atomicCAS(T* cell, T expected, T value) {
 #define __global__
 #define __device__
 #define __host__
+#define __noinline__
+#define __cluster_dims__(...)
+// Only cluster_gather has these, and there BLOCKS is the size of a cluster.
+#define __cluster_barrier_arrive()
+#define __cluster_barrier_wait() host::cluster_barrier(BLOCKS)
+#define __cluster_map_shared_rank(own, rank) host::in_rank(own, BLOCKS, rank)
 #define __launch_bounds__(threads)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // One thread of the host runs a block, with a fiber for each of the block's threads.

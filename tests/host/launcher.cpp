@@ -8,11 +8,13 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <vector>
+
 #include "cuda_on_host.h"
 
 constexpr size_t STACK_BYTES = 256 << 10, SHARED_BYTES = 256 << 10;
-// Blocks run side by side, so that one can look back at another that has not finished.
-constexpr int WORKERS = 3, MAX_THREADS = 1024;
+// Blocks run side by side, so that one can look back at another, and a cluster can meet.
+constexpr int WORKERS = 8, MAX_THREADS = 1024;
 
 thread_local host::Dim threadIdx, blockIdx;
 extern "C" {
@@ -35,6 +37,9 @@ struct {
     host::Entry kernel;
     int64_t blocks, threads, shared_bytes;
     void** arguments;
+    // For each block: the cluster barriers that it has reached, and where its variables are.
+    std::vector<int> arrivals;
+    std::vector<const char*> bases;
 } launch;
 
 thread_local Fiber* fibers;
@@ -110,6 +115,7 @@ void* work(void*) {
     // CUDA promises no order of blocks, so they start from the last.
     for (int64_t block; (block = __atomic_sub_fetch(&launch.blocks, 1, __ATOMIC_RELAXED)) >= 0;) {
         blockIdx.x = block;
+        launch.bases[block] = (const char*)&blockIdx;
         run_block(stacks);
     }
     ASAN_UNPOISON_MEMORY_REGION(dynamic_shared, SHARED_BYTES);
@@ -132,6 +138,23 @@ int64_t number() {
 
 void host::barrier() { pause_as(AT_BARRIER); }
 
+void host::cluster_barrier(int blocks) {
+    barrier();
+    if (threadIdx.x == 0) {
+        const int own = __atomic_add_fetch(&launch.arrivals[blockIdx.x], 1, __ATOMIC_ACQ_REL);
+        const int* first = &launch.arrivals[blockIdx.x / blocks * blocks];
+        for (int rank = 0; rank < blocks; rank++) {
+            while (__atomic_load_n(first + rank, __ATOMIC_ACQUIRE) < own) sched_yield();
+        }
+    }
+    barrier();
+}
+
+const void* host::in_rank(const void* own, int blocks, int rank) {
+    const ptrdiff_t offset = (const char*)own - launch.bases[blockIdx.x];
+    return launch.bases[blockIdx.x / blocks * blocks + rank] + offset;
+}
+
 void host::yield() {
     sched_yield();
     pause_as(READY);
@@ -146,6 +169,7 @@ unsigned long long host::exchange(unsigned mask, unsigned long long value, int s
 
 void host::run_grid(Entry kernel, long blocks, long threads, long shared_bytes, void** arguments) {
     launch = {kernel, blocks, threads, shared_bytes, arguments};
+    launch.arrivals.resize(blocks), launch.bases.resize(blocks);
     pthread_t workers[WORKERS];
     for (pthread_t& worker : workers) pthread_create(&worker, nullptr, work, nullptr);
     for (pthread_t& worker : workers) pthread_join(worker, nullptr);

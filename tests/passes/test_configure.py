@@ -120,7 +120,7 @@ def test_a_softmax_scheduled_by_hand_is_one_kernel():
 
 def test_a_product_scheduled_by_hand_keeps_its_shared_tiles():
     def in_tiles(t):
-        t = t.split(2, 16).split(1, 8).split(0, 16).reorder(0, 4, 2, 1, 3, 5)
+        t = t.split(2, 8).split(1, 16).split(0, 16).reorder(0, 2, 4, 1, 5, 3)
         t = t.parallelize(0, "block").parallelize(1, "block")
         return t.parallelize(3, "thread").parallelize(4, "unroll").parallelize(5, "thread")
 

@@ -113,7 +113,7 @@ def test_propagate_resizes_gives_producers_the_results_loops():
 def test_resize_offsets_cut_the_vector_down():
     for offset, lanes in [(4, 4), (2, 2)]:
         done = stage("schedule", lambda x, n=offset: x[4:68] + x[n : 64 + n], floats(72))
-        assert f"vector of {lanes}" in done.notes[-1]
+        assert done.ir.kernels[0].config.width == lanes
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def test_a_stencil_loads_an_old_value_only_where_it_shows():
 def test_repeated_look_backs_keep_their_own_statuses():
     def fn(x):
         for _ in range(5):
-            x = np.maximum.accumulate(x)[::-1]
+            x = kl.materialize(np.maximum.accumulate(x))[::-1]
         return x
 
     assert_clean(assert_runs(fn, x := counts(3000), scan="lookback", tile=256), x)

@@ -62,10 +62,30 @@ __device__ inline double nan_f64() { return bit_cast<double>(0x7ff8000000000000U
 __device__ inline bool signbit_$float($T a) { return bit_cast<$U>(a) >> ($BITS - 1); }
 
 // fmax drops a NaN, and NumPy keeps it.
-__device__ inline $T maximum_$float($T a, $T b) { return a > b || a != a ? a : b; }
+__device__ inline float maximum_f32(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a > b || a != a ? a : b;
+#endif
+}
 
 // fmin drops a NaN, and NumPy keeps it.
-__device__ inline $T minimum_$float($T a, $T b) { return a < b || a != a ? a : b; }
+__device__ inline float minimum_f32(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return a < b || a != a ? a : b;
+#endif
+}
+
+// fmax drops a NaN, and NumPy keeps it.
+__device__ inline double maximum_f64(double a, double b) { return a > b || a != a ? a : b; }
+
+// fmin drops a NaN, and NumPy keeps it.
+__device__ inline double minimum_f64(double a, double b) { return a < b || a != a ? a : b; }
 
 // It takes the sign of the divisor.
 __device__ inline $T remainder_$float($T a, $T b) {

@@ -56,9 +56,30 @@ __device__ inline void unpack(Element* to, Vector from) {
     memcpy(to, &from, sizeof from);
 }
 
+// By shifts, which cancel with those of from_bfloat16: an upper half then takes only a mask.
+template <class Vector>
+__device__ inline void unpack_bfloat16(BFloat16* to, Vector from) {
+    unsigned words[sizeof from / 4];
+    memcpy(words, &from, sizeof from);
+    #pragma unroll
+    for (int n = 0; n < (int)sizeof from / 2; n++) to[n].bits = words[n / 2] >> n % 2 * 16;
+}
+
 // The mask of the lanes that shuffle with this one, in groups of `width`.
 __device__ inline unsigned lane_group(int width) {
     return ((1u << width) - 1) << (threadIdx.x % 32 / width * width);
+}
+
+// Each block reads the others' shared memory. None may reuse its own, or exit, until all have.
+template <int BLOCKS, int COUNT, int THREADS, class Element>
+__device__ inline void cluster_gather(const Element* own, Element* parts) {
+    __cluster_barrier_arrive();
+    __cluster_barrier_wait();
+    for (int n = threadIdx.x; n < BLOCKS * COUNT; n += THREADS) {
+        parts[n] = ((const Element*)__cluster_map_shared_rank(own, n / COUNT))[n % COUNT];
+    }
+    __cluster_barrier_arrive();
+    __cluster_barrier_wait();
 }
 
 // It goes to the L2 cache, where every block's atomics meet.

@@ -14,7 +14,7 @@ from kernel_lab.codegen.source import Kernel
 from kernel_lab.codegen.syntax import LOGIC, TERNARY, UNARY, Code, call, unary
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import HALVES, INDEX
-from kernel_lab.ir.expr import TRUE, Buffer, Cast, Expr, Load, Op, Select, static
+from kernel_lab.ir.expr import TRUE, ZERO, Buffer, Cast, Const, Expr, Load, Op, Select, static
 from kernel_lab.ir.listing import Line
 from kernel_lab.ir.operations import Operation
 from kernel_lab.ir.traversal import statements
@@ -99,6 +99,8 @@ class CudaPrinter(Printer):
         # With __launch_bounds__, ptxas may spill to raise occupancy, so only large blocks get it.
         if self.grid.threads > UNBOUNDED_THREADS:
             head[0] += f" __launch_bounds__({max(self.grid.threads, LEAST_BOUND)})"
+        if self.grid.cluster > 1:
+            head[0] += f" __cluster_dims__({self.grid.cluster}, 1, 1)"
         head.append(f"{name}({', '.join(params)}) {{")
         if len(head[-1]) > 100:
             head[-1:] = (f"{name}(\n{INDENT}" + f",\n{INDENT}".join(params) + "\n) {",)
@@ -174,9 +176,24 @@ class CudaPrinter(Printer):
             zero = "0" if "unsigned" in vector else f"{vector}{{}}"
             bits = f"{self.code(stmt.mask).within(LOGIC)} ? {bits} : {zero}"
         if stmt.buffer.space == "local":
-            self.draft.add(f"unpack<{vector}>(&{target}, {bits});")
+            unpack = "unpack_bfloat16" if dtype == "bfloat16" else "unpack"
+            self.draft.add(f"{unpack}<{vector}>(&{target}, {bits});")
         else:
             self.draft.add(f"*({vector}*)&{target} = {bits};")
+
+    def statement(self, stmt: k.Stmt) -> None:
+        if not isinstance(stmt, k.ClusterGather):
+            super().statement(stmt)
+            return
+        sizes = f"{self.grid.cluster}, {static(stmt.own.length)}, {self.grid.threads}"
+        own, parts = (self.names.of(tile.name) for tile in (stmt.own, stmt.parts))
+        self.draft.add(f"cluster_gather<{sizes}>({own}, {parts});")
+
+    def divide_rows(self, stmt: k.DivideRows) -> None:
+        rows, count = stmt.values.shape
+        for row in map(Const, range(static(rows) or 0)):
+            values, divisor = self._element(stmt.values, (row, ZERO)), Load(stmt.divisors, (row,))
+            self.draft.add(f"divide_row<{count}>(&{values}, {self.code(divisor)});")
 
     def barrier(self, stmt: k.Barrier | k.WarpBarrier) -> None:
         self.draft.add("__syncthreads();" if isinstance(stmt, k.Barrier) else "__syncwarp();")

@@ -145,3 +145,6 @@ fn arccosh_$float(a: $T) -> $T {
 }
 
 fn arctanh_$float(a: $T) -> $T { return (log1p_$T(a) - log1p_$T(-a)) / 2; }
+
+// Beyond this range a driver's exponentials overflow, and the result is 1 anyway.
+fn approximate_tanh_f32(a: f32) -> f32 { return select(tanh(clamp(a, -15, 15)), a, isnan_f32(a)); }

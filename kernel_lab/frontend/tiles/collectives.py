@@ -51,10 +51,38 @@ def cumsum(
 
 
 @intrinsic
-def look_back(b: Builder, totals: Any, op: Any = np.add, *, identity: Any = None) -> None:
+def look_back(
+    b: Builder,
+    totals: Any,
+    op: Any = np.add,
+    *,
+    identity: Any = None,
+    window: int = k.LookBack.window,
+    delay: int = k.LookBack.delay,
+    backoff: int = k.LookBack.backoff,
+) -> None:
     """Replace `totals` by the total of the blocks before this one, on the grid's first axis."""
     own = whole(totals)
-    b.emit(k.LookBack(own, operator_for(b, op, identity, _dtypes(own))))
+    knobs = (constant(n, "Each of window, delay and backoff") for n in (window, delay, backoff))
+    b.emit(k.LookBack(own, operator_for(b, op, identity, _dtypes(own)), *knobs))
+
+
+@intrinsic
+def cluster_gather(b: Builder, own: Any, parts: Any) -> None:
+    """Fill `parts[n]` with the shared tile `own` of block n of this block's cluster."""
+    b.emit(k.ClusterGather(*(_one(array) for array in (own, parts))))
+
+
+@intrinsic
+def divide_rows(b: Builder, values: Any, divisors: Any) -> None:
+    """`values /= divisors[:, None]` on local arrays, with one reciprocal for each row."""
+    b.emit(k.DivideRows(*(_one(array) for array in (values, divisors))))
+
+
+def _one(array: Any) -> Buffer:
+    if not isinstance(array, Buffer):
+        raise Error("A whole array is needed here, by its name.")
+    return array
 
 
 def _thread_scan(

@@ -33,7 +33,7 @@ from kernel_lab.ir.expr import (
     delinearize,
 )
 from kernel_lab.ir.layout import by_rows, parse_layout
-from kernel_lab.ir.operations import OPERATIONS
+from kernel_lab.ir.operations import MARKERS, OPERATIONS
 from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import WARP_SIZE
 
@@ -78,7 +78,12 @@ def on_each_element(build: Callable[..., Any]) -> Intrinsic:
 
 @intrinsic
 def grid(
-    b: Builder, *extents: Any, threads: Any = 128, sync: k.Sync = "steps", ordered: bool = False
+    b: Builder,
+    *extents: Any,
+    threads: Any = 128,
+    sync: k.Sync = "steps",
+    ordered: bool = False,
+    cluster: int = 1,
 ) -> Loop:
     """Launch a block for each index. `threads` is a number, or one for each of up to 3 axes."""
     shape = threads if isinstance(threads, tuple | list) else [threads]
@@ -90,7 +95,7 @@ def grid(
     if sync not in ("steps", "shared", "explicit"):
         raise unknown("sync", sync, ["steps", "shared", "explicit"])
     sides, size = tuple(map(b.index, extents)), b.threads
-    how = sync, bool(constant(ordered, "ordered"))
+    how = sync, bool(constant(ordered, "ordered")), constant(cluster, "cluster")
     return Loop(len(sides), lambda indices, body: k.Grid(indices, sides, size, body, *how), True)
 
 
@@ -353,9 +358,7 @@ def _operation(alias: str, name: str) -> Intrinsic:
     def build(b: Builder, *operands: Any) -> Expr:
         return b.apply(name, *operands)
 
-    doc = f"np.{name}, on scalars or tiles."
-    if name == "rounded":
-        doc = "The same value, which no later operation may fuse with. See pin_products."
+    doc = MARKERS.get(name, f"np.{name}, on scalars or tiles.")
     return Intrinsic(alias, build, doc, is_elementwise=True)
 
 

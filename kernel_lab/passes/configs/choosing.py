@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from kernel_lab.errors import Error
-from kernel_lab.ir.config import KNOBS, WORDS, Config
+from kernel_lab.ir.config import KNOBS, SLEEPS, WORDS, Config
 from kernel_lab.passes.configs import defaults
 from kernel_lab.passes.configs.defaults import Choice
 from kernel_lab.passes.configs.knobs import knobs_of, objection, one_team_only, values_of
@@ -145,10 +145,10 @@ def _suited_lines(
     if f.staging == "unflattened":
         tile = base.span
     if tile or (p.kind == "persistent" and p.holds_whole_lines(base)):
-        f = _covering(f, base, free, tile or p.length.size + f.align - 1)
+        f = _covering(f, base, free, tile or p.share(f))
     teams = 1 if is_one_team else max(base.threads // f.team_size, 1)
     f = _set(f, free, threads=teams * f.team_size)
-    if p.kind == "persistent" and "held" in free and f.threads % f.team_size == 0:
+    if f.strategy in ("persistent", "cluster") and "held" in free and f.threads % f.team_size == 0:
         f = defaults.holding_what_fits(f, p)
     return f
 
@@ -182,6 +182,8 @@ def neighbours(f: Config, p: Problem) -> Iterator[tuple[str, Config]]:
 def _steps(knob: str, value: int, p: Problem) -> set[int]:
     if knob == "align" and isinstance(p, Lines):
         return {1, p.sector} - {value}
+    if knob in SLEEPS:
+        return {0, value // 2, value * 2 or defaults.BACKOFF} - {value}
     return {ceil_div(value, 2), value * 2} - {value}
 
 
@@ -190,6 +192,7 @@ def _only_idles(new: Config, old: Config, problem: Problem) -> bool:
     match p := as_seen_by(new, problem):
         case Lines() if new.strategy == old.strategy:
             sides = [("span", p.length.size), ("columns", p.inner.size)]
+            sides = [("span", p.share(old)), *sides[1:]] if p.spreads_lines(new) else sides
             sides.append(("chunks", ceil_div(p.length.size, new.span)))
         case Product() if new.strategy == old.strategy:
             sides = [("tile_rows", p.rows), ("tile_columns", p.columns), ("tile_depth", p.depth)]

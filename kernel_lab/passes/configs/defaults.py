@@ -11,6 +11,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from kernel_lab.analysis.tiles import MAX_ITEMS, Tiles
@@ -26,11 +27,13 @@ from kernel_lab.passes.configs.problems import (
     Pointwise,
     Problem,
     Product,
+    Room,
 )
 from kernel_lab.passes.context import STRATEGIES
 from kernel_lab.support.formatting import counted, show_bytes
 from kernel_lab.support.integers import ceil_div, largest_divisor, power_of_two, round_up
 from kernel_lab.target import SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE, Target
+from kernel_lab.templates.look_back import lanes_for_each_column
 
 THREADS, MIN_THREADS = 256, 128
 THREADS_PER_CORE, BLOCKS_PER_CORE = 512, 8
@@ -156,9 +159,16 @@ MIN_TILES = 4
 """A line of fewer tiles is not worth spreading over blocks."""
 MIN_CROSSED = 8
 """Along a shorter axis, neighbouring accesses fill their sectors in the cache anyway."""
+SIMD_LANES, SOFTWARE_WIDTH = 8, 16
+"""The threads that a software adapter runs at once on a core, and the words of its cache line."""
 SOFTWARE_LINES, SOFTWARE_WALK = 512, 8192
-"""The longest line for one thread: where lines are too few for all cores, and where not."""
-_MUST_REPEAT = "look-back adds floats in an order that varies, and bits must repeat"
+"""The longest line for one thread where lines are too few for two cores, and the longest chunk."""
+SOFTWARE_TRIPS = 60_000
+WINDOW, REPEATING_DEPTH = 16, 4
+"""The fewest tiles that a look-back reads at once, and the fewest a thread if bits must repeat."""
+BACKOFF, MIN_SLEEPERS = 400, 500
+"""Half a round trip to memory, in ns. As in CUB, the blocks of a smaller grid poll without rest."""
+_MUST_REPEAT = "bits must repeat, and a look-back that may not wait cannot fix how it groups floats"
 _SLOW_BARRIERS = "it needs barriers, which are slow on a software adapter"
 
 
@@ -185,11 +195,22 @@ def _for_scan(p: Lines, asked: Asked) -> Choice:
         return Choice(Config(name, MIN_THREADS, staging="planes", planes=planes), reason, remarks)
     may_be_serial = name == "two_pass" and p.target.software and staging in (None, "none")
     if name == "serial" or (may_be_serial and _fits_a_thread(p, tile)):
-        f = _serial(p, tile)
+        f = _serial(p, tile, in_chunks=name == "two_pass")
     else:
         f = _shared_out(p, tile, name == "lookback", may_stage=staging != "none")
     f = replace(f, strategy=name, order=order, chunks=_chunks(p, f) if name == "two_pass" else 0)
+    f = _looking_back(f, p) if name == "lookback" else f
     return Choice(_for_its_lines(f, p), "", remarks)
+
+
+def _looking_back(f: Config, p: Lines) -> Config:
+    """If bits must repeat, a prefix moves on by one window in each round trip, so that is wide."""
+    lanes = lanes_for_each_column(f.threads, f.columns, p.target)
+    window = max(WINDOW, lanes * (REPEATING_DEPTH if p.must_repeat else 1))
+    is_small = p.strips(f) * ceil_div(p.length.size, f.span) < MIN_SLEEPERS
+    return replace(
+        f, window=window, backoff=0 if is_small and p.target.blocks_may_wait else BACKOFF
+    )
 
 
 def _for_reduction(p: Lines, asked: Asked) -> Choice:
@@ -199,11 +220,12 @@ def _for_reduction(p: Lines, asked: Asked) -> Choice:
     p = p.in_memory_order if order == "memory" and p.in_memory_order else p
     by_default = p.target.software and name in (None, "two_pass") and _fits_a_thread(p, tile)
     is_serial = name == "serial" or by_default
-    f = _serial(p, tile) if is_serial else _shared_out(p, tile, may_stage=False)
+    in_chunks = name != "serial" and (name == "two_pass" or bool(_against_serial(p, tile)))
+    f = _serial(p, tile, in_chunks) if is_serial else _shared_out(p, tile, may_stage=False)
     chunks = _chunks(p, f)
     is_short = ceil_div(p.length.size, f.span) < 2 * MIN_TILES
     if p.target.software:
-        is_short = (is_short or chunks < 8) and p.length.size <= SOFTWARE_WALK
+        is_short = not in_chunks or ((is_short or chunks < 8) and p.length.size <= SOFTWARE_WALK)
     if not name and chunks > 1 and not is_short:
         name = "two_pass"
     name = name or ("serial" if is_serial else "rows" if p.inner.is_one else "columns")
@@ -227,7 +249,7 @@ def _against_strategies(p: Lines, tile: int | None) -> dict[str, str]:
     if not p.inner.is_one:
         teams, found = "columns", {"rows": "the scan is not along the innermost axis"}
     found["serial"] = _against_serial(p, tile)
-    obstacle = _MUST_REPEAT if p.must_repeat else _SLOW_BARRIERS if p.target.software else ""
+    obstacle = against_look_back(p) or (_SLOW_BARRIERS if p.target.software else "")
     f = _shared_out(p, tile)
     blocks, tiles = ceil_div(p.strips(f), f.teams), ceil_div(p.length.size, f.span)
     is_idle = blocks < p.target.cores <= blocks * tiles
@@ -253,8 +275,9 @@ def _against_serial(p: Lines, tile: int | None) -> str:
     if not _fits_a_thread(p, tile):
         return f"one thread cannot hold a tile of {tile}"
     if p.target.software:
-        is_spread = threads >= 2 * f.teams  # Over several cores.
-        is_short = p.length.size <= (SOFTWARE_WALK if is_spread else SOFTWARE_LINES)
+        is_spread = threads > SIMD_LANES and f.width >= min(p.inner.size, MAX_WIDTH)
+        most = SOFTWARE_TRIPS * _serial(p, tile).run if p.length.is_static else SOFTWARE_WALK
+        is_short = p.length.size <= (most if is_spread else SOFTWARE_LINES)
         return "" if is_short else "the lines are too few or too long for a thread each"
     is_wide = p.inner.size * p.itemsize >= 4 * SECTOR_BYTES and not _planes_per_block(p)
     if not is_wide or _is_slab(p) or _is_skewed(p) or p.crossed:
@@ -281,7 +304,7 @@ def _chunks(p: Lines, f: Config) -> int:
 def against_look_back(p: Lines, tiles: Tiles | None = None) -> str:
     if tiles and not tiles.suits_look_back:
         return "look-back needs a block a tile, whole warps, and a thread for each line"
-    return _MUST_REPEAT if p.must_repeat else ""
+    return _MUST_REPEAT if p.must_repeat and not p.target.blocks_may_wait else ""
 
 
 def for_chunks_by_hand(p: Lines, tiles: Tiles) -> str:
@@ -311,17 +334,32 @@ def _vector(p: Lines) -> int:
     return min(VECTOR_BYTES // p.itemsize, MAX_WIDTH)
 
 
-def _serial(p: Lines, tile: int | None = None) -> Config:
+def _serial(p: Lines, tile: int | None = None, in_chunks: bool = False) -> Config:
     """Each thread has lines of its own, and loads a few rows ahead."""
     width = math.gcd(p.inner.multiple, _vector(p))
     if p.inner.is_static and p.inner.size <= _vector(p):
         width = p.inner.size
     run = tile or min(8 if width == 1 else 4, power_of_two(p.length.size))
-    if p.target.software and not tile and p.inner.multiple % MAX_WIDTH == 0:
-        # A CPU runs a few lanes at a time down their whole lines, and misses its cache at each row.
-        # So a block's columns go to fewer, wider threads, which get more from each miss.
-        return Config(threads=MIN_THREADS * width // MAX_WIDTH, width=MAX_WIDTH, run=run)
-    return Config(threads=MIN_THREADS, width=width, run=run)
+    f = Config(threads=MIN_THREADS, width=width, run=run)
+    return _on_a_processor(f, p, in_chunks) if p.target.software and not tile else f
+
+
+def _on_a_processor(f: Config, p: Lines, in_chunks: bool) -> Config:
+    """A core runs a few threads at a time down their whole lines, and misses its cache at each row.
+
+    So a thread takes a whole cache line of columns, if that leaves work for two cores.
+    """
+    pieces = ceil_div(p.length.size, 64) if in_chunks else 1
+    lines = p.outer.size * p.inner.size * pieces
+    width = min(SOFTWARE_WIDTH * 4 // max(p.value_size, 4), power_of_two(lines // (2 * SIMD_LANES)))
+    if p.inner.is_static and p.inner.size <= width:
+        width = p.inner.size
+    if width > f.width and p.inner.size >= width:
+        f = replace(f, width=width, run=1 if width >= MAX_WIDTH else f.run)
+    blocks = p.target.cores * SIMD_LANES
+    return replace(
+        f, threads=min(SIMD_LANES * power_of_two(p.strips(f) * pieces // blocks), MIN_THREADS)
+    )
 
 
 def _is_slab(p: Lines) -> bool:
@@ -477,8 +515,8 @@ MAX_WORDS = 64
 """The 32-bit registers in which a thread may keep its part of a line."""
 MAX_BLOCK_WORDS = 24 * 1024
 """Those of a block. A multiprocessor has 65,536, but with half of them held, a softmax spills."""
-SOFTWARE_COLUMN_WORDS = 128
-"""A CPU spills to its cache, which is cheaper than a meeting of threads for each column."""
+SOFTWARE_WORDS = 128
+"""A CPU spills to its cache, which is cheaper than a meeting for each column or short row."""
 GOOD_WORDS, GOOD_THREADS = 32, 512
 """With no more, a multiprocessor holds several blocks, whose loads and stores overlap."""
 SPARE_SHARED_BYTES = 2048
@@ -489,17 +527,28 @@ MAX_STAGED_ROW_BYTES = 2048
 """Up to this size, odd rows are moved together, as one run of memory."""
 
 
-def against_persistence(p: Lines, kept: Sequence[int]) -> str:
-    """Why `segment` should cut a chain. A thread would keep values of the sizes `kept`."""
+def against_persistence(p: Lines, kept: Room) -> str:
+    """Why `segment` should cut a chain."""
     if p.length.size == UNBOUNDED:
         return (
             "it is needed all along its line, whose length is not known yet. A call gets a "
             "specialization for its size, which can keep lines on the chip"
         )
-    line = f"it is needed all along a line of {p.length.size:,} elements"
+    reason = _against_one_block(p, kept)
+    if not reason or not p.has_scans or _in_a_cluster(p, kept):
+        return ""
+    return f"it is needed {reason}"
+
+
+def stays_on_chip(p: Lines, kept: Room) -> bool:
+    return not _against_one_block(p, kept) or bool(_in_a_cluster(p, kept))
+
+
+def _against_one_block(p: Lines, kept: Room) -> str:
+    line = f"all along a line of {p.length.size:,} elements"
     if not (f := _whole_lines(p, kept)):
         *_, narrowest = _vectors(p, may_stage=True)
-        size = p.length.size * narrowest.columns * (sum(kept) + p.exchanged)
+        size = p.length.size * narrowest.columns * (kept.size + p.exchanged)
         columns = f" for {narrowest.columns} neighbouring lines" if narrowest.columns > 1 else ""
         return (
             f"{line}, and {show_bytes(size)}{columns} fit neither a block's registers nor its "
@@ -515,27 +564,74 @@ def against_persistence(p: Lines, kept: Sequence[int]) -> str:
 
 
 def _for_persistent(p: Lines, asked: Asked) -> Choice:
+    """A line goes to one block if it can, else to a cluster, and else it is read again."""
+    order = asked.get("order", "memory" if p.in_memory_order else "logical")
+    seen = p.in_memory_order if order == "memory" and p.in_memory_order else p
+    name, remarks = asked.get("strategy"), []
+    if not name and "held" not in asked:
+        # Its scans' results must be kept, and else at least the largest input.
+        *_, least = (h for x, h in p.holdings.items() if x != "nothing" or len(p.holdings) < 3)
+        if reason := _against_one_block(seen, least().room):
+            remarks.append(f"One block lost: totals are needed {reason}.")
+            name = "cluster" if _in_a_cluster(seen, least().room) else None
+            name = name or (None if p.has_scans else "multi_pass")
+    if name == "multi_pass":
+        f = _in_teams(_shared_out(seen, asked.get("tile"), may_stage=False), 1)
+        chunks = max(_chunks_to_read_again(seen, f), 2 if "strategy" in asked else 1)
+        f = replace(f, held="nothing", order=order, strategy="persistent")
+        f = replace(f, strategy=name, chunks=chunks) if chunks > 1 else f
+        return Choice(f, "", remarks)
+    return Choice(_on_the_chip(p, asked, name or "persistent"), "", remarks)
+
+
+def _on_the_chip(p: Lines, asked: Asked, strategy: str) -> Config:
     """Holding only what was read is worth computing again, if that then fits the registers."""
     views = {"memory": p.in_memory_order, "logical": p}
     may_stage = asked.get("staging") != "none" and not asked.get("tile")
+    fit = _in_a_cluster if strategy == "cluster" else partial(_whole_lines, may_stage=may_stage)
     for order, seen in views.items():
         if not seen or asked.get("order", order) != order:
             continue
         names = [asked["held"]] if "held" in asked else p.holdings
-        tried = ((x, _whole_lines(seen, p.holdings[x]().sizes, may_stage)) for x in names)
+        tried = ((x, fit(seen, p.holdings[x]().room)) for x in names)
         fitting = [
             replace(f, held=x) for x, f in itertools.islice((it for it in tried if it[1]), 2) if f
         ]
+        keeping = [f for f in fitting if f.held != "nothing" or strategy == "persistent"]
         if fitting:
-            f = next((f for f in fitting if f.span >= seen.length.size), fitting[0])
+            f = next(filter(seen.holds_whole_lines, keeping), fitting[0])
             break
     else:  # Nothing fits, and the objection to this will say why.
         seen, order, f = p, "logical", _in_teams(Config(held=asked.get("held", "nothing")), 1)
+        f = replace(f, chunks=p.target.max_cluster if strategy == "cluster" else 0)
     if tile := asked.get("tile"):
         f = _with_tile(f, tile)
+        f = _in_teams(f, 1) if f.chunks else f
         f = f if "held" in asked else holding_what_fits(f, seen)
-    f = _for_its_lines(replace(f, strategy="persistent", order=order), seen)
-    return Choice(f)
+    return _for_its_lines(replace(f, strategy=strategy, order=order), seen)
+
+
+def _in_a_cluster(p: Lines, kept: Room) -> Config | None:
+    """With the fewest blocks that fill the device, and have their chunks in a few registers."""
+    found = None
+    for size in (n for n in (2, 4, 8) if p.can_be_a_cluster):
+        f = _whole_lines(p.chunk(size), kept, may_stage=False)
+        if f and (found := replace(_in_teams(f, 1), chunks=size)):
+            is_light = p.holds_whole_lines(found) and f.threads <= GOOD_THREADS
+            if is_light and p.strips(f) * size >= p.target.cores:
+                break
+    return found if found and (p.holds_whole_lines(found) or not p.has_scans) else None
+
+
+def _chunks_to_read_again(p: Lines, f: Config) -> int:
+    """Each block combines the totals of all chunks, so those must be fewer than its elements."""
+    if p.strips(f) >= 2 * p.target.cores:
+        return 1
+    tiles = ceil_div(p.length.size, f.span)
+    most = min(
+        ceil_div(BLOCKS_PER_CORE * p.target.cores, p.strips(f)), math.isqrt(p.length.size) // 4
+    )
+    return ceil_div(tiles, ceil_div(tiles, max(min(most, tiles), 1)))
 
 
 def _with_tile(f: Config, tile: int) -> Config:
@@ -546,18 +642,18 @@ def _with_tile(f: Config, tile: int) -> Config:
     return _in_teams(f, ceil_div(MIN_THREADS, f.team_size))
 
 
-def waiting_bytes(f: Config, p: Lines, kept: Sequence[int]) -> int:
+def waiting_bytes(f: Config, p: Lines, kept: Room) -> int:
     """The shared memory in which a block's lines wait, between phases or for other threads."""
-    each = p.exchanged + (0 if p.holds_whole_lines(f) else sum(kept))
-    return round_up(p.length.size + f.align - 1, f.span) * f.columns * each * f.teams
+    each = p.exchanged + (0 if p.holds_whole_lines(f) else kept.size)
+    return round_up(p.share(f), f.span) * f.columns * each * f.teams
 
 
-def _fits_on_chip(f: Config, p: Lines, kept: Sequence[int]) -> bool:
+def _fits_on_chip(f: Config, p: Lines, kept: Room) -> bool:
     return waiting_bytes(f, p, kept) <= p.target.max_shared_bytes - SPARE_SHARED_BYTES
 
 
 def holding_what_fits(f: Config, p: Lines) -> Config:
-    fitting = (name for name, holding in p.holdings.items() if _fits_on_chip(f, p, holding().sizes))
+    fitting = (name for name, holding in p.holdings.items() if _fits_on_chip(f, p, holding().room))
     return replace(f, held=next(fitting, "nothing"))
 
 
@@ -568,9 +664,9 @@ def holding_by_hand(p: Lines, tiles: Tiles) -> str:
     return holding_what_fits(Config(threads=1, run=span, width=size // span), p).held
 
 
-def _whole_lines(p: Lines, kept: Sequence[int], may_stage: bool = True) -> Config | None:
+def _whole_lines(p: Lines, kept: Room, may_stage: bool = True) -> Config | None:
     """A tile of whole lines in registers, or else one that walks along lines in shared memory."""
-    words = sum(ceil_div(size, 4) for size in kept) or 1
+    words = kept.words or 1
     for vector in _vectors(p, may_stage):
         positions = p.length.size + vector.align - 1
         if positions * vector.columns * words <= GOOD_WORDS * THREADS:
@@ -584,7 +680,8 @@ def _whole_lines(p: Lines, kept: Sequence[int], may_stage: bool = True) -> Confi
 
 
 def _most_words(p: Lines) -> int:
-    return SOFTWARE_COLUMN_WORDS if p.target.software and not p.inner.is_one else MAX_WORDS
+    is_spared = not p.inner.is_one or p.length.size <= SOFTWARE_WORDS
+    return SOFTWARE_WORDS if p.target.software and is_spared else MAX_WORDS
 
 
 def _are_staged(p: Lines) -> bool:
@@ -606,7 +703,8 @@ def _vectors(p: Lines, may_stage: bool) -> Iterator[Config]:
         across = min(power_of_two(p.inner.size), WARP_SIZE)
         yield Config(across=across, width=ceil_div(p.inner.size, across), staging="slab")
     elif p.inner.is_one:
-        is_skewed = p.is_ragged and p.length.size >= 8 * p.sector and not p.target.software
+        is_skewed = p.is_ragged and p.length.size >= 8 * p.sector
+        is_skewed &= p.may_skew and not p.target.software
         run = _vector(p) if is_skewed or p.outer.is_one else math.gcd(p.length.multiple, _vector(p))
         yield Config(run=min(run, power_of_two(p.length.size)), align=p.sector if is_skewed else 1)
     else:

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from kernel_lab.analysis.tiles import MAX_ITEMS
-from kernel_lab.ir.config import Config
+from kernel_lab.ir.config import SLEEPS, Config
 from kernel_lab.passes.configs import defaults
 from kernel_lab.passes.configs.problems import Empty, Lines, Pointwise, Problem, Product, as_seen_by
 from kernel_lab.passes.context import STRATEGIES
 from kernel_lab.support.formatting import show_bytes
 from kernel_lab.target import WARP_SIZE
+from kernel_lab.templates.look_back import lanes_for_each_column
+
+MAX_POLLED = 32
+"""The totals of other blocks that one thread reads at once."""
 
 
 def knobs_of(f: Config, p: Problem) -> tuple[str, ...]:
@@ -40,9 +44,11 @@ def _own_knobs(f: Config, whole: Problem) -> Iterator[str]:
                 "across": is_shared and not p.inner.is_one,
                 "width": not p.inner.is_one,
                 "align": p.is_ragged and is_shared,
-                "staging": is_shared and p.kind != "reduction",
-                "chunks": f.strategy == "two_pass",
-                "held": p.kind == "persistent",
+                "staging": is_shared and p.kind != "reduction" and not p.spreads_lines(f),
+                "chunks": f.strategy in ("two_pass", "cluster", "multi_pass"),
+                "window": f.strategy == "lookback",
+                **dict.fromkeys(SLEEPS, f.strategy == "lookback" and p.target.blocks_may_wait),
+                "held": f.strategy in ("persistent", "cluster"),
                 "order": len(values_of("order", whole)) > 1,
             }
             yield from (knob for knob, is_present in present.items() if is_present)
@@ -58,7 +64,8 @@ def values_of(knob: str, p: Problem) -> Sequence[str]:
         case "strategy", Product():
             return ["product", *(values_of(knob, p.as_reduction) if p.as_reduction else [])]
         case "strategy", Lines(kind="persistent"):
-            return ["persistent"]
+            can = {"cluster": p.can_be_a_cluster, "multi_pass": not p.has_scans}
+            return ["persistent", *filter(can.get, can)]
         case "strategy", Lines(kind="reduction"):
             return [name for name in STRATEGIES if name != "lookback"]
         case "strategy", Lines():
@@ -150,10 +157,22 @@ def _to_teams(f: Config, p: Lines) -> Iterator[str]:
         yield reason
     if f.strategy == "lookback" and (f.threads % WARP_SIZE or f.columns > f.threads):
         yield "look-back needs whole warps, and a thread for each column"
+    if f.strategy == "lookback" and f.window > MAX_POLLED * (
+        lanes := lanes_for_each_column(f.threads, f.columns, p.target)
+    ):
+        yield f"each of a column's {lanes} threads polls at most {MAX_POLLED} tiles at once"
+    if f.strategy == "cluster" and not 2 <= f.chunks <= p.target.max_cluster:
+        yield f"a cluster has 2 to {p.target.max_cluster} blocks, one for each chunk"
+    if f.strategy == "cluster" and p.has_scans and (f.align > 1 or not p.holds_whole_lines(f)):
+        yield "a scan in a cluster needs align=1, and a tile that holds a whole chunk"
+    if p.spreads_lines(f) and (f.chunks < 2 or f.is_staged):
+        yield f"{f.strategy!r} cuts a line into two chunks or more, and stages none"
+    if f.strategy == "multi_pass" and (f.held != "nothing" or f.chunks > f.threads * MAX_POLLED):
+        yield f"nothing is held from one launch to the next, but {MAX_POLLED} totals a thread"
     if f.align not in (1, p.sector):
         yield f"align is 1, or the {p.sector} elements of a sector"
     if p.kind == "persistent":
-        waiting = defaults.waiting_bytes(f, p, p.holdings[f.held]().sizes)
+        waiting = defaults.waiting_bytes(f, p, p.holdings[f.held]().room)
         yield from _to_room(waiting + defaults.SPARE_SHARED_BYTES, p)
 
 
@@ -161,6 +180,8 @@ def one_team_only(f: Config, p: Lines) -> str:
     """Why a block cannot work on several groups of lines side by side, if it cannot."""
     if f.strategy == "lookback":
         return "a block looks back for one tile"
+    if p.spreads_lines(f):
+        return "a block has one chunk"
     if f.is_staged and p.kind == "scan":
         return "a block stages one tile"
     if p.outer.is_one and p.inner.is_one and not f.chunks:

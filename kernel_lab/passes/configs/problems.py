@@ -20,6 +20,7 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir.config import Config
 from kernel_lab.ir.domain import Axes, Broadcast, Domain, Merge, Split, Squeeze, Transform, axes_of
 from kernel_lab.ir.expr import ONE, ZERO, Const, Expr, Op, linearize, product, static
+from kernel_lab.ir.operations import depends_on_grouping
 from kernel_lab.ir.polynomial import normalize
 from kernel_lab.passes.graph.demands import prologue
 from kernel_lab.passes.graph.phases import Phases, routed
@@ -91,12 +92,24 @@ class Pointwise:
         return flattened(self.shape, list(self.repeated(repeats)), self.written)
 
 
+class Room(NamedTuple):
+    """What a persistent kernel takes for each position along a line."""
+
+    size: int
+    """In bytes of shared memory."""
+    words: int
+    """In registers, where a narrow value takes a whole one."""
+
+    @staticmethod
+    def of(sizes: Sequence[int]) -> Room:
+        return Room(sum(sizes), sum(ceil_div(size, 4) for size in sizes))
+
+
 class Holding(NamedTuple):
     """What a persistent kernel keeps from one phase to the next."""
 
     phases: Phases
-    sizes: list[int]
-    """The bytes of each place in which a thread keeps a value, for one position."""
+    room: Room = Room(0, 0)
 
 
 @dataclass(frozen=True)
@@ -129,6 +142,8 @@ class Lines:
     """From the least work to the least room."""
     exchanged: int = 0
     """The bytes for each position that other threads fetch from shared memory."""
+    has_scans: bool = False
+    may_skew: bool = True
     reads: Collection[str] = ()
     """The large ones."""
     runs: Mapping[str, int] = field(default_factory=dict)
@@ -160,7 +175,24 @@ class Lines:
         return self.flattened * self.sector if config.staging == "unflattened" else 1
 
     def holds_whole_lines(self, config: Config) -> bool:
-        return config.span >= self.length.size + config.align - 1
+        """Whether one tile has all of a line that its block works on."""
+        return config.span >= self.share(config)
+
+    def share(self, config: Config) -> int:
+        """The positions along a line that one block works on."""
+        return ceil_div(self.length.size + config.align - 1, config.chunks or 1)
+
+    def spreads_lines(self, config: Config) -> bool:
+        return self.kind == "persistent" and config.strategy in ("cluster", "multi_pass")
+
+    @property
+    def can_be_a_cluster(self) -> bool:
+        return self.target.max_cluster > 1 and not self.exchanged
+
+    def chunk(self, count: int) -> Lines:
+        """One of so many pieces of each line, as if it were the whole."""
+        length = self.length._replace(size=ceil_div(self.length.size, count))
+        return replace(self, length=length, may_skew=not self.has_scans)
 
 
 @dataclass(frozen=True)
@@ -224,7 +256,7 @@ def problem_of(graph: g.Graph, number: int, target: Target, deterministic: bool)
             graph, tensors, [t for t in tensors if t.args[:1] == (totals[0].name,)], target
         )
         phases = functools.partial(Phases, graph, tensors, computed, found)
-        return replace(whole, holdings={"computed": lambda: Holding(phases(), [])})
+        return replace(whole, holdings={"computed": lambda: Holding(phases())})
     if is_persistent:
         return _persistent(graph, routed(graph, segment, at), at, target)
     lines = _streaming(graph, segment, at, target, deterministic)
@@ -327,8 +359,7 @@ def _streaming(
     is_scan = isinstance(anchors[0], g.Accumulate)
     operands = {g.work_of(anchor): anchor.args for anchor in anchors}
     state = tuple(graph[name].dtype for args in operands.values() for name in args)
-    only_picks = all(anchor.op in ("maximum", "minimum") for anchor in anchors)
-    must_repeat = repeats and not only_picks and not set(state).isdisjoint(dtypes.FLOATS)
+    must_repeat = repeats and any(depends_on_grouping(anchor.op, state) for anchor in anchors)
     # A reduction writes little, so only what it reads decides how wide a vector is.
     moved = _moved([t for t in segment if is_scan or isinstance(t, g.Read)], scope) or anchors[:1]
     itemsize = max(dtypes.stored_size(tensor.dtype, target) for tensor in moved)
@@ -403,9 +434,9 @@ def _persistent(
 
     def holding(names: Sequence[str]) -> Holding:
         phases = Phases(graph, segment, names)
-        return Holding(
-            phases, [_size(graph[x], target) for x in dict.fromkeys(phases.slots.values())]
-        )
+        size = sum(_size(graph[slot], target) for slot in set(phases.slots.values()))
+        words = max(Room.of([_size(t, target) for t in live]).words for live in phases.live)
+        return Holding(phases, Room(size, words))
 
     held = {"computed": _computed(graph, segment, reads, target)}
     for n in range(len(reads), 0, -1):
@@ -414,6 +445,7 @@ def _persistent(
     facts: dict[str, Any] = {
         "holdings": {x: functools.cache(functools.partial(holding, held[x])) for x in held},
         "exchanged": sum(_size(graph[name], target) for name in fetched),
+        "has_scans": any(isinstance(tensor, g.Accumulate) for tensor in segment),
         "reads": {read.name for read in reads},
         "runs": {t.name: _size(t, target) for t in moved if _is_one_run(graph, t, first)},
     }

@@ -50,9 +50,14 @@ def sharing(f: Config, p: Problem) -> str:
         whole = "" if p.as_reduction else ", which have whole rows"
         return f"it is a matrix product, in tiles of {f.tile_rows} x {f.tile_columns}{whole}"
     assert isinstance(p, Lines)
-    if f.strategy == "persistent":
+    if p.kind == "persistent":
         phases = counted(len(p.holdings[f.held]().phases.all), "phase")
-        return f"a line is shared by {counted(f.warps * f.lanes, 'thread')}, in {phases}"
+        threads = counted(f.warps * f.lanes, "thread")
+        return {
+            "persistent": f"a line is shared by {threads}, in {phases}",
+            "cluster": f"{f.chunks} blocks hold a line, and exchange totals between {phases}",
+            "multi_pass": f"{f.chunks} blocks share a line, with a launch for each of {phases}",
+        }[f.strategy]
     tiles = ceil_div(p.length.size, f.span // p.period(f) * p.period(f))
     return {
         "serial": "each thread walks lines of its own, and waits for no other",
@@ -102,6 +107,9 @@ def _for_lines(f: Config, p: Lines) -> Iterator[tuple[str, str]]:
         yield "align", "rows do not start at a sector's edge, so their tiles start early, at one"
     else:
         yield "align", "tiles start where their row does, even in the middle of a sector"
+    yield "window", "so many earlier tiles are read in one round trip to memory"
+    rest = "polls leave memory to the blocks that they wait for" if f.backoff else "no block sleeps"
+    yield "delay backoff", rest
     yield "staging", _STAGINGS[f.staging]
     yield "order", f"lanes follow the {'memory' if f.order == 'memory' else 'axes'} of the input"
     if p.kind == "persistent":

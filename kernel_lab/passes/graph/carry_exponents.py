@@ -7,10 +7,11 @@ import numpy as np
 
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
-from kernel_lab.ir.expr import Bitcast, Cast, Const, Expr, Op, Select, Var, apply, cast, select
+from kernel_lab.ir.expr import Bitcast, Cast, Const, Expr, Var, apply, cast, select
 from kernel_lab.ir.names import Names, OperatorNames
 from kernel_lab.ir.operator import Operator, sides
 from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.graph.steps import Steps
 
 EXPONENT = "float32"
 """It holds every whole number that matters exactly, and does not wrap past those."""
@@ -51,7 +52,7 @@ def _scaled(
 ) -> list[g.Tensor]:
     dtype = dtypes.computed_as(product.dtype)
     op = operators.named(_scaled_product(dtype))
-    before, after = _Steps(replace(operand, origin=product.origin), names), _Steps(product, names)
+    before, after = Steps(replace(operand, origin=product.origin), names), Steps(product, names)
     x = Var(operand.name, operand.dtype)
     mantissa, exponent = _frexp(x if operand.dtype == dtype else Cast(x, dtype))
     args = tuple(map(before.tensor, (mantissa, exponent, exponent + _log2(mantissa))))
@@ -59,9 +60,8 @@ def _scaled(
         replace(product, op=op, args=args, component=n, name=names.fresh(name), dtype=op.dtypes[n])
         for n, name in enumerate(("mantissa", "exponent", "lowest"))
     ]
-    after.tensor(cast(_ldexp(*(Var(part.name, part.dtype) for part in parts)), product.dtype))
-    *steps, last = after.made
-    return [*before.made, *parts, *steps, replace(last, name=product.name, cut=product.cut)]
+    whole = cast(_ldexp(*(Var(part.name, part.dtype) for part in parts)), product.dtype)
+    return [*before.made, *parts, *after.in_its_place(whole)]
 
 
 @cache
@@ -114,31 +114,3 @@ def _ldexp(mantissa: Expr, exponent: Expr, lowest: Expr) -> Expr:
             apply("left_shift", part + (info.maxexp - 1), info.nmant), mantissa.dtype
         )
     return mantissa
-
-
-class _Steps:
-    """Spells expressions out as tensors of one shape. A variable is a tensor's name."""
-
-    def __init__(self, like: g.Tensor, names: Names) -> None:
-        self._like, self._names = like, names
-        self._known: dict[Expr, str] = {}
-        self.made: list[g.Tensor] = []
-
-    def tensor(self, expr: Expr) -> str:
-        if isinstance(expr, Var):
-            return expr.name
-        if expr not in self._known:
-            args = tuple(map(self.tensor, expr.operands))
-            dtype = expr.to if isinstance(expr, Cast) else expr.dtype
-            header = self._like.header
-            header.update(name=self._names.fresh("part"), dtype=dtype)
-            if isinstance(expr, Const):
-                self.made.append(g.Full(expr, **header))
-            else:
-                op = expr.name if isinstance(expr, Op) else _SPELLINGS[type(expr)]
-                self.made.append(g.Pointwise(op, args=args, **header))
-            self._known[expr] = header["name"]
-        return self._known[expr]
-
-
-_SPELLINGS: dict[type[Expr], str] = {Select: "where", Cast: "astype", Bitcast: "bitcast"}

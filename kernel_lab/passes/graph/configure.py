@@ -85,9 +85,12 @@ def _asked(
     if isinstance(p, Lines) and p.kind == "persistent" and scan in ("serial", "rows", "columns"):
         if scan == "rows" and not p.inner.is_one:
             raise Error("scan='rows' needs the innermost axis. Use 'columns', or leave scan= out.")
+        asked["strategy"] = "persistent"
         asked |= dict.fromkeys(["warps", "lanes"] if scan == "serial" else [], 1)
     elif scan in BASELINES and not (isinstance(p, Lines) and p.inner.is_one):
         raise Error(f"scan={scan!r} needs canonicalize to add its transposes.")
+    elif isinstance(p, Lines) and p.kind == "persistent" and scan == "two_pass":
+        asked["strategy"] = "multi_pass"
     elif scan and scan != "transpose":
         asked["strategy"] = "sweep" if scan == "naive_transpose" else scan
     for knob in (knob for knob in asked if knobs.get(knob, asked[knob]) != asked[knob]):

@@ -69,6 +69,16 @@ class Phases:
         if products:
             self.all.insert(0, Phase(products=self._products))
 
+    @property
+    def live(self) -> list[list[g.Tensor]]:
+        """What waits at the end of each phase."""
+
+        def after(n: int) -> list[g.Tensor]:
+            needed = {t.name for later in self.all[n:] for t in later.takes}
+            return [t for earlier in self.all[:n] for t in earlier.keeps if t.name in needed]
+
+        return [after(n + 1) for n in range(len(self.all))]
+
     def _streaming(self) -> list[Phase]:
         """Each element passes through once, so nothing is kept and lines may have any length."""
         feeding, anchors = prologue(self._segment), g.anchors_of(self._segment)

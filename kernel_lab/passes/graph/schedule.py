@@ -49,7 +49,7 @@ def schedule(graph: g.Graph, ctx: PassContext) -> g.Graph:
             )
             subject = g.anchor_of(segments[n]) or segments[n][-1]
             loops = ", ".join(map(str, Numbering().new(subject.scheduled.loops)))
-            ctx.note(f"{subject.name} gets the loops [{loops}].")
+            ctx.note(f"{subject.name} gets the loops for {kernel.config.strategy}: [{loops}].")
     return replace(with_segments(graph, segments), kernels=tuple(kernels))
 
 

@@ -12,6 +12,7 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.expr import THREAD, ZERO, Buffer, Const, Expr, as_expr, product, static
 from kernel_lab.ir.names import Names
+from kernel_lab.ir.operations import depends_on_grouping
 from kernel_lab.ir.traversal import statements
 from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.context import PassContext, cloned
@@ -20,11 +21,13 @@ from kernel_lab.support.formatting import counted
 from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import WARP_SIZE
 from kernel_lab.templates.combiner import Combiner
-from kernel_lab.templates.look_back import MAX_POLLS, look_back, look_back_without_waiting
+from kernel_lab.templates.look_back import (
+    MAX_POLLS,
+    lanes_for_each_column,
+    look_back,
+    look_back_without_waiting,
+)
 from kernel_lab.templates.words import count_words
-
-WINDOW = 16
-"""The fewest earlier tiles that are read in one round trip to memory."""
 
 
 def lower_look_back(module: k.Module, ctx: PassContext) -> k.Module:
@@ -67,8 +70,15 @@ def _expand(b: LoopBuilder, stmt: k.LookBack, grid: k.Grid, ctx: PassContext) ->
     op, columns = Combiner.over(stmt.op, totals), static(product(totals[0].shape)) or 0
     if not 0 < columns <= grid.threads or grid.threads % WARP_SIZE:
         raise Error("T.look_back needs whole warps, and a thread for each total.", stmt.origin)
-    lanes = min(WARP_SIZE, 1 << (grid.threads // columns).bit_length() - 1) if may_wait else 1
-    depth, word = ceil_div(WINDOW, lanes), ctx.target.widest_atomic
+    repeats = ctx.options.deterministic and depends_on_grouping(stmt.op, op.dtype)
+    if repeats and not may_wait:
+        raise Error(
+            f"On {ctx.target} no block may wait for another, so T.look_back cannot group floats "
+            "the same way on each run. Leave out deterministic=True, or use two launches.",
+            stmt.origin,
+        )
+    lanes = lanes_for_each_column(grid.threads, columns, ctx.target)
+    depth, word = ceil_div(stmt.window, lanes), ctx.target.widest_atomic
     # What one warp reads at once lies together: a window of tiles, for a few columns.
     few, (tiles, *strips) = min(WARP_SIZE // lanes, columns), grid.extents
     words = Const(count_words(op.dtype, word))
@@ -83,13 +93,15 @@ def _expand(b: LoopBuilder, stmt: k.LookBack, grid: k.Grid, ctx: PassContext) ->
 
     common = op, totals, own, grid.vars[0], column, has_column, depth
     if may_wait:
-        expand(b, look_back, *common, lanes, lane)
+        expand(b, look_back, *common, lanes, lane, stmt.delay, stmt.backoff, repeats)
     else:
         expand(b, look_back_without_waiting, *common, Macro(partial(_fall_back, grid, stmt)))
     ctx.note(
         f"A block publishes {counted(columns, 'total')}. For each, {counted(lanes, 'thread')} can "
         f"read {lanes * depth} earlier tiles at once, until one of those has its prefix."
     )
+    if repeats:
+        ctx.note(f"Only every {lanes * depth}th tile gives a prefix, so each run groups alike.")
     if not may_wait:
         ctx.note(f"After {MAX_POLLS} polls in vain, the block reduces the stalled tile itself.")
     return statuses

@@ -18,7 +18,7 @@ from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.configs.defaults import MIN_THREADS
 from kernel_lab.passes.context import PassContext, needs
 from kernel_lab.passes.graph.demands import prologue
-from kernel_lab.passes.graph.lower_to_loops import carries
+from kernel_lab.passes.graph.lower_to_loops import carries, long_lines
 from kernel_lab.passes.graph.lower_to_loops.block import Block
 from kernel_lab.passes.graph.lower_to_loops.emitter import Emitter
 from kernel_lab.passes.graph.phases import Phases
@@ -134,13 +134,20 @@ def _launch(block: Block, kernel: g.KernelSchedule) -> str:
     if kernel.strategy == "sweep":
         carries.tree_in_memory(block, kernel.threads)
         return "Each level of its tree is a launch."
+    assert kernel.config
+    if kernel.strategy == "cluster":
+        long_lines.in_a_cluster(block, kernel.config.chunks)
+        return "The blocks of a cluster hold a line together, and gather each other's totals."
+    if kernel.strategy == "multi_pass":
+        long_lines.multi_pass(block, kernel.config.chunks)
+        return "Each phase is a launch, which combines the chunks' totals and reads its own again."
     if kernel.totals:
         carries.two_pass(block, kernel.totals)
         if first.epilogue:
             return "Three launches reduce each chunk, scan those totals, and scan each chunk."
         return "A second launch combines the chunks' totals."
     if first.groups and block.b.scope.simplify(loops.tiles.chunk_count) is not ONE:
-        carries.look_back(block)
+        carries.look_back(block, kernel.config)
         return "T.look_back turns the tile's total into the total of all the tiles before it."
     with loops.blocks():
         block.run()

@@ -53,14 +53,13 @@ class Block:
             with self.b.on_behalf_of([tensor]):
                 self.chip.stage(tensor)
         for phase in self.phases:
-            self.write_lines(phase)
-            if (
-                speakers := phase.anchors
-                or phase.products
-                or [*phase.tensors, *phase.epilogue][-1:]
-            ):
-                with self.b.on_behalf_of(speakers):
-                    self._run(phase, how)
+            self.run_phase(phase, **how)
+
+    def run_phase(self, phase: Phase, **how: Any) -> None:
+        self.write_lines(phase)
+        if speakers := phase.anchors or phase.products or [*phase.tensors, *phase.epilogue][-1:]:
+            with self.b.on_behalf_of(speakers):
+                self._run(phase, how)
 
     def _run(self, phase: Phase, how: Mapping[str, Any]) -> None:
         self._multiply(phase.products)

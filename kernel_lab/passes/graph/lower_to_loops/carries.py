@@ -10,6 +10,7 @@ from kernel_lab.frontend.tiles.bundles import Bundle, each
 from kernel_lab.frontend.tiles.statements import expand
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
+from kernel_lab.ir.config import Config
 from kernel_lab.ir.domain import Domain
 from kernel_lab.ir.expr import ONE, Expr, all_of, linearize, select
 from kernel_lab.passes.building import Indices, load_each
@@ -19,10 +20,10 @@ from kernel_lab.passes.totals import Totals
 from kernel_lab.templates.sweep import sweep
 
 
-def look_back(block: Block) -> None:
+def look_back(block: Block, config: Config) -> None:
     """A block scans one tile, and then learns from the blocks before it what to add."""
     with block.loops.blocks(in_order=True, reverse=block.phases[0].is_reverse):
-        block.run(looks_back=True)
+        block.run(looks_back=config)
 
 
 def two_pass(block: Block, over_totals: Domain) -> None:

@@ -132,6 +132,13 @@ class OnChip:
                     with self.b.guarded(all_of([exists, is_wanted])):
                         place = self.loops.line_of(element, ZERO if fetch.only else position)
                         self.b.emit(k.Store(self._shared[key], place, Load(own, element)))
+                if fetch.only and self.loops.cluster > 1:  # Only one of its blocks has that one.
+                    rank = self.b.scope.simplify(
+                        fetch.only // self.loops.shape[self.loops.tiles.axis]
+                    )
+                    whole = k.Region.whole(self._shared[key])
+                    parts = self.loops.from_the_cluster(whole.buffer)
+                    self.b.emit(k.Copy(k.Region(parts, (rank, *whole.axes)), whole))
 
     def _fetches_of(self, anchors: Tensors) -> dict[object, g.Fetch]:
         names = {anchor.name for anchor in anchors}

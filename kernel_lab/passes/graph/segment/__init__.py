@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from kernel_lab.analysis import work
 from kernel_lab.ir import graph as g
-from kernel_lab.ir.dtypes import FLOATS
+from kernel_lab.ir.operations import depends_on_grouping
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.segment.assembly import assemble
 from kernel_lab.passes.graph.segment.cones import Cone, Fusion
@@ -57,6 +57,6 @@ def _rounded_twice(fusion: Fusion, kernels: list[Cone]) -> list[str]:
         anchor.name
         for kernel in kernels
         for anchor in fusion.anchors(kernel)
-        if anchor.dtype in FLOATS and anchor.op not in ("maximum", "minimum")
+        if depends_on_grouping(anchor.op, [anchor.dtype])
     )
     return [name for name, count in counts.items() if count > 1]

@@ -11,7 +11,7 @@ from kernel_lab.analysis.sizes import large
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.passes.configs import defaults
-from kernel_lab.passes.configs.problems import Lines, Product
+from kernel_lab.passes.configs.problems import Lines, Product, Room
 from kernel_lab.passes.context import BASELINES, PassContext
 from kernel_lab.passes.graph.segment.frames import Frame, Use
 
@@ -86,7 +86,8 @@ class Fusion:
         exchanged = sum(self._size(scan) for scan in scans if frame.is_needed_anywhere(scan))
         itemsize = self._size(self.graph[anchors[0].args[0]])
         lines = Lines.of(self.target, "persistent", frame.lines(), self.scope, itemsize)
-        return defaults.against_persistence(replace(lines, exchanged=exchanged), kept)
+        lines = replace(lines, exchanged=exchanged, has_scans=bool(scans))
+        return defaults.against_persistence(lines, Room.of(kept))
 
     def _against_products(self, cone: Cone) -> str:
         anchors = self.anchors(cone)
