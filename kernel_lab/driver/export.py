@@ -55,8 +55,9 @@ def as_cuda_file(compiled: Compilation) -> str:
     sized = ((shape, _variables(shape)) for shape in specialization.indexed_shapes(ir))
     shapes = tuple(shape for shape, named in sized if named and named <= {*ir.symbols})
     limit = MAX_64_BIT_ELEMENTS if module.index == "int64" else _narrow_limit(ir, shapes)
-    results = [param.name for param in module.arrays if param.role == "Out"]
-    updates = {name: results[position] for name, position in compiled.translation.updates.items()}
+    results = [param.name for param in module.arrays if param.role != "In"]
+    changed = compiled.translation.updates.items()
+    updates = {name: results[position] for name, position in changed if results[position] != name}
     interface = Interface(module, compiled.captured, updates, isinstance(ir, Graph), shapes, limit)
     return export(interface, target)
 

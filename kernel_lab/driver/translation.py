@@ -222,17 +222,18 @@ class Translation:
     def deliver(self, call: Call, results: Mapping[str, Any]) -> Any:
         """Fill the arrays that the caller gave for results, and return those that were made.
 
-        A NumPy function's arguments change only here, so a call that fails leaves them alone.
+        A call of a NumPy function that fails leaves its arguments alone: they change only here, or
+        by updates in place, which are dropped if a check fails.
         """
-        made = []
+        made, is_traced = [], isinstance(self.ir, g.Graph)
         for name, array in results.items():
-            if name not in call.written:
+            if name not in call.written or is_traced:
                 made.append(array if array.ndim or type(array) is not np.ndarray else array[()])
-            elif array is not call.written[name]:
+            else:
                 _fill(call.written[name], array)
         for name, position in self.updates.items():
             made[position] = _fill(call.written[name], made[position])
-        if isinstance(self.ir, g.Graph):
+        if is_traced:
             return map_leaves(self.structure, lambda n: None if n is None else made[n])
         return made[0] if len(made) == 1 else tuple(made) or None
 
@@ -266,8 +267,9 @@ def _with_strides(array: Any, strides: Sequence[int]) -> Any:
 
 
 def _fill(own: Any, values: Any) -> Any:
-    xp = array_module(own)
-    own[...] = xp.asarray(values) if array_module(values) in (np, xp) else values.get()
+    if values is not own:
+        xp = array_module(own)
+        own[...] = xp.asarray(values) if array_module(values) in (np, xp) else values.get()
     return own
 
 

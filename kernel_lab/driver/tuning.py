@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import math
-import statistics
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -50,7 +49,8 @@ class Trial:
 
     @property
     def timing(self) -> Timing:
-        return statistics.median_high(self.timings)
+        """The best, since whatever else a machine does can only slow a kernel down."""
+        return min(self.timings)
 
     @property
     def seconds(self) -> float:

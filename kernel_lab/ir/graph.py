@@ -18,7 +18,7 @@ from kernel_lab.errors import Origin
 from kernel_lab.ir.config import Config
 from kernel_lab.ir.domain import Broadcast, Domain, Resize, Transform, axes_of
 from kernel_lab.ir.dtypes import Array
-from kernel_lab.ir.expr import ONE, ZERO, Bitcast, Expr, Var, apply, cast, select
+from kernel_lab.ir.expr import ONE, ZERO, Bitcast, Expr, Var, apply, cast, ceildiv, product, select
 from kernel_lab.ir.polynomial import normalize
 
 if TYPE_CHECKING:
@@ -234,6 +234,41 @@ class Scatter(Write):
         return (self.size,)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Update(Scatter):
+    """A scatter into an argument's own memory, of the shape `whole`. A negative offset is dropped.
+
+    Its `args` start with that argument, or with the update before it. Its `op` may be "store", and
+    then no two offsets are equal. It runs after all kernels that read the argument.
+    """
+
+    whole: tuple[Expr, ...]
+
+    @property
+    def stored_shape(self) -> tuple[Expr, ...]:
+        return self.whole
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        return self.args[1:]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartialTotals(Write):
+    """Combines each column of its operand over groups of so many `rows`, as a block passes them.
+
+    It has its operand's shape, whose leading axes are the rows. It leaves a row for each group.
+    """
+
+    op: str
+    rows: int
+
+    @property
+    def stored_shape(self) -> tuple[Expr, ...]:
+        groups = normalize(ceildiv(product(self.shape[:-1]), self.rows))
+        return groups, *[ONE] * (len(self.shape) - 2), self.shape[-1]
+
+
 @dataclass(frozen=True)
 class KernelSchedule:
     """What is decided for one kernel, beyond what its tensors' domains say."""
@@ -288,6 +323,10 @@ class Graph:
             if tensor.kernel is not None:
                 members[tensor.kernel].append(tensor)
         return tuple(map(tuple, members))
+
+    def updated_by(self, tensor: Tensor) -> str:
+        """The argument at the start of a chain of updates."""
+        return self.updated_by(self[tensor.args[0]]) if isinstance(tensor, Update) else tensor.name
 
     def is_persistent(self, tensor: Tensor) -> bool:
         return tensor.kernel is not None and self.kernels[tensor.kernel].is_persistent

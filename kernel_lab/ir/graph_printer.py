@@ -177,8 +177,12 @@ def describe(tensor: g.Tensor) -> str:
         case g.Read(staged, at) if at:
             named = tensor.meanings((), [*map(Var, tensor.operands)])
             return f"gather({tensor.args[0]}[{_list([*substitute(at, named)])}])"
-        case g.Scatter(op=op, size=size):
-            name, extra = f"{op}.scatter", [f"size={size}"]
+        case g.Update(staged, op=op):
+            name, extra = f"{op}.update", ["staged"] if staged else []
+        case g.Scatter(staged, op=op, size=size):
+            name, extra = f"{op}.scatter", [f"size={size}", *(["staged"] if staged else [])]
+        case g.PartialTotals(op=op, rows=rows):
+            name, extra = f"{op}.partial_totals", [f"rows={rows}"]
         case g.Read(staged) | g.Write(staged):
             extra = ["staged"] * staged
         case g.Fetch(staged, only):

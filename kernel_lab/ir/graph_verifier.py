@@ -80,6 +80,17 @@ def _operation_fault(tensor: g.Tensor, args: list[g.Tensor]) -> str:
             shapes[0], kinds = args[0].shape, [tensor.dtype, *(arg.dtype for arg in args[1:])]
             if len(at) != len(args[0].stored_shape) or not set(kinds[1:]) <= set(dtypes.INTEGERS):
                 return f"needs an integer index for each axis of {args[0].name}"
+        case g.Update(op=op, whole=whole) if len(args) == 3:
+            shapes[0] = args[0].shape
+            kinds += [tensor.dtype, args[2].dtype if args[2].dtype in dtypes.INTEGERS else "int32"]
+            if not isinstance(args[0], g.Argument | g.Update) or args[0].stored_shape != whole:
+                return "updates what is no argument of its shape"
+            if op not in (*g.SCATTERS, "store"):
+                return f"cannot update with {op}"
+        case g.Read(_, ()) if args and isinstance(args[0], g.PartialTotals):
+            shapes = [args[0].shape]
+            if args[0].stored_shape != tensor.shape:
+                return "has an operand of the wrong shape"
         case g.Scatter(op=op):
             kinds += [arg.dtype for arg in args[1:2] if arg.dtype in dtypes.INTEGERS] or ["int32"]
             if op not in g.SCATTERS:
@@ -98,7 +109,7 @@ def _operation_fault(tensor: g.Tensor, args: list[g.Tensor]) -> str:
         kinds = list(tensor.op.dtypes)
         if kinds[tensor.component :][:1] != [tensor.dtype]:
             return f"is not component {tensor.component} of {tensor.op}"
-    is_gather = isinstance(tensor, g.Read) and tensor.at
+    is_gather = (isinstance(tensor, g.Read) and tensor.at) or isinstance(tensor, g.Update)
     if any(isinstance(arg, g.Scatter) for arg in args[bool(is_gather) :]):
         return "uses a scatter, which only a gather can read"
     if kinds != [arg.dtype for arg in args]:
@@ -118,7 +129,7 @@ def _kernel_fault(tensor: g.Tensor, args: list[g.Tensor], graph: g.Graph) -> str
     if isinstance(tensor, g.Fetch) and not isinstance(args[0], g.Anchor):
         return f"fetches {args[0].name}, which is no scan or reduction"
     for n, arg in enumerate(args):
-        if isinstance(tensor, g.Read) and n == 0:
+        if isinstance(tensor, g.Read | g.Update) and n == 0:
             if not isinstance(arg, _IN_MEMORY) or arg.kernel == tensor.kernel:
                 return f"reads {arg.name}, which is not in memory when its kernel starts"
         elif isinstance(arg, _IN_MEMORY) or arg.kernel != tensor.kernel:

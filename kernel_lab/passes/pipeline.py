@@ -31,6 +31,7 @@ from kernel_lab.passes.graph.canonicalize import canonicalize
 from kernel_lab.passes.graph.carry_exponents import carry_exponents
 from kernel_lab.passes.graph.configure import configure
 from kernel_lab.passes.graph.expand_powers import expand_powers
+from kernel_lab.passes.graph.fold_columns import fold_columns
 from kernel_lab.passes.graph.lower_to_loops import lower_to_loops
 from kernel_lab.passes.graph.online_softmax import online_softmax
 from kernel_lab.passes.graph.pin_roundings import pin_roundings
@@ -74,6 +75,7 @@ GRAPH_PASSES: tuple[Pass, ...] = (
     pin_roundings,
     push_gathers,
     segment,
+    fold_columns,
     recompute,
     cancel_reshapes,
     propagate_resizes,
@@ -117,6 +119,7 @@ _IDLE: dict[Pass, str] = {
     pin_roundings: "no value with several uses could be rounded in two ways",
     push_gathers: "no gather reads a tensor that it could be moved through",
     segment: "the graph is already cut into kernels",
+    fold_columns: "no sum down columns reads the arrays of a kernel that goes through their rows",
     recompute: "each tensor is needed under one index map only",
     cancel_reshapes: "no kernel's loops need another order to read its largest input",
     propagate_resizes: "each tensor already has its loops",

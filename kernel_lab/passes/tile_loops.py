@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernel_lab.analysis.algebra import without_division
 from kernel_lab.analysis.indexing import Indexer
@@ -51,12 +51,17 @@ class TileLoops:
     # The loops around a tile
 
     @contextmanager
-    def blocks(
+    def blocks(self, **how: Any) -> Iterator[None]:
+        """The grid, and the serial loops across the scan."""
+        with self.grid(**how), self.lines():
+            yield
+
+    @contextmanager
+    def grid(
         self, in_order: bool = False, reverse: bool = False, cluster: int = 1
     ) -> Iterator[None]:
-        """The grid, and the serial loops across the scan.
+        """If blocks run `in_order`, chunks lead the axes. A reverse scan starts with the last.
 
-        If blocks run `in_order`, chunks lead the grid's axes. A reverse scan starts with the last.
         The chunks of a `cluster` are neighbours, on the last axis.
         """
         blocks, named = self.tiles.blocks, {}
@@ -72,8 +77,7 @@ class TileLoops:
         threads, self.cluster = self.threads or self.tiles.threads, cluster
         with self.b.grid(names, self._extents(order), threads, cluster) as indices:
             self._enter(order, indices, mirrored=chunks if reverse else ())
-            with self.lines():
-                yield
+            yield
 
     @property
     def chunk(self) -> Expr:

@@ -119,7 +119,12 @@ def as_lines(
 
 
 def tiled(
-    lines: Loops, f: Config, sector: int = 1, period: int = 1, in_one_block: bool = False
+    lines: Loops,
+    f: Config,
+    sector: int = 1,
+    period: int = 1,
+    in_one_block: bool = False,
+    turns: int = 1,
 ) -> Schedules:
     """`sector` is in elements. An unflattened tile has whole pieces of `period` positions."""
     positions = f.span // period * period
@@ -134,11 +139,13 @@ def tiled(
     if f.chunks:
         share = normalize(ceildiv(loops.extent("tile"), f.chunks))
         loops.cut("tile", "chunk", "tile", share, Const(f.chunks))
-    loops.order("outer", "chunk", "strip", "tile", "i", "j")
+    if turns > 1:
+        loops.cut("outer", "outer", "turn", Const(turns))
+    loops.order("outer", "chunk", "strip", "turn", "tile", "i", "j")
     if f.teams > 1 and loops.names[0] != "tile":
         loops.merge("outer", "outer", "chunk", "strip")
         loops.cut("outer", "outer", "team", Const(f.teams))
-        loops.order("tile", "team", "i", "j")
+        loops.order("turn", "tile", "team", "i", "j")
     if not in_one_block:
         loops.mark(
             "block", "outer", "chunk", "strip", *(["tile"] if f.strategy == "lookback" else [])

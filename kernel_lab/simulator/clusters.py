@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from kernel_lab.ir import kernel as k
@@ -25,10 +23,12 @@ class Clusters:
 
     def have_met(self, run: Evaluator, frame: Frame, stmt: k.ClusterGather) -> bool:
         """The cohort's blocks arrive. Gives whether all others of their clusters have, too."""
-        blocks, view = run.cohort.blocks[:, 0].tolist(), frame.names[stmt.own]
+        blocks = run.cohort.blocks[:, 0].tolist()
         if (id(stmt), blocks[0]) not in self._offered:
             run.frame, run.stmt = frame, stmt
-            ((data, taint),) = run.read(view, np.arange(math.prod(view.shape))[None])
+            observer, run.setup.observer = run.setup.observer, None  # It sees the whole gather.
+            data, taint = Tile(run, k.Region.whole(stmt.own)).load(Const(0, stmt.own.dtype))
+            run.setup.observer = observer
             taints = np.zeros(data.shape, "int64") if taint is None else taint
             for n, block in enumerate(blocks):
                 self._offered[id(stmt), block] = Value(data[n], taints[n])

@@ -89,13 +89,26 @@ class Indexer:
         at = tuple(evaluate(index, {**self.scalars, **values}) for index in read.at)
         return gather(array, (at, inside), 0)
 
-    def scatter(self, scatter: g.Scatter, values: Array, offsets: Array) -> Array:
+    def scatter(self, scatter: g.Scatter, values: Array, offsets: Array, into: Any = None) -> Array:
         """In the values' own dtype, which may be wider than the tensor's."""
-        (size,) = extents(scatter.stored_shape, self.scalars)
+        (size,) = extents((scatter.size,), self.scalars)
         check_size(f"The size of {scatter.name}", size)
-        totals = np.full(size, identity(scatter.op, scatter.dtype), values.dtype)
-        OPERATIONS[scatter.op].ufunc.at(totals, np.clip(offsets, 0, size - 1), values)
-        return totals
+        if into is None:
+            totals = np.full(size, identity(scatter.op, scatter.dtype), values.dtype)
+        else:
+            totals = np.array(into, values.dtype).ravel()
+            values, offsets = values[offsets >= 0], offsets[offsets >= 0]
+        if scatter.op == "store":
+            totals[offsets] = values
+        else:
+            OPERATIONS[scatter.op].ufunc.at(totals, np.clip(offsets, 0, size - 1), values)
+        return totals.reshape(extents(scatter.stored_shape, self.scalars))
+
+    def partial_totals(self, tensor: g.PartialTotals, values: Array) -> Array:
+        rows = values.reshape(-1, values.shape[-1])
+        starts = np.arange(0, len(rows), tensor.rows)
+        totals = OPERATIONS[tensor.op].ufunc.reduceat(rows, starts, dtype=rows.dtype)
+        return np.asarray(totals.reshape(extents(tensor.stored_shape, self.scalars)))
 
     def is_before(self, join: g.Join, indices: Sequence[Any] | None = None) -> Any:
         indices = indices or np.indices(self.shape(join), sparse=True)
@@ -205,7 +218,9 @@ class GraphRun:
                 picked = indexer.read(tensor, args[0], args[1:])
                 return np.broadcast_to(picked, indexer.shape(tensor))
             case g.Scatter():
-                return indexer.scatter(tensor, *args)
+                return indexer.scatter(tensor, *args[-2:], *args[:-2])
+            case g.PartialTotals():
+                return indexer.partial_totals(tensor, args[0])
             case g.Write() if tensor.domain:
                 # Its loops are chosen before its producers' are, and must already cover it.
                 return self._in_loops(tensor, [self._gather(tensor, args[0])], check_loops=False)
@@ -258,8 +273,10 @@ class GraphRun:
             case g.Join():
                 return np.where(indexer.is_before(tensor, self._place(tensor)[0]), *args)
             case g.Scatter():
-                sides = [replace(tensor, dtype=self.graph[name].dtype) for name in tensor.args]
-                return indexer.scatter(tensor, *map(self._scatter, sides, args))
+                sides = [replace(tensor, dtype=self.graph[name].dtype) for name in tensor.operands]
+                return indexer.scatter(tensor, *map(self._scatter, sides, args[-2:]), *args[:-2])
+            case g.PartialTotals():
+                return indexer.partial_totals(tensor, self._scatter(tensor, args[0]))
             case g.Write():
                 return dtypes.convert(self._scatter(tensor, args[0]), tensor.dtype)
         return args[0]

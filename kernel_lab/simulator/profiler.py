@@ -82,6 +82,7 @@ class Profile:
     divergence: float
     flops: int
     shared_accesses: int
+    atomic_conflicts: float
     lines: tuple[LineCounts, ...]
     remark: str = ""
     """Which program was counted, if that is not the one whose `profile` was called."""
@@ -89,7 +90,7 @@ class Profile:
     def __repr__(self) -> str:
         totals = self._totals()
         width = max(len(value) for _, value, _ in totals)
-        lines = [f"  {name:<16}{value:>{width}}  {note}".rstrip() for name, value, note in totals]
+        lines = [f"  {name:<17}{value:>{width}}  {note}".rstrip() for name, value, note in totals]
         rows = [_SITE_TITLES, *self._site_rows()]
         a, b, c, d, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
         table = [
@@ -145,6 +146,7 @@ class Profile:
                 "of the bytes that memory delivered were used",
             ),
             ("bank_conflicts", f"{self.bank_conflicts:.2f}", "extra passes for a shared access"),
+            ("atomic_conflicts", f"{self.atomic_conflicts:.2f}", "extra turns for an atomic"),
             ("shared_bytes", f"{self.shared_bytes:,}", "for a block"),
             ("barriers", f"{self.barriers:,}", "for a block"),
             ("instructions", f"{self.instructions:,}", "operations, loads and stores, once a warp"),
@@ -191,6 +193,8 @@ class _Profiler(WorkCounter):
         self.traffic: list[int] = []
         """The `dram_bytes` of each launch."""
         self.barriers = 0
+        self.atomics = self.atomic_turns = 0
+        """Those of whole warps, and the turns that lanes with one address take beyond the first."""
         self._sectors: dict[tuple[Buffer, bool], Array] = {}
         self.ever: dict[tuple[Buffer, bool], Array] = {}
         """The sectors of each array that any launch has read, and that any has written."""
@@ -224,6 +228,10 @@ class _Profiler(WorkCounter):
         tally = self.tallies.setdefault(key, _Tally(access.stmt, buffer, access.writes, width))
         _take_sample(tally, warps)
         tally.count += len(warps) * repeats
+        updates = isinstance(access.stmt, k.Atomic) and access.stmt.op not in ("load", "store")
+        if updates:
+            self.atomics += len(warps) * repeats
+            self.atomic_turns += int(_most_alike(warps).sum() - len(warps)) * repeats
         if buffer.space == "shared":
             total, conflicts = passes(warps, width, access.writes)
             tally.requested += total * PASS_BYTES * repeats
@@ -234,7 +242,6 @@ class _Profiler(WorkCounter):
         sectors = warps // SECTOR_BYTES
         touched = sectors[distinct(sectors)]
         tally.requested += len(touched) * SECTOR_BYTES * repeats
-        updates = isinstance(access.stmt, k.Atomic) and access.stmt.op not in ("load", "store")
         for writes in (False, True) if updates else (access.writes,):
             if (buffer, writes) not in self._sectors:
                 self._sectors[buffer, writes] = np.zeros(
@@ -254,6 +261,14 @@ def _by_warp(address: Any, access: Access) -> tuple[Array, int]:
         rows = np.concatenate([rows, np.full((len(rows), short), IDLE)], axis=1)
     warps = rows.reshape(-1, WARP_SIZE)
     return warps if access.mask is None else warps[warps.max(axis=1) != IDLE], repeats
+
+
+def _most_alike(warps: Array) -> Array:
+    """For each warp, the most lanes that name one address."""
+    ordered, lanes = np.sort(warps, axis=1), np.arange(WARP_SIZE)
+    starts = np.where(np.diff(ordered, prepend=IDLE) != 0, lanes, 0)
+    counts = np.where(ordered == IDLE, 1, lanes - np.maximum.accumulate(starts, axis=1) + 1)
+    return np.asarray(counts.max(axis=1))
 
 
 def _take_sample(tally: _Tally, warps: Array) -> None:
@@ -303,6 +318,7 @@ def profile(
         divergence=divergence,
         flops=flops,
         shared_accesses=shared_accesses,
+        atomic_conflicts=profiler.atomic_turns / max(profiler.atomics, 1),
         lines=profiler.by_line(simulation.listing),
     )
 

@@ -60,6 +60,7 @@ def totals(profile: Profile) -> list[Total]:
         ("requested", show_bytes(profile.requested_bytes), "Bytes moved, with no cache"),
         ("coalescing", f"{profile.coalescing:.0%}", "The share of requested bytes that is used"),
         ("bank conflicts", f"{profile.bank_conflicts:.2f}", "Extra passes for each shared access"),
+        ("atomic conflicts", f"{profile.atomic_conflicts:.2f}", "Extra turns for each atomic"),
         ("shared", show_bytes(profile.shared_bytes), "Shared memory of one block"),
         ("barriers", f"{profile.barriers:,}", "Barriers that one block executes"),
     ]

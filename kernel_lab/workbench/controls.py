@@ -30,6 +30,7 @@ TILES = tuple(2**power for power in range(4, 14))
 OPTIONAL_PASSES = (
     "expand_powers",
     "online_softmax",
+    "fold_columns",
     "cancel_reshapes",
     "reuse_temporaries",
     "roll_launches",

@@ -169,10 +169,15 @@ def selected(x: Tracer, axis: int, mask: Tracer) -> Selection:
 class Places:
     """The index arrays broadcast together, and their axes replace those that they index."""
 
-    def __init__(self, x: Tracer, arrays: dict[int, Any], in_place: bool = True) -> None:
+    def __init__(
+        self, x: Tracer, arrays: dict[int, Any], in_place: bool = True, are_valid: bool = False
+    ) -> None:
         r, source = x.recorder, x.tensor.shape
         self.x, self._given = x, arrays
-        self.indices = {axis: in_bounds(r, index, source[axis]) for axis, index in arrays.items()}
+        self.indices = {
+            axis: index if are_valid else in_bounds(r, index, source[axis])
+            for axis, index in arrays.items()
+        }
         self.common = broadcast_shapes(r, [index.tensor.shape for index in self.indices.values()])
         self.kept = [axis for axis in range(x.ndim) if axis not in arrays]
         self.first = min(arrays) if in_place else 0
@@ -215,8 +220,10 @@ def is_in_range(index: Tracer, size: Any) -> Any:
     return index < size if index.dtype.kind == "u" else (index >= -size) & (index < size)
 
 
-def gathered(x: Tracer, arrays: dict[int, Any], in_place: bool = True) -> Tracer:
-    places = Places(x, arrays, in_place)
+def gathered(
+    x: Tracer, arrays: dict[int, Any], in_place: bool = True, are_valid: bool = False
+) -> Tracer:
+    places = Places(x, arrays, in_place, are_valid)
     at = {axis: g.position(places.own_axis(axis)) for axis in places.kept}
     at |= {axis: g.index_operand(n) for n, axis in enumerate(arrays)}
     operands = list(map(places.operand, arrays))

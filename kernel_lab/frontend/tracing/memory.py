@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernel_lab.frontend.tracing.layouts import Shape, Strides, dense
 from kernel_lab.frontend.tracing.recorder import Recorder
@@ -14,6 +14,9 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Transform
 from kernel_lab.ir.dtypes import BOOL, Array
 from kernel_lab.ir.expr import FALSE, TRUE, ZERO, Expr
+
+if TYPE_CHECKING:
+    from kernel_lab.frontend.tracing.indexing import Places
 
 
 class Layer(NamedTuple):
@@ -25,6 +28,15 @@ class Layer(NamedTuple):
     """The whole array before it."""
     hull: Bounds
     """Around this window and those of all the layers below."""
+
+
+class Patch(NamedTuple):
+    """One write, to all of a window or at some `places` in it."""
+
+    window: Window
+    values: g.Tensor
+    places: Places | None = None
+    op: str = "store"
 
 
 @dataclass
@@ -39,6 +51,7 @@ class Memory:
         self.is_assigned = False
         self.borrowed: Array | None = None
         """The plain array that it stands for."""
+        self.patches: list[Patch] = []
         self._layers: list[Layer] = []
         self._writes, self._seen = Writes(), 0
 
@@ -92,6 +105,7 @@ class Memory:
         self.recorder.has_writes = self.root.is_assigned = True
         if ZERO not in window.shape:
             self._seen = self._writes.count = self.version + 1
+            self.patches.append(Patch(window, value))
             self._overlay(window, value)
 
     def _overlay(self, window: Window, value: g.Tensor) -> None:

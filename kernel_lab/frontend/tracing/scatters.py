@@ -45,7 +45,7 @@ def assigned(places: Places, values: Tracer) -> Any:
     last = scattered("maximum", reshaped(order, (count,)), offsets, extent(math.prod(sizes)))
     last = last.reshape(sizes)
     lines = reshaped(values, (*shape[:first], count, *shape[places.after :]))
-    picked: Any = gathered(lines, {first: np.maximum(last, 0)})
+    picked: Any = gathered(lines, {first: np.maximum(last, 0)}, are_valid=True)
     picked = np.moveaxis(picked, range(first, first + len(sizes)), list(places.indices))
     return np.where(np.expand_dims(last >= 0, places.kept), picked, x)
 

@@ -32,6 +32,7 @@ from kernel_lab.frontend.tracing.recorder import NeedsValues, Recorder, is_of_ex
 from kernel_lab.frontend.tracing.snapshot import Snapshot
 from kernel_lab.frontend.tracing.symbol import Symbol
 from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, laid_out, unboxed
+from kernel_lab.frontend.tracing.updates import in_place
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.expr import Var
 from kernel_lab.ir.names import identifier
@@ -121,10 +122,11 @@ def _recorded(r: Recorder, name: str, call: Call, given: Mapping[str, Any]) -> T
 
     with _refusals(r):
         returned = call(values)
-        for key, argument in arguments.items():
-            if argument.tensor.name != key:
-                results.append(argument.tensor.name)
-                updates[key] = len(results) - 1
+        changed = {key: x for key, x in arguments.items() if x.tensor.name != key}
+        updated = in_place(r, changed)
+        for key, argument in changed.items():
+            updates[key] = len(results)
+            results.append(updated.get(key, argument.tensor.name))
         structure = map_leaves(returned, position)
         if any(plain.tobytes() != then.tobytes() for plain, then in r.borrowed):
             raise stale_view()

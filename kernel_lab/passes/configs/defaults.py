@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from kernel_lab.analysis.tiles import MAX_ITEMS, Tiles
 from kernel_lab.ir.config import Config
 from kernel_lab.ir.domain import Domain
+from kernel_lab.ir.dtypes import itemsize
 from kernel_lab.ir.expr import ONE, Expr, static
 from kernel_lab.ir.layout import by_rows
 from kernel_lab.passes.configs.problems import (
@@ -79,6 +80,8 @@ VECTORS = 2
 UNROLL = 4
 """Without vectors, a thread takes this many elements, to have as many bytes in flight."""
 MAX_REPEATS = 16
+BIN_ROUNDS = 16
+"""The values that each thread adds to a block's own bins."""
 TILE_SIDE = 32
 """A transposed tile's side has so many elements, or for narrow ones twice that."""
 MIN_TILE = 256
@@ -103,17 +106,27 @@ def _for_pointwise(p: Pointwise, asked: Asked) -> Choice:
     (width, obstacle), threads = p.widest_vector(p.loops(repeats)), MIN_THREADS
     is_large = p.size >= threads * width * VECTORS * p.target.cores and not p.target.software
     rounds = UNROLL if width == 1 else VECTORS if is_large else 1
+    staging = asked.get("staging", "bins" if _are_few_bins(p) else "none")
+    if staging == "bins":
+        threads, rounds = THREADS, BIN_ROUNDS
     if tile:
         width = min(width, power_of_two(tile))
         threads = min(threads, ceil_div(tile, width))
         rounds = ceil_div(tile, threads * width)
-    config = Config(name, threads, rounds=rounds, width=width, repeats=repeats)
+    config = Config(name, threads, rounds=rounds, width=width, repeats=repeats, staging=staging)
     remarks = (
         [f"The offsets and strides on the way to {obstacle} cut vectors down."] if obstacle else []
     )
     if p.size > p.target.max_grid_side * threads * config.items:
         remarks.append("There are more blocks than one side of a grid holds, so it gets a second.")
     return Choice(config, "no element needs another, so all its loops become one", remarks)
+
+
+def _are_few_bins(p: Pointwise) -> bool:
+    """Whether a block has several values for each, so that most atomics stay in shared memory."""
+    staged = staged_tensors(Config(staging="bins"), p)
+    bins = sum(p.bins[name][0] for name in staged)
+    return 0 < 4 * bins <= THREADS * BIN_ROUNDS <= p.size and not p.target.software
 
 
 def _transposed_tile(p: Pointwise, crossing: Crossing, tile: int | None) -> Config:
@@ -141,7 +154,11 @@ def _register_tile(crossing: Crossing, tile: int | None) -> Config:
 
 def staged_tensors(f: Config, p: Problem) -> tuple[str, ...]:
     """The reads and writes that get a shared tile, as far as the target has room for tiles."""
-    if isinstance(p, Pointwise) and p.crossing and f.is_staged:
+    if isinstance(p, Pointwise) and f.staging == "bins":
+        room, elements = min(p.target.max_shared_bytes, MAX_TILE_BYTES), 1
+        usable = (it for it in p.bins.items() if p.target.has_warps or it[1][1].endswith("int32"))
+        sizes: Mapping[str, int] = {name: size * itemsize(dtype) for name, (size, dtype) in usable}
+    elif isinstance(p, Pointwise) and p.crossing and f.is_staged:
         room, sizes = min(p.target.max_shared_bytes, MAX_TILE_BYTES), p.crossing.reads
         elements = f.tile_rows * (f.tile_columns + 4)  # With the padding against bank conflicts.
     elif isinstance(p, Lines) and p.kind == "persistent" and f.is_staged:
@@ -444,23 +461,29 @@ def _in_runs(p: Lines) -> Config | None:
     A warp's scan takes shuffles for each word of a row, so with several that is the cheaper way.
     """
     row = p.inner.size * max(p.value_size, 4)
-    is_narrow = p.inner.is_static and 4 < row <= (SECTOR_BYTES - 1 if p.target.has_warps else 12)
-    if (
-        not is_narrow
-        or p.crossed
-        or p.target.software
-        or (p.inner.is_one and not p.target.has_warps)
-    ):
-        return None
-    most = min(PLANE_BYTES, p.target.max_shared_bytes // 2 // THREADS) // row
-    run = most - (most + 1) % 2  # Threads that are an odd number of rows apart use different banks.
-    if p.length.size < (WARP_SIZE * run if p.inner.size > 1 else THREADS * run):
+    if not p.inner.is_static or p.crossed or p.target.software:
         return None
     align = p.sector if p.is_ragged else 1
-    tiles = ceil_div(p.length.size + align - 1, THREADS * run)
+    if p.target.has_warps:
+        run = _odd(min(PLANE_BYTES, p.target.max_shared_bytes // 2 // THREADS) // row)
+        least = run * (WARP_SIZE if p.inner.size > 1 else THREADS)
+        if not 4 < row < SECTOR_BYTES or p.length.size < least:
+            return None
+        tiles = ceil_div(p.length.size + align - 1, THREADS * run)
+    else:  # Without shuffles a thread's run must be long, and only so can its loads coalesce.
+        if row > VECTOR_BYTES or p.length.size * row <= WARP_SIZE * VECTOR_BYTES:
+            return None
+        room = p.target.max_shared_bytes * 3 // 4 // row
+        tiles = ceil_div(p.length.size + align - 1, room - room % (WARP_SIZE * 5))
+        run = _odd(max(ceil_div(p.length.size + align - 1, tiles * THREADS), 4) + 1)
     warps = ceil_div(p.length.size + align - 1, tiles * WARP_SIZE * run)
     f = Config(warps=warps, lanes=WARP_SIZE, run=run, width=p.inner.size)
     return _in_teams(replace(f, align=align, staging="slab"), 1)
+
+
+def _odd(most: int) -> int:
+    """Threads that are an odd number of rows apart use different banks."""
+    return most - (most + 1) % 2
 
 
 def _unflattened(p: Lines) -> Config | None:
@@ -568,7 +591,7 @@ def _for_persistent(p: Lines, asked: Asked) -> Choice:
     order = asked.get("order", "memory" if p.in_memory_order else "logical")
     seen = p.in_memory_order if order == "memory" and p.in_memory_order else p
     name, remarks = asked.get("strategy"), []
-    if not name and "held" not in asked:
+    if not name and "held" not in asked and p.turns == 1:
         # Its scans' results must be kept, and else at least the largest input.
         *_, least = (h for x, h in p.holdings.items() if x != "nothing" or len(p.holdings) < 3)
         if reason := _against_one_block(seen, least().room):
@@ -587,7 +610,7 @@ def _for_persistent(p: Lines, asked: Asked) -> Choice:
 def _on_the_chip(p: Lines, asked: Asked, strategy: str) -> Config:
     """Holding only what was read is worth computing again, if that then fits the registers."""
     views = {"memory": p.in_memory_order, "logical": p}
-    may_stage = asked.get("staging") != "none" and not asked.get("tile")
+    may_stage = asked.get("staging") != "none" and not asked.get("tile") and p.turns == 1
     fit = _in_a_cluster if strategy == "cluster" else partial(_whole_lines, may_stage=may_stage)
     for order, seen in views.items():
         if not seen or asked.get("order", order) != order:
@@ -738,6 +761,19 @@ def _over_whole_lines(p: Lines, f: Config, positions: int, words: int, most_word
         fitting = (n for n in (p.sector, _vector(p)) if n * f.team_size <= GOOD_THREADS)
         teams = max(teams, next(fitting, 0))
     return _in_teams(f, teams)
+
+
+MIN_TURNS, MIN_FOLDED_ROWS = 16, 1024
+"""With fewer rows to a group, its partial totals would add a tenth to the traffic. Fewer rows in
+all stay in the cache."""
+
+
+def rows_for_each_total(rows: int, columns: int, words: int, target: Target) -> int:
+    """How many a block should combine, if it keeps so many `words` for each column. 0 is none."""
+    fits = columns * words <= min(MAX_BLOCK_WORDS, MAX_WORDS * target.max_threads)
+    if not fits or rows < MIN_FOLDED_ROWS or columns < WARP_SIZE:
+        return 0
+    return max(MIN_TURNS, ceil_div(rows, BLOCKS_PER_CORE * max(target.cores, 32)))
 
 
 # Matrix products

@@ -32,6 +32,7 @@ def _own_knobs(f: Config, whole: Problem) -> Iterator[str]:
             yield from ("across", "rounds", "width")
         case Pointwise() as p, _:
             yield from ("rounds", "width", *(["repeats"] if p.repeatable else []))
+            yield from ["staging"] if p.bins else []
         case Lines(), "sweep":
             pass
         case Lines(), _ if f.staging == "planes":
@@ -64,7 +65,7 @@ def values_of(knob: str, p: Problem) -> Sequence[str]:
         case "strategy", Product():
             return ["product", *(values_of(knob, p.as_reduction) if p.as_reduction else [])]
         case "strategy", Lines(kind="persistent"):
-            can = {"cluster": p.can_be_a_cluster, "multi_pass": not p.has_scans}
+            can = {"cluster": p.can_be_a_cluster, "multi_pass": not p.has_scans and p.turns == 1}
             return ["persistent", *filter(can.get, can)]
         case "strategy", Lines(kind="reduction"):
             return [name for name in STRATEGIES if name != "lookback"]
@@ -76,6 +77,8 @@ def values_of(knob: str, p: Problem) -> Sequence[str]:
             return ["memory", "logical"]
         case "held", Lines():
             return list(p.holdings)
+        case "staging", Pointwise() if p.bins:
+            return ["none", "bins"]
         case "staging", Lines(kind="persistent"):
             return ["none", "slab"]
         case "staging", Lines(kind="scan"):
@@ -114,9 +117,11 @@ def _to_room(needed: int, p: Problem) -> Iterator[str]:
 def _to_pointwise(f: Config, p: Pointwise) -> Iterator[str]:
     if f.threads % f.across:
         yield f"{f.threads} threads do not form rows of across={f.across}"
-    if f.is_staged and not defaults.staged_tensors(f, p):
+    if f.staging == "bins" and not defaults.staged_tensors(f, p):
+        yield f"the bins do not fit shared memory, or {p.target} has no atomic for them there"
+    if f.staging == "tiles" and not defaults.staged_tensors(f, p):
         yield f"a tile of {f.tile_rows} x {f.tile_columns} does not fit shared memory"
-    if f.is_staged and min(f.tile_rows, f.tile_columns) < 2:
+    if f.staging == "tiles" and min(f.tile_rows, f.tile_columns) < 2:
         yield "a tile with a single row or column transposes nothing"
     if f.repeats > MAX_ITEMS:
         yield f"a value is stored at most {MAX_ITEMS} times"
@@ -165,6 +170,8 @@ def _to_teams(f: Config, p: Lines) -> Iterator[str]:
         yield f"a cluster has 2 to {p.target.max_cluster} blocks, one for each chunk"
     if f.strategy == "cluster" and p.has_scans and (f.align > 1 or not p.holds_whole_lines(f)):
         yield "a scan in a cluster needs align=1, and a tile that holds a whole chunk"
+    if p.turns > 1 and (f.align > 1 or f.is_staged or not p.holds_whole_lines(f)):
+        yield "a thread keeps its columns' totals, so a tile is a whole row, straight from memory"
     if p.spreads_lines(f) and (f.chunks < 2 or f.is_staged):
         yield f"{f.strategy!r} cuts a line into two chunks or more, and stages none"
     if f.strategy == "multi_pass" and (f.held != "nothing" or f.chunks > f.threads * MAX_POLLED):

@@ -81,6 +81,9 @@ class Pointwise:
     widest_vector: Callable[[Loops], tuple[int, str]]
     """For these flattened loops, and the array that allows no wider one, if any."""
 
+    bins: Mapping[str, tuple[int, str]]
+    """The scatters with atomics and of a static size, with that size and their dtype."""
+
     def repeated(self, most: int) -> dict[int, int]:
         found: dict[int, int] = {}
         for loop, trips in self.repeatable.items():
@@ -144,6 +147,8 @@ class Lines:
     """The bytes for each position that other threads fetch from shared memory."""
     has_scans: bool = False
     may_skew: bool = True
+    turns: int = 1
+    """The lines that the same threads must take one after the other, for `PartialTotals`."""
     reads: Collection[str] = ()
     """The large ones."""
     runs: Mapping[str, int] = field(default_factory=dict)
@@ -169,7 +174,7 @@ class Lines:
 
     def strips(self, config: Config) -> int:
         """The groups of neighbouring lines, each of which is one team's work."""
-        return self.outer.size * ceil_div(self.inner.size, config.columns)
+        return ceil_div(self.outer.size, self.turns) * ceil_div(self.inner.size, config.columns)
 
     def period(self, config: Config) -> int:
         return self.flattened * self.sector if config.staging == "unflattened" else 1
@@ -187,7 +192,7 @@ class Lines:
 
     @property
     def can_be_a_cluster(self) -> bool:
-        return self.target.max_cluster > 1 and not self.exchanged
+        return self.target.max_cluster > 1 and not self.exchanged and self.turns == 1
 
     def chunk(self, count: int) -> Lines:
         """One of so many pieces of each line, as if it were the whole."""
@@ -322,6 +327,11 @@ def _pointwise(
         next(filter(None, map(crossing, map(fastest, large(reads, scope)))), None),
         {loop: count for loop, count in trips.items() if count > 1},
         functools.partial(_widest_vector, graph, segment, at, target),
+        {
+            t.name: (size, t.dtype)
+            for t in segment
+            if isinstance(t, g.Scatter) and t.op != "store" and (size := static(t.size))
+        },
     )
 
 
@@ -330,7 +340,7 @@ def _widest_vector(
 ) -> tuple[int, str]:
     """The widest that stays whole and aligned on the way to every large array."""
     if any(isinstance(tensor, g.Scatter) for tensor in segment):
-        return 1, ""  # There are no vectors of atomics.
+        return 1, ""  # Neighbouring values may go anywhere.
     loops, axis = segment[-1].scheduled.loops, len(flat.names) - 1
     moved = _moved(segment, at.scope(loops))
 
@@ -432,11 +442,15 @@ def _persistent(
     reads = [tensor for tensor in moved if isinstance(tensor, g.Read)]
     fetched = {t.args[0] for t in segment if isinstance(t, g.Fetch) and t.staged and not t.only}
 
+    partial = [tensor for tensor in segment if isinstance(tensor, g.PartialTotals)]
+
     def holding(names: Sequence[str]) -> Holding:
         phases = Phases(graph, segment, names)
         size = sum(_size(graph[slot], target) for slot in set(phases.slots.values()))
         words = max(Room.of([_size(t, target) for t in live]).words for live in phases.live)
-        return Holding(phases, Room(size, words))
+        return Holding(
+            phases, Room(size, words + Room.of([_size(t, target) for t in partial]).words)
+        )
 
     held = {"computed": _computed(graph, segment, reads, target)}
     for n in range(len(reads), 0, -1):
@@ -446,6 +460,8 @@ def _persistent(
         "holdings": {x: functools.cache(functools.partial(holding, held[x])) for x in held},
         "exchanged": sum(_size(graph[name], target) for name in fetched),
         "has_scans": any(isinstance(tensor, g.Accumulate) for tensor in segment),
+        "turns": partial[0].rows if partial else 1,
+        "may_skew": not partial,
         "reads": {read.name for read in reads},
         "runs": {t.name: _size(t, target) for t in moved if _is_one_run(graph, t, first)},
     }
@@ -461,7 +477,7 @@ def _persistent(
     if set(along).isdisjoint(moving):
         return lines
     faster = moving[: min(map(moving.index, set(along) & set(moving)))][::-1]
-    if faster == [axis for axis in inner if shape[axis] is not ONE]:
+    if partial or faster == [axis for axis in inner if shape[axis] is not ONE]:
         return lines
     slower = [axis for axis in (*outer, *inner) if axis not in faster]
     return replace(lines, in_memory_order=seen(slower, faster))

@@ -85,6 +85,8 @@ def _reasons(f: Config, p: Problem) -> Iterator[tuple[str, str]]:
             f"a thread has {show_bytes(f.items * p.itemsize)} of an array in flight",
         )
         yield "tile_rows tile_columns", "lanes go down a tile to load it, and across to store it"
+        own = "a block adds up its own bins in shared memory, and then each is one global atomic"
+        yield "staging", own if f.is_staged else "each value is an atomic on global memory"
         yield "repeats", "a value that a broadcast repeats is computed once, and stored many times"
     elif isinstance(p, Lines):
         yield from _for_lines(f, p)

@@ -104,7 +104,7 @@ def _transforms(f: Config, p: Pointwise | Lines | Product) -> Schedules:
         # Where so many rows end on a vector, a block's run need not be moved to a sector's edge.
         is_enough = p.inner.is_one and f.teams % p.sector and f.teams % (p.sector // 2) == 0
         return tiling.whole_planes(p.loops, f, p.sector // 2 if is_enough else p.sector)
-    return tiling.tiled(p.loops, f, p.sector, p.period(f))
+    return tiling.tiled(p.loops, f, p.sector, p.period(f), turns=p.turns)
 
 
 def _staged(tensor: g.Tensor) -> g.Tensor:

@@ -164,7 +164,7 @@ def _interval(tensor: g.Tensor, args: list[Interval], indexer: Indexer, loose: b
             made = Interval(*(indexer.read(tensor, end, indices) for end in args[0]))
             return made.or_anything(reduce(np.logical_or, (a.is_open for a in args[1:]), False))
         case g.Scatter():
-            return _as_computed(_scattered(tensor, args[0], args[1], indexer), dtype, loose)
+            return _as_computed(_scattered(tensor, indexer, *args[-2:], *args[:-2]), dtype, loose)
         case g.Iota():
             return point(indexer.iota(tensor), dtype)
         case g.Accumulate(Operator() as op) | g.Reduction(Operator() as op):
@@ -175,14 +175,22 @@ def _interval(tensor: g.Tensor, args: list[Interval], indexer: Indexer, loose: b
     return args[0]
 
 
-def _scattered(scatter: g.Scatter, values: Interval, at: Interval, indexer: Indexer) -> Interval:
+def _scattered(
+    scatter: g.Scatter,
+    indexer: Indexer,
+    values: Interval,
+    at: Interval,
+    into: Interval | None = None,
+) -> Interval:
     """Atomics come in any order. Where an offset is in doubt, so is every element."""
-    made = Interval(*(indexer.scatter(scatter, end, at.low) for end in values))
+    ends = zip(values, into or (None, None), strict=True)
+    made = Interval(*(indexer.scatter(scatter, end, at.low, start) for end, start in ends))
     if scatter.op == "add" and scatter.dtype in dtypes.FLOATS:
-        sizes = values.magnitude
-        scale, terms = (indexer.scatter(scatter, x, at.low) for x in (sizes, np.ones_like(sizes)))
+        sizes, start = values.magnitude, into.magnitude if into else None
+        scale = indexer.scatter(scatter, sizes, at.low, start)
+        terms = indexer.scatter(scatter, np.ones_like(sizes), at.low, into and np.ones_like(start))
         error = scale * epsilon(scatter.dtype)
-        is_exact = all(_is_on_grid(end, 1.0) for end in values) & (error < 2)
+        is_exact = all(_is_on_grid(end, 1.0) for end in (*values, *(into or ()))) & (error < 2)
         made = made.widened(np.where(is_exact, 0, np.maximum(terms - 1, 0) * error))
     may_wrap = scatter.dtype not in dtypes.FLOATS and values.is_open.any()
     return made.or_anything(at.is_open.any() or may_wrap)

@@ -43,6 +43,8 @@ def lower_to_loops(graph: g.Graph, ctx: PassContext) -> k.Module:
     needs(is_ready, "lower_to_loops", "schedule", "it needs to be told each kernel's loops")
     in_memory = [t for t in graph.tensors if isinstance(t, g.Argument | g.Captured | g.Write)]
     buffers = {t.name: Buffer(t.name, t.dtype, t.stored_shape) for t in in_memory}
+    updated = {t.name: graph.updated_by(t) for t in in_memory if isinstance(t, g.Update)}
+    buffers |= {name: buffers[argument] for name, argument in updated.items()}
     scalars = [param for param in graph.params if isinstance(param, Var)]
     variables = (var.name for var in (*graph.symbols, *scalars))
     names = Names([*buffers, *variables, *(op.name for op in graph.operators)])
@@ -70,9 +72,10 @@ def lower_to_loops(graph: g.Graph, ctx: PassContext) -> k.Module:
     def param(name: str, role: k.Role) -> k.Param:
         return k.Param(buffers[name], role, getattr(graph[name], "aligned", True))
 
-    params = [p if isinstance(p, Var) else param(p, "In") for p in graph.params]
+    roles: dict[str, k.Role] = dict.fromkeys(updated.values(), "InOut")
+    params = [p if isinstance(p, Var) else param(p, roles.get(p, "In")) for p in graph.params]
     params += [param(t.name, "In") for t in in_memory if isinstance(t, g.Captured)]
-    params += [param(name, "Out") for name in graph.results]
+    params += [param(name, "Out") for name in graph.results if name not in updated]
     return k.Module(graph.name, tuple(params), tuple(b.statements), ctx.target.name, graph.index)
 
 
@@ -82,13 +85,15 @@ def _speakers(kernel: g.KernelSchedule, segment: Sequence[g.Tensor]) -> Sequence
 
 
 def _start_scatter(b: LoopBuilder, scatter: g.Scatter, buffer: Buffer, ctx: PassContext) -> None:
-    """Its array starts as the identity. Unless that is 0, a launch has to fill it."""
+    """A new array starts as the identity. Unless that is 0, a launch has to fill it."""
     if ctx.options.deterministic and scatter.op == "add" and scatter.dtype in dtypes.FLOATS:
         raise Error(
             "Atomics add floats in any order, so this cannot be deterministic. Add integers, or "
             "sum over a mask: (values * (indices == np.arange(n)[:, None])).sum(1).",
             scatter.origin,
         )
+    if isinstance(scatter, g.Update):
+        return
     start = Const(identity(scatter.op, scatter.dtype), scatter.dtype)
     b.emit(k.Alloc(buffer, zeroed=not start.value), scatter.origin)
     if start.value:
@@ -106,6 +111,7 @@ def _block(
     is_product = kernel.strategy == "product"
     products = products_among(graph, segment, Positions(graph)) if is_product else {}
     staged = [t.name for t in segment if isinstance(t, g.Read | g.Write) and t.staged]
+    staged = [name for name in staged if not isinstance(graph[name], g.Scatter)]
     if not kernel.is_persistent:
         feeding = prologue(segment)
         moving = [t for t in segment if not isinstance(t, g.Anchor) and t.name not in staged]
@@ -149,7 +155,7 @@ def _launch(block: Block, kernel: g.KernelSchedule) -> str:
     if first.groups and block.b.scope.simplify(loops.tiles.chunk_count) is not ONE:
         carries.look_back(block, kernel.config)
         return "T.look_back turns the tile's total into the total of all the tiles before it."
-    with loops.blocks():
+    with loops.grid(), block.chip.across_lines(), loops.lines():
         block.run()
     if first.products:
         return "T.dot adds the product of two shared tiles to it at each step."

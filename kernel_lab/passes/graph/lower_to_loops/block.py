@@ -83,8 +83,9 @@ class Block:
             if not totals.is_scan:
                 with self.b.on_behalf_of(group):
                     self.chip.reduced(group, totals.finish())
-        for write in (t for t in phase.tensors if isinstance(t, g.Write) and t.staged):
-            self.chip.unstage(write)
+        for write in (*phase.tensors, *phase.epilogue):
+            if isinstance(write, g.Write) and write.staged:
+                self.chip.unstage(write)
 
     def totals_only(self, phase: Phase) -> Bundle:
         """Each line's total over the block's tiles, even if the phase has a scan."""

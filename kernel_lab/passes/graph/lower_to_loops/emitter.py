@@ -75,20 +75,28 @@ class Emitter:
             values[tensor.name] = value
         return values
 
-    def store(self, write: g.Write, loops: tuple[Expr, ...], values: Mapping[str, Expr]) -> None:
+    def store(
+        self,
+        write: g.Write,
+        loops: tuple[Expr, ...],
+        values: Mapping[str, Expr],
+        bins: Buffer | None = None,
+    ) -> None:
         """The value is the same on each trip of a repeat loop, so only the store is repeated."""
         trips = (
             [*map(Const, range(static(extent) or 0))] if kind == "repeat" else [index]
             for index, (extent, kind) in zip(loops, write.scheduled.loops, strict=True)
         )
+        buffer, value, op = bins or self.buffers[write.name], values[write.name], "store"
         for at in itertools.product(*trips):
             indices, guard = self.position(write, at)
+            if isinstance(write, g.Scatter):
+                op, indices = write.op, (cast(values[write.operands[1]], INDEX),)
+                guard = all_of([guard, indices[0] >= 0]) if isinstance(write, g.Update) else guard
             with self.b.guarded(guard):
-                buffer, value = self.buffers[write.name], values[write.name]
                 stmt: k.Stmt = k.Store(buffer, indices, value)
-                if isinstance(write, g.Scatter):
-                    offset = cast(values[write.args[1]], INDEX)
-                    stmt = k.Atomic(None, g.SCATTERS[write.op], buffer, (offset,), value)
+                if op != "store":
+                    stmt = k.Atomic(None, g.SCATTERS[op], buffer, indices, value)
                 self.b.emit(stmt, write.origin)
 
     def _element(self, tensor: g.Tensor, at: Indexer, values: Mapping[str, Expr]) -> Expr:

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from kernel_lab.frontend.tiles.bundles import Bundle
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import computed_as
-from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Load, all_of, apply, select
+from kernel_lab.ir.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Buffer,
+    Const,
+    Expr,
+    Load,
+    all_of,
+    apply,
+    linearize,
+    select,
+)
+from kernel_lab.ir.operations import neutral
 from kernel_lab.passes.building import Indices, load_each
 from kernel_lab.passes.graph.lower_to_loops.emitter import Emitter
 from kernel_lab.passes.graph.lower_to_loops.state import State
@@ -27,6 +41,7 @@ class OnChip:
     ) -> None:
         self.emitter, self.b, self.loops, self._slot_of = emitter, emitter.b, loops, slots
         self._exchanged = [t for t in segment if isinstance(t, g.Fetch) and t.staged]
+        self._partial = [t for t in segment if isinstance(t, g.PartialTotals)]
         self._held: dict[str, Buffer] = {}
         """The fragment that has a tensor's elements of the current tile."""
         self._shared: dict[object, Buffer] = {}
@@ -49,7 +64,14 @@ class OnChip:
         self, tensors: Tensors, element: Indices, at: Indices, values: Mapping[str, Expr]
     ) -> None:
         for write in (tensor for tensor in tensors if isinstance(tensor, g.Write)):
-            if write.staged:
+            if isinstance(write, g.Scatter):
+                self.emitter.store(write, at, values, bins=self._shared.get(write.name))
+            elif isinstance(write, g.PartialTotals):
+                so_far, exists = self._held[write.name], self.emitter.position(write, at).guard
+                term = select(exists, values[write.name], _neutral(write))
+                total = apply(write.op, Load(so_far, element), term)
+                self.b.emit(k.Store(so_far, element, total), write.origin)
+            elif write.staged:
                 self.b.emit(k.Store(self._shared[write.name], element, values[write.name]))
             else:
                 self.emitter.store(write, at, values)
@@ -75,6 +97,20 @@ class OnChip:
     def put(self, tensors: Tensors, element: Indices, values: Mapping[str, Expr]) -> None:
         for t in tensors:
             self.b.emit(k.Store(self._held[t.name], element, values[t.name]), t.origin)
+
+    @contextmanager
+    def across_lines(self) -> Iterator[None]:
+        """Around the loop over a block's lines, each thread keeps the totals of its columns."""
+        for write in self._partial:
+            self.hold(write, fill=_neutral(write))
+        yield
+        for write in self._partial:
+            with self.b.on_behalf_of([write]), self.loops.elements() as (element, at):
+                (*row, column), exists = self.emitter.position(write, at)
+                group = self.b.scope.simplify(linearize(row, write.shape[:-1]) // write.rows)
+                place, total = (group, *[ZERO] * len(row[1:]), column), self.get([write], element)
+                with self.b.guarded(exists):
+                    self.b.emit(k.Store(self.emitter.buffers[write.name], place, total[write.name]))
 
     # A line of several tiles waits in shared memory from one phase to the next.
 
@@ -171,6 +207,10 @@ class OnChip:
         if isinstance(tensor, g.Read):
             name, cover = f"{tensor.args[0]}_staged", self.loops.by_loops_of(tensor.scheduled)
             (tile,) = self.loops.stage_in(name, Bundle([tensor.dtype]), cover, read)
+        elif isinstance(tensor, g.Scatter):
+            tile = self.b.allocate("bins", tensor.dtype, (tensor.size,), "shared")
+            with self.b.forall(["n"], tile.shape) as element:
+                self.b.emit(k.Store(tile, element, _neutral(tensor)))
         else:
             tile = self.b.allocate(
                 f"{tensor.name}_staged", tensor.dtype, self.loops.shape, "shared"
@@ -181,7 +221,21 @@ class OnChip:
         def store(at: Indices, values: Bundle) -> None:
             self.emitter.store(write, at, {write.name: values[0]})
 
-        self.loops.stage_out(Bundle([self._shared[write.name]]), write.scheduled, store)
+        tile = self._shared[write.name]
+        if not isinstance(write, g.Scatter):
+            self.loops.stage_out(Bundle([tile]), write.scheduled, store)
+            return
+        with self.b.forall(["n"], tile.shape) as element:
+            total, array = (
+                self.b.let("total", Load(tile, element)),
+                self.emitter.buffers[write.name],
+            )
+            with self.b.guarded(apply("not_equal", total, _neutral(write))):
+                self.b.emit(k.Atomic(None, g.SCATTERS[write.op], array, element, total))
+
+
+def _neutral(write: g.Scatter | g.PartialTotals) -> Const:
+    return Const(neutral(write.op, write.dtype), write.dtype)
 
 
 def _key(fetch: g.Fetch) -> object:

@@ -42,7 +42,9 @@ class _Assembly:
                 self._credit_last(first_users.get(name))
                 continue
             tensor = self.graph[name]
-            arrays = [self._in_memory[tensor.args[0]]] if isinstance(tensor, g.Read) else []
+            arrays = (
+                [self._in_memory[tensor.args[0]]] if isinstance(tensor, g.Read | g.Update) else []
+            )
             args = *arrays, *(local[operand] for operand in tensor.operands)
             local[name] = self.names.fresh(name) if name in self._placed else name
             self._placed.add(name)

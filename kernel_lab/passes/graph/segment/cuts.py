@@ -101,6 +101,8 @@ class _Cutter:
         self._clones[root] += len(demands) - 1
         if isinstance(tensor, g.Anchor):
             cone.uses += _uses(tensor, root, demands)
+        if isinstance(tensor, g.Update) and isinstance(self.graph[tensor.args[0]], g.Update):
+            self._make_root(self.graph[tensor.args[0]])
         if isinstance(tensor, g.Read):
             cone.reads.add(array := tensor.args[0])
             if not isinstance(self.graph[array], SOURCES):

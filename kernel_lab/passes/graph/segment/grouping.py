@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 from kernel_lab.analysis.sizes import large
 from kernel_lab.ir import graph as g
@@ -12,7 +13,10 @@ from kernel_lab.passes.graph.segment.cones import NO_FUSION, Cone, Fusion
 
 def group(fusion: Fusion, cuts: Mapping[str, str], cones: Mapping[str, Cone]) -> list[Cone]:
     """The kernels, in the order of their launches. A result may wait for a later one."""
-    results = [name for name in dict.fromkeys(fusion.graph.results) if name not in cuts]
+    updates = [name for name in cones if isinstance(fusion.graph[name], g.Update)]
+    results = [
+        name for name in dict.fromkeys(fusion.graph.results) if name not in (*cuts, *updates)
+    ]
     kernels: list[Cone] = []
     alike: dict[object, list[int]] = defaultdict(list)
     for name in [*cuts, *sorted(results, key=lambda name: -cones[name].level)]:
@@ -30,6 +34,9 @@ def group(fusion: Fusion, cuts: Mapping[str, str], cones: Mapping[str, Cone]) ->
             kernels.append(cone)
         for trait in traits:
             alike[trait] += [n] * (n not in alike[trait][-1:])
+    last = max((kernel.level for kernel in kernels), default=0)
+    # An update in place comes after all that reads its argument, and after the one before it.
+    kernels += [replace(cones[name], level=last + n) for n, name in enumerate(updates, 1)]
     return sorted(kernels, key=lambda kernel: kernel.level)
 
 

@@ -1,0 +1,120 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from kernel_lab.analysis.ranges import Scope
+from kernel_lab.analysis.sizes import large, typical
+from kernel_lab.ir import dtypes
+from kernel_lab.ir import graph as g
+from kernel_lab.ir.domain import Domain, axes_of
+from kernel_lab.ir.expr import product, static
+from kernel_lab.ir.names import Names
+from kernel_lab.passes.configs.defaults import rows_for_each_total
+from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.graph.demands import prologue
+
+Segment = Sequence[g.Tensor]
+
+
+def fold_columns(graph: g.Graph, ctx: PassContext) -> g.Graph:
+    """Let a kernel that goes through rows also start on the sums down their columns.
+
+    Before:                                  After:
+        kernel 0: dx = f(dy, mean(dy, 1))        kernel 0: dx = f(dy, mean(dy, 1))
+        kernel 1: db = sum(dy, 0)                          part = add.partial_totals(dy, rows=16)
+                                                 kernel 1: db = sum(part, 0)
+
+    This is a norm's backward pass. A block takes several rows in turn, and each thread keeps the
+    totals of its columns in registers. The second kernel then reads only those, and not `dy` again.
+    """
+    options = ctx.options
+    if options.schedule or options.scan or options.tile or not options.fuse:
+        return graph
+    rows = [
+        n for n, kernel in enumerate(graph.kernels) if kernel.is_persistent and not kernel.config
+    ]
+    for first, second in ((a, b) for a in rows for b in range(len(graph.kernels))):
+        if count := _rows_for_each_total(graph, first, second, ctx):
+            totals = " and ".join(anchor.name for anchor in g.anchors_of(graph.segments[second]))
+            ctx.note(f"Kernel {first} has the rows anyway, and combines each {count} for {totals}.")
+            return fold_columns(_folded(graph, first, second, count), ctx)
+    return graph
+
+
+def _rows_for_each_total(graph: g.Graph, first: int, second: int, ctx: PassContext) -> int:
+    """0 unless the second kernel only reduces down the columns of arrays that the first reads."""
+    rows, columns = graph.segments[first], graph.segments[second]
+    along, down = g.anchors_of(rows), g.anchors_of(columns)
+    shape = graph[along[0].args[0]].shape
+    last, frame = len(shape) - 1, graph.operand_domain(along[0])
+    if (
+        graph.kernels[second].is_persistent
+        or not down
+        or frame.transform
+        or frame.axes != axes_of(shape)
+    ):
+        return 0
+    if g.along(along[0]) != (last,) or any(isinstance(t, g.PartialTotals) for t in rows):
+        return 0
+    for total in down:
+        is_plain = isinstance(total.op, str) and total.dtype == dtypes.computed_as(total.dtype)
+        is_down = isinstance(total, g.Reduction) and total.axes == tuple(range(last))
+        if not (is_plain and is_down and graph[total.args[0]].shape == shape):
+            return 0
+    feeding, scope = prologue(columns), Scope.of(graph)
+    own = [t for t in columns if isinstance(t, g.Read) and t.name in feeding]
+    read = large([t for t in rows if isinstance(t, g.Read)], scope)
+    is_shared = {t.args[0] for t in large(own, scope)} & {t.args[0] for t in read}
+    after = (name for t in columns if t.name not in feeding and t not in down for name in t.args)
+    if not (is_shared and feeding.isdisjoint(after) and _can_move(graph, own, first, second)):
+        return 0
+    words = (len(down) + len(read) + 1) * max(dtypes.itemsize(down[0].dtype) // 4, 1)
+    size = typical(product(shape[:-1]), scope)
+    return rows_for_each_total(size, static(shape[-1]) or 0, words, ctx.target)
+
+
+def _can_move(graph: g.Graph, reads: Segment, first: int, second: int) -> bool:
+    """What the second kernel reads must be there before the first, and it must be able to wait."""
+    makers = (graph[read.args[0]].kernel for read in reads)
+    written = {tensor.name for tensor in graph.segments[second]}
+    between = (tensor for segment in graph.segments[second + 1 : first + 1] for tensor in segment)
+    is_ready = all(kernel is None or kernel < first for kernel in makers)
+    return is_ready and all(written.isdisjoint(tensor.args) for tensor in between)
+
+
+def _folded(graph: g.Graph, first: int, second: int, count: int) -> g.Graph:
+    def work(tensor: g.Tensor) -> g.Tensor:
+        return replace(tensor, name="", kernel=None)
+
+    names, feeding = Names.of(graph), prologue(graph.segments[second])
+    rows, columns = list(graph.segments[first]), list[g.Tensor]()
+    known, moved = {work(tensor): tensor.name for tensor in rows}, dict[str, str]()
+    for tensor in graph.segments[second]:
+        tensor = replace(tensor, args=tuple(moved.get(name, name) for name in tensor.args))
+        if tensor.name in feeding:
+            moved[tensor.name] = known.setdefault(work(tensor), tensor.name)
+            rows += [tensor] if moved[tensor.name] == tensor.name else []
+        elif isinstance(tensor, g.Reduction):
+            shape = graph[graph[tensor.name].args[0]].shape
+            header: dict[str, Any] = tensor.header | {
+                "name": names.fresh("partial"),
+                "shape": shape,
+            }
+            part = g.PartialTotals(op=str(tensor.op), rows=count, args=tensor.args, **header)
+            header |= {"name": names.fresh("partial"), "shape": part.stored_shape}
+            rows.append(replace(part, domain=Domain(axes_of(shape))))
+            columns += [
+                read := g.Read(args=(part.name,), **header),
+                replace(tensor, args=(read.name,)),
+            ]
+        else:
+            columns.append(tensor)
+    segments: dict[int, Segment] = dict(enumerate(graph.segments)) | {first: rows, second: columns}
+    order = sorted(segments, key=lambda n: max(n, first + 0.5) if n == second else n)
+    sources = [tensor for tensor in graph.tensors if tensor.kernel is None]
+    tensors = [replace(t, kernel=new) for new, old in enumerate(order) for t in segments[old]]
+    return replace(
+        graph, tensors=(*sources, *tensors), kernels=tuple(graph.kernels[n] for n in order)
+    )
