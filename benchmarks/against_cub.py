@@ -13,7 +13,6 @@ import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from kernel_lab import target
 from kernel_lab.analysis.occupancy import occupancy
 from kernel_lab.bench.tables import Table
 from kernel_lab.runtime import toolkit
+from kernel_lab.runtime.sass import typical_route
 from kernel_lab.support.formatting import duration, show_bytes
 
 H100 = target.cuda(90)
@@ -53,51 +53,6 @@ def our_scan(dtype, target_name):
 
 
 # Reading the machine code
-
-
-class Route(NamedTuple):
-    """A way through a kernel, as far as its end."""
-
-    stored_bytes: int
-    unguarded_bytes: int
-    barriers: int
-    instructions: int
-
-
-def typical_route(sass):
-    """The route of a warp that does not poll, in a full tile that is not the first.
-
-    Such a warp stores the most, and without guards if there is such a way. It passes the barrier
-    after the look-back, which a first tile may skip. Of those routes it takes the shortest. No loop
-    is gone round twice.
-    """
-    lines = re.findall(r"(?m)^(\.L\w+):|/\*[0-9a-f]{4,}\*/\s+(@!?\w+ )?\s*(\S+)([^;]*);", sass)
-    at_label, following = {}, None
-    for label, predicate, opcode, operands in reversed(lines):
-        if label:
-            at_label[label] = following
-            continue
-        routes = [following]
-        if opcode == "EXIT" or opcode.startswith("BRA"):
-            aim = re.search(r"\.L\w+", operands)
-            jump = at_label.get(aim[0]) if aim else Route(0, 0, 0, 0)
-            routes = [jump, following] if predicate or "," in operands else [jump]
-        best = max(filter(None, routes), key=lambda r: (*r[:3], -r.instructions), default=None)
-        following = best and Route(
-            best.stored_bytes + stored_by(opcode),
-            best.unguarded_bytes + (0 if predicate else stored_by(opcode)),
-            best.barriers + opcode.startswith("BAR"),
-            best.instructions + 1,
-        )
-    return following
-
-
-def stored_by(opcode):
-    """The bytes of results. A strong store publishes a tile's status, and does not count."""
-    if not opcode.startswith("STG") or "STRONG" in opcode:
-        return 0
-    bits = re.search(r"\.[US]?(8|16|64|128)\b", opcode)
-    return int(bits[1]) // 8 if bits else 4
 
 
 def figures(dtype, threads, registers, shared_bytes, sass, items=None):

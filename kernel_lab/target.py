@@ -26,6 +26,8 @@ class Multiprocessor:
     reserved_bytes: int
     """The shared memory that the driver takes for each block."""
     shared_granule: int
+    instructions_a_byte: float
+    """What it can issue for its threads while memory moves one byte for it."""
 
 
 @dataclass(frozen=True)
@@ -104,20 +106,24 @@ class Target:
         return max(itemsize, 4) if self.kind == "webgpu" else itemsize
 
 
-# Compute capability: a typical card's multiprocessors, and each one's warps, blocks and shared KiB.
+# Compute capability: a typical card's multiprocessors, each one's warps, blocks and shared KiB,
+# and from the card's data sheet its GHz and its memory's GB/s.
 _CUDA = {
-    75: (40, 32, 16, 64),
-    80: (108, 64, 32, 164),
-    86: (82, 48, 16, 100),
-    87: (16, 48, 16, 164),
-    89: (128, 48, 24, 100),
-    90: (132, 64, 32, 228),
-    100: (148, 64, 32, 228),
-    103: (148, 64, 32, 228),
-    110: (20, 48, 24, 228),
-    120: (170, 48, 24, 100),
-    121: (48, 48, 24, 100),
+    75: (40, 32, 16, 64, 1.59, 320),  # T4
+    80: (108, 64, 32, 164, 1.41, 2039),  # A100
+    86: (82, 48, 16, 100, 1.70, 936),  # RTX 3090
+    87: (16, 48, 16, 164, 1.30, 205),  # Jetson AGX Orin
+    89: (128, 48, 24, 100, 2.52, 1008),  # RTX 4090
+    90: (132, 64, 32, 228, 1.75, 3350),  # H100
+    100: (148, 64, 32, 228, 1.97, 8000),  # B200
+    103: (148, 64, 32, 228, 1.97, 8000),  # B300
+    110: (20, 48, 24, 228, 1.57, 273),  # Jetson Thor
+    120: (170, 48, 24, 100, 2.41, 1792),  # RTX 5090
+    121: (48, 48, 24, 100, 2.42, 273),  # DGX Spark
 }
+_ISSUED_A_CLOCK = 4 * WARP_SIZE
+_COPY_SHARE = 0.9
+"""What a copy reaches of a data sheet's bandwidth."""
 
 WEBGPU = Target("webgpu", "webgpu", 32, 256, 16 * 1024, 8, 65_535)
 SOFTWARE_WEBGPU = replace(WEBGPU, name="webgpu:software", cores=4, software=True)
@@ -127,9 +133,10 @@ def cuda(capability: int = 90) -> Target:
     if capability < min(_CUDA):
         raise Error(f"sm_{capability} is too old. CUDA targets start at 'cuda:sm_{min(_CUDA)}'.")
     # An architecture that is not listed gets limits that every one since sm_80 meets.
-    cores, warps, blocks, shared_kib = _CUDA.get(capability, _CUDA[86])
+    cores, warps, blocks, shared_kib, clock, bandwidth = _CUDA.get(capability, _CUDA[86])
     reserved, granule = (1024, 128) if capability >= 80 else (0, 256)
-    sm = Multiprocessor(warps, blocks, shared_kib * 1024, reserved, granule)
+    budget = cores * _ISSUED_A_CLOCK * clock / (bandwidth * _COPY_SHARE)
+    sm = Multiprocessor(warps, blocks, shared_kib * 1024, reserved, granule, budget)
     name, max_shared_bytes = f"cuda:sm_{capability}", sm.shared_bytes - reserved
     return Target(name, "cuda", cores, 1024, max_shared_bytes, 256, 2**31 - 1, multiprocessor=sm)
 

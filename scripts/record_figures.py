@@ -1,6 +1,6 @@
 """Measure every figure of docs/performance.md in one run, and write it into that page.
 
-uv run python scripts/record_figures.py
+uv run --with triton python scripts/record_figures.py
 """
 
 import re

@@ -29,11 +29,12 @@ SHOWS = {
     ],
     "06_rope": ["launches: 1,", "selects dropped", "thread_per_row: right: True"],
     "07_write_a_pass": ["first bad stage: mask_remainders", "negative numbers too: True", "race"],
-    "08_performance": ["Recorded on", "WRONG", "The fastest here"],
+    "08_performance": ["Recorded on", "WRONG", "The fastest here", "fast_math: 10 instr"],
     "09_softmax": [
         "three kernels: launches: 3, 2.00 times",
         "one kernel: launches: 1, 1.00 times",
-        *("in shared memory", "fit neither", "too few", "Equal to NumPy's: True"),
+        *("in shared memory", "uses cluster", "Equal to NumPy's: True"),
+        *("a cluster: launches: 1, 1.0", "online: launches: 2, 1.5", "neither: launches: 3, 2.0"),
         "cross_entropy: launches: 1, 1.00 times",
     ],
     "10_recurrences": [

@@ -10,9 +10,11 @@ from kernel_lab.driver.stage import Stage
 from kernel_lab.errors import Error
 from kernel_lab.ir.evaluate import extents
 from kernel_lab.runtime import Resources, occupancy_of
+from kernel_lab.runtime.sass import typical_route
 from kernel_lab.simulator import Profile
 from kernel_lab.simulator.work import LineCounts
 from kernel_lab.support.formatting import show_bytes
+from kernel_lab.target import Target
 from kernel_lab.views.inputs import Inputs
 
 # A click on a tab should not start a simulation of minutes, and what is counted unasked, for an
@@ -71,7 +73,7 @@ def work_of(line: LineCounts) -> dict[str, float]:
     return {name: count for name, count in vars(line).items() if isinstance(count, int | float)}
 
 
-def usage(kernel: Resources) -> list[Total]:
+def usage(kernel: Resources, target: Target) -> list[Total]:
     held = occupancy_of(kernel)
     rows = [
         ("threads", f"{kernel.threads:,}", "Threads of one block"),
@@ -83,4 +85,29 @@ def usage(kernel: Resources) -> list[Total]:
         ("resident input", show_bytes(held.resident_bytes), "What those blocks load at a time"),
         ("limited by", held.limited_by, "What leaves no room for another block"),
     ]
-    return [Total(*row) for row in rows]
+    return [*(Total(*row) for row in rows), *_issue_rate(kernel, target)]
+
+
+def _issue_rate(kernel: Resources, target: Target) -> list[Total]:
+    """Which of the two limits a kernel meets first: memory's, or that of issuing instructions."""
+    try:
+        route = typical_route(kernel.sass)
+    except Error:  # There is PTX without a disassembler.
+        return []
+    moved = route.loaded_bytes + route.stored_bytes
+    if not (moved and target.multiprocessor):
+        return []
+    rate, budget = route.instructions / moved, target.multiprocessor.instructions_a_byte
+    return [
+        Total(
+            "instructions a byte",
+            f"{rate:.1f} of {budget:.0f}",
+            "A thread's SASS instructions for each byte that it loads or stores, with one trip of "
+            f"each loop, and what a typical {target.arch} card can issue at the speed of a copy",
+        ),
+        Total(
+            "bound by",
+            "instructions" if rate > budget else "memory",
+            "The limit that those two figures say it meets first. It is counted, and not timed",
+        ),
+    ]

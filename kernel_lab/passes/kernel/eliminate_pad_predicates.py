@@ -35,32 +35,40 @@ def eliminate_pad_predicates(module: k.Module, ctx: PassContext) -> k.Module:
     In the border every load gives 0. The select can go if the operand then comes to the pad value
     bit for bit: so for `x * 2`, but not for `x + 1`, and not for `-x`, which gives negative zero.
     """
-    lets = [stmt for stmt in statements(module.body) if isinstance(stmt, k.Let)]
-    chosen = {let.value.then for let in lets if isinstance(let.value, Select)}
-    if chosen.isdisjoint(let.var for let in lets):
+    setters = [stmt for stmt in statements(module.body) if isinstance(stmt, k.Let | k.Store)]
+    chosen = {stmt.value.then for stmt in setters if isinstance(stmt.value, Select)}
+    if chosen.isdisjoint(stmt.var for stmt in setters if isinstance(stmt, k.Let)):
         return module
     bindings: dict[Expr, Expr] = {}
     guards: dict[Expr, Expr] = {}
 
+    def spelt_out(value: Expr) -> Expr:
+        return substitute(value, guards) if guards else value
+
+    def without_select(value: Expr, name: str, scope: Scope) -> Expr:
+        pad = spelt_out(value)
+        if not (isinstance(pad, Select) and _is_pad(pad)):
+            return value
+        chain = _chain(pad.then, bindings)
+        if not any(any(loads(link)) for link in chain.values()):
+            return value
+        if reason := _reason_to_keep(pad, chain, scope, ctx):
+            ctx.note(f"Kept the select of {name}: {reason}.")
+            return value
+        ctx.note(f"{name} needs no select: its border holds {pad.otherwise} anyway.")
+        return pad.then
+
     def rule(stmt: k.Stmt, scope: Scope) -> list[k.Stmt] | None:
+        if isinstance(stmt, k.Store):
+            return [replace(stmt, value=without_select(stmt.value, stmt.buffer.name, scope))]
         if not isinstance(stmt, k.Let) or stmt.var.mutable:
             return None
         bindings.pop(stmt.var, None)
         guards.pop(stmt.var, None)
-        made = stmt
-        pad = substitute(stmt.value, guards) if guards else stmt.value
-        if pad.dtype == "bool" and pad.is_pure and _is_about_indices(pad):
-            guards[stmt.var] = pad
-        chain = _chain(pad.then, bindings) if isinstance(pad, Select) and _is_pad(pad) else {}
-        if isinstance(pad, Select) and any(any(loads(value)) for value in chain.values()):
-            if reason := _reason_to_keep(pad, chain, scope, ctx):
-                ctx.note(f"Kept the select of {stmt.var.name}: {reason}.")
-            else:
-                ctx.note(
-                    f"{stmt.var.name} needs no select: its border holds {pad.otherwise} anyway."
-                )
-                made, pad = replace(stmt, value=pad.then), pad.then
-        bindings[stmt.var] = pad
+        made = replace(stmt, value=without_select(stmt.value, stmt.var.name, scope))
+        value = bindings[stmt.var] = spelt_out(made.value)
+        if value.dtype == "bool" and value.is_pure and _is_about_indices(value):
+            guards[stmt.var] = value
         return [made]
 
     return replace(module, body=map_scoped(module.body, Scope.of(module), rule))

@@ -238,12 +238,12 @@ class Parts:
 
     def _assembly(self, kind: str) -> Record:
         kernels = self._program.resources()
-        arch = compilation_of(self._program).target.arch
+        target = compilation_of(self._program).target
         lines = [line for kernel in kernels for line in assembly_of(kernel, kind)]
         return {
-            "title": f"{kind.upper()} from NVRTC for {arch}",
+            "title": f"{kind.upper()} from NVRTC for {target.arch}",
             "kernels": [
-                {"name": kernel.name, "totals": counts.usage(kernel)} for kernel in kernels
+                {"name": kernel.name, "totals": counts.usage(kernel, target)} for kernel in kernels
             ],
             "text": "\n".join(_compact(text) for text, _ in lines),
             "sourceLines": [number for _, number in lines],
