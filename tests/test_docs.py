@@ -33,7 +33,9 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [
+                re.sub(r"[^\w-]", "", it.lower().replace(" ", "-")) for it in headings
+            ]
 
 
 @pytest.mark.parametrize("name", NODES)

@@ -33,7 +33,7 @@ SHOWS = {
     "09_softmax": [
         "three kernels: launches: 3, 2.00 times",
         "one kernel: launches: 1, 1.00 times",
-        *("in shared memory", "uses cluster", "Equal to NumPy's: True"),
+        *("in shared memory", "8 blocks hold a line", "Equal to NumPy's: True"),
         *("a cluster: launches: 1, 1.0", "online: launches: 2, 1.5", "neither: launches: 3, 2.0"),
         "cross_entropy: launches: 1, 1.00 times",
     ],

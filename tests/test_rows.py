@@ -138,18 +138,23 @@ def test_a_line_too_long_for_registers_waits_in_shared_memory(fn):
         assert_same(prog.stages[stage].run(x), fn(x.astype("float64")).astype("float32"))
 
 
+def cdf(x):
+    return softmax(x).cumsum(-1)
+
+
 @pytest.mark.parametrize(
     "fn, shape, options, reason",
     [
-        (softmax, (500, 128_256), {}, "fit neither a block's registers nor its shared memory"),
-        (softmax, (4, 32_768), {}, "too few to fill the device"),
+        (cdf, (500, 1 << 20), {}, "fit neither a block's registers nor its shared memory"),
+        (cdf, (4, 32_768), {"target": "cuda:sm_80"}, "too few to fill the device"),
         (softmax, (4, "n"), {}, "length is not known yet"),
         (lambda x: x.cumsum(1)[1:], (40, 50), {}, "outside its own line"),
         (lambda x: kl.materialize(np.exp(x)).cumsum(1), (40, 50), {}, "kl.materialize"),
     ],
 )
 def test_a_cut_gives_its_true_reason(fn, shape, options, reason):
-    stage = kl.compile(fn, kl.spec(shape, "float32"), target="cuda", **options).stages["segment"]
+    prog = kl.compile(fn, kl.spec(shape, "float32"), **{"target": "cuda", **options})
+    stage = prog.stages["segment"]
     assert len(stage.ir.kernels) > 1 and reason in " ".join(stage.notes)
 
 

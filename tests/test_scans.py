@@ -144,18 +144,20 @@ def test_the_strategy_follows_the_shape(shape, axis, target, wanted):
 
 @pytest.mark.parametrize("on", ["sim", pytest.param("webgpu", marks=needs_lavapipe)])
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "int64"])
-def test_a_software_adapter_gives_each_thread_eight_columns(dtype, on):
+def test_a_software_adapter_gives_each_thread_a_cache_line_of_columns(dtype, on):
     x = counts(2, 37, 1032).astype(dtype)
     prog = assert_runs(lambda x: x.cumsum(1), x, target="webgpu:software", on=on, exact=True)
-    assert re.search(r"layout=\(.*U8\"\)", prog.stages["lower_to_loops"].text)
+    assert prog.config["kernel 0"]["width"] == (8 if "int" in dtype else 16)  # Sums are int64.
     assert_runs(lambda x: (x.sum(1), x.argmax(1)), x, target="webgpu:software", on=on, exact=True)
 
 
-def test_deterministic_floats_avoid_lookback():
-    assert strategy((1 << 22,), 0, deterministic=True).strategy == "two_pass"
-    assert strategy((1 << 22,), 0, "int64", deterministic=True).strategy == "lookback"
+def test_deterministic_floats_avoid_a_look_back_that_cannot_wait():
+    on_webgpu = {"target": "webgpu:gpu", "deterministic": True}
+    assert strategy((1 << 22,), 0, deterministic=True).strategy == "lookback"
+    assert strategy((1 << 22,), 0, **on_webgpu).strategy == "two_pass"
+    assert strategy((1 << 22,), 0, "int64", **on_webgpu).strategy == "lookback"
     with pytest.raises(kl.Error, match="two_pass"):
-        strategy((1 << 22,), 0, deterministic=True, scan="lookback")
+        strategy((1 << 22,), 0, scan="lookback", **on_webgpu)
 
 
 @pytest.mark.parametrize("tile", [128, 1024, 8192])

@@ -129,7 +129,7 @@ def measure(
 
 
 def with_timing(row: Row, timed: timing.Timing) -> Row:
-    notes = [row.note, "timed once, as it is slow" * (2 * timed.median > timing.MAX_SECONDS)]
+    notes = [row.note, "timed once, as it is slow" if 2 * timed.median > timing.MAX_SECONDS else ""]
     notes += [timed.caveat] if isinstance(timed, timing.HostTiming) else []
     note = "; ".join(filter(None, notes))
     return replace(row, note=note, device=timed.device, median=timed.median, spread=timed.spread)

@@ -76,8 +76,8 @@ def test_an_interrupt_keeps_the_best_so_far(timed, monkeypatch):
 
     monkeypatch.setattr(Program, "time", time)
     results = tune(double, x := counts(4096))
-    assert len(results.rows) == 3 and results.pending
-    assert threads_of(kl.compile(double, x, target="webgpu:gpu", tune=True)) == 64
+    assert [threads_of(row.program) for row in results.rows] == [128, 64, 32] and results.pending
+    assert threads_of(kl.compile(double, x, target="webgpu:gpu", tune=True)) == 32
 
 
 def test_it_stops_at_its_time_limit(timed):

@@ -29,6 +29,7 @@ MEANINGS = {
     "2_product": (np.matmul, counts(9, 20), counts(20, 7)),
     "2_polls": (np.cumsum, counts(5000)),
     "2_rounded": (lambda x: x * 3 - (x * 3).max(), counts(64)),
+    "3_cluster": (lambda x: x / x.max(-1, keepdims=True), counts(1, 4096)),
     "2_threads": (lambda x: np.roll(x, -1), counts(32, dtype="int32")),
 }
 

@@ -75,7 +75,7 @@ def test_tile_changes_every_kind_of_kernel(fn, shapes):
         ({"config": {"tile_depth": 8}}, "No kernel of this program has the knob tile_depth"),
         ({"config": {"strategy": "lookback"}}, "Legal values of strategy"),
         ({"config": [64]}, "dict"),
-        ({"scan": "two_pass"}, "does not suit"),
+        ({"scan": "lookback"}, "does not suit"),
     ],
 )
 def test_what_is_illegal_or_would_be_ignored_is_refused(options, words):

@@ -150,3 +150,8 @@ fn round_to_bfloat16(a: f32) -> f32 {
     let bits = bitcast<u32>(a);
     return select(bitcast<f32>((bits + 0x7fff + ((bits >> 16) & 1)) & 0xffff0000), a, isnan_f32(a));
 }
+
+// The bits of `rounded`, or of what it was rounded from if that is not finite.
+fn unless_infinite(bits: u32, rounded: f32) -> u32 {
+    return select(bitcast<u32>(rounded), bits, (bits & 0x7fffffffu) >= 0x7f800000u);
+}

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.dtypes import WIDE_FLOATS
+from kernel_lab.ir.dtypes import FLOATS, is_packed
 from kernel_lab.ir.expr import Buffer, Const, Expr, Load, Op, Select, Var
 from kernel_lab.ir.traversal import grids, statements
 
@@ -60,14 +60,14 @@ def _flows(stmt: k.Stmt) -> Iterator[tuple[Holder | Const, Holder]]:
             value = operand or holder
         case _:
             return
-    if holder.dtype in WIDE_FLOATS:
+    if _is_held_as_a_float(holder):
         yield from ((source, holder) for source in _sources(value))
 
 
 def _sources(value: Expr | Buffer) -> Iterator[Holder | Const]:
     """What a value may be a copy of, less the finite constants."""
     match value:
-        case _ if value.dtype not in WIDE_FLOATS:
+        case _ if not _is_held_as_a_float(value):
             pass
         case Const() if not math.isfinite(value.value):
             yield value
@@ -79,3 +79,9 @@ def _sources(value: Expr | Buffer) -> Iterator[Holder | Const]:
             yield from (*_sources(then), *_sources(otherwise))
         case Op(name, args) if name in _CHOICES:
             yield from (source for arg in args for source in _sources(arg))
+
+
+def _is_held_as_a_float(value: Expr | Buffer) -> bool:
+    return value.dtype in FLOATS and not (
+        isinstance(value, Buffer) and is_packed(value.dtype, value.space)
+    )

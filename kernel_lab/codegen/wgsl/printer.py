@@ -15,6 +15,7 @@ from kernel_lab.codegen.wgsl.expressions import (
     Place,
     WgslExpressions,
     as_bits,
+    from_bits,
     needs_statements,
     offset_of,
 )
@@ -295,6 +296,9 @@ class WgslPrinter(WgslExpressions):
                 value = call("u32", value)
             case Cast(_, source) | Load(Buffer(_, source)) if source == dtype:
                 pass
+            case _ if dtype in HALVES and self.may_be_infinite(stmt.buffer):
+                rounded = call(f"round_to_{dtype}", value)
+                value = from_bits(call("unless_infinite", as_bits(value, "f32"), rounded), "f32")
             case _ if dtype in HALVES:
                 value = call(f"round_to_{dtype}", value)
         write = self.write_half if holds_pairs(stmt.buffer) else self.write
