@@ -73,7 +73,7 @@ def work_of(line: LineCounts) -> dict[str, float]:
     return {name: count for name, count in vars(line).items() if isinstance(count, int | float)}
 
 
-def usage(kernel: Resources, target: Target) -> list[Total]:
+def usage(kernel: Resources) -> list[Total]:
     held = occupancy_of(kernel)
     rows = [
         ("threads", f"{kernel.threads:,}", "Threads of one block"),
@@ -81,33 +81,28 @@ def usage(kernel: Resources, target: Target) -> list[Total]:
         ("spilled", show_bytes(kernel.spill_bytes), "Local memory of one thread"),
         ("shared", show_bytes(kernel.shared_bytes), "Shared memory of one block, if it is fixed"),
         ("resident blocks", f"{held.blocks}", "Blocks that a multiprocessor holds at once"),
-        ("occupancy", f"{held.share:.0%}", "Their warps, over the most that it can hold"),
+        (
+            "occupancy",
+            f"{held.share:.0%}",
+            "Their warps, over the most that it holds, in a large launch",
+        ),
         ("resident input", show_bytes(held.resident_bytes), "What those blocks load at a time"),
         ("limited by", held.limited_by, "What leaves no room for another block"),
     ]
-    return [*(Total(*row) for row in rows), *_issue_rate(kernel, target)]
+    return [Total(*row) for row in rows]
 
 
-def _issue_rate(kernel: Resources, target: Target) -> list[Total]:
-    """Which of the two limits a kernel meets first: memory's, or that of issuing instructions."""
+def first_limit(kernel: Resources, target: Target) -> str:
+    """Which a kernel meets first: memory's, or that of issuing instructions."""
     try:
         route = typical_route(kernel.sass)
     except Error:  # There is PTX without a disassembler.
-        return []
+        return ""
     moved = route.loaded_bytes + route.stored_bytes
     if not (moved and target.multiprocessor):
-        return []
+        return ""
     rate, budget = route.instructions / moved, target.multiprocessor.instructions_a_byte
-    return [
-        Total(
-            "instructions a byte",
-            f"{rate:.1f} of {budget:.0f}",
-            "A thread's SASS instructions for each byte that it loads or stores, with one trip of "
-            f"each loop, and what a typical {target.arch} card can issue at the speed of a copy",
-        ),
-        Total(
-            "bound by",
-            "instructions" if rate > budget else "memory",
-            "The limit that those two figures say it meets first. It is counted, and not timed",
-        ),
-    ]
+    return (
+        f"Bound by {'instructions' if rate > budget else 'memory'}, by count: {rate:.1f} "
+        f"instructions a byte, where {target.arch} can issue about {budget:.0f}."
+    )

@@ -79,7 +79,7 @@ def test_keys_step_one_widget_and_never_reach_the_notebook(page):
     go(first, "input", "IR")
     for key in "ArrowRight", "ArrowDown", "ArrowRight", "ArrowDown", "ArrowLeft":
         page.keyboard.press(key)
-    expect(current(first)).to_have_text("pin_roundings")
+    expect(current(first)).to_have_text("carry_exponents")
     # In the notebook these would add a cell, make one Markdown, and delete one.
     for key in "b", "m", "d", "d", "End":
         page.keyboard.press(key)
@@ -173,7 +173,7 @@ def test_the_workbench_recompiles_and_checks(page):
     panel, root = page.locator(".kl-bench"), stepper(page, 2)
     go(root, "schedule", "IR")
     panel.get_by_label("strategy").select_option("two_pass")
-    expect(panel).to_contain_text('scan="two_pass"')
+    expect(panel).to_contain_text(re.compile("config=.*strategy.*two_pass"))
     expect(root.locator(".kl-pane")).to_contain_text("two_pass")
     expect(current(root)).to_have_text("schedule")
     panel.get_by_role("button", name="Check").click()

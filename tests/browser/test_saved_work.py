@@ -25,7 +25,7 @@ prog""",
     'kl.explore(running_total, x, target="cuda:sm_90")',
     """\
 def endless(x):
-    while type(x) is np.ndarray:  # Only as the reference of a check.
+    while not hasattr(x, "recorder"):  # Only as the reference of a check.
         time.sleep(0.05)
     return x + 1
 

@@ -2,6 +2,7 @@ import itertools
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from helpers import needs_nvrtc
 
@@ -107,3 +108,13 @@ def test_the_suite_and_the_stepper_show_it():
     assert f"{resident >> 10} KiB" in repr(tables.counted([counts], ""))
     (shown,) = Parts(prog)["ptx"]["kernels"]
     assert ("resident input", f"{resident >> 10} KiB") in [total[:2] for total in shown["totals"]]
+
+
+@needs_nvrtc
+@pytest.mark.parametrize(
+    "fn, limit", [(lambda x: x + x, "memory"), (lambda x: np.sin(x) ** x, "instructions")]
+)
+def test_the_stepper_says_which_limit_comes_first(fn, limit):
+    prog = kl.compile(fn, kl.spec(1 << 24, "float16"), target="cuda:sm_90")
+    (shown,) = Parts(prog)["sass"]["kernels"]
+    assert shown["limit"].startswith(f"Bound by {limit}") and "about 10" in shown["limit"]

@@ -177,7 +177,8 @@ class _Checker:
         for result, oracle, values in compared:
             self.notes += notes.on_comparison(result, oracle)
             is_final = oracle.source == "expected=" and second != "expected="
-            self.caveat = self.caveat or notes.on_doubts(result, oracle, values, is_final)
+            if not findings:
+                self.caveat = self.caveat or notes.on_doubts(result, oracle, values, is_final)
         self.notes += dict.fromkeys(notes.on_updates_made_once(ir))
         return findings
 

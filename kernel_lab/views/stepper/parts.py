@@ -243,7 +243,12 @@ class Parts:
         return {
             "title": f"{kind.upper()} from NVRTC for {target.arch}",
             "kernels": [
-                {"name": kernel.name, "totals": counts.usage(kernel, target)} for kernel in kernels
+                {
+                    "name": it.name,
+                    "totals": counts.usage(it),
+                    "limit": counts.first_limit(it, target),
+                }
+                for it in kernels
             ],
             "text": "\n".join(_compact(text) for text, _ in lines),
             "sourceLines": [number for _, number in lines],

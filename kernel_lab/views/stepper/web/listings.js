@@ -110,13 +110,13 @@ export const assemblyPane = (key) => (ui) =>
   ui.withPart(key, (part) => {
     const { title, kernels, text, sourceLines } = part;
     if (!assemblies.has(part)) assemblies.set(part, assemblyListing(text, sourceLines, ui.program.source));
-    const usage = ({ name, totals }) => [
+    const usage = ({ name, totals, limit }) => [
       kernels.length > 1 && h("code", {}, name),
       h(".totals", {}, totals.map((it) => total(it))),
+      limit && h(".caption", {}, limit),
     ];
     return [
       h(".usage", {}, kernels.map(usage)),
-      h(".caption", {}, "Occupancy is that of one multiprocessor, in a launch large enough to fill it."),
       columns(ui, { listing: ui.stage.listing, title: after(ui.stage) }, { listing: assemblies.get(part), title }),
     ];
   });
