@@ -83,9 +83,19 @@ class Target:
         return self.kind == "cuda"
 
     @property
+    def capability(self) -> int:
+        """Such as 90 for sm_90. Other kinds of device have 0."""
+        return int(self.arch.removeprefix("sm_")) if self.kind == "cuda" else 0
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        """Whether it has `mma.sync` of the shape m16n8k16, with `ldmatrix` and `cp.async`."""
+        return self.capability >= 80
+
+    @property
     def max_cluster(self) -> int:
         """The blocks that can read each other's shared memory. Larger clusters are not portable."""
-        return 8 if self.kind == "cuda" and int(self.arch.removeprefix("sm_")) >= 90 else 1
+        return 8 if self.capability >= 90 else 1
 
     @property
     def packs(self) -> bool:

@@ -10,12 +10,13 @@
                 if b * 1024 + i < n:
                     out[b * 1024 + i] = 2 * x[b * 1024 + i]
 
-| Loops       | grid, forall, unroll, vectorized, independent                             |
+| Loops       | grid, forall, unroll, vectorized, pipelined, independent                  |
 | Memory      | shared, fragment, local, temporary, var, load                             |
 | Whole tiles | copy, arange, cumsum, scan, reduce, sum, prod, max, min, dot, look_back   |
 | Threads     | thread_id, warp_size, barrier, warp_barrier, sleep                        |
 | Exchanges   | shuffle*, warp_any, atomic_*, cluster_gather                              |
 | Locals      | warp_scan, warp_reduce, block_scan, block_reduce, divide_rows             |
+| Products    | warp_dot, mma, ldmatrix, copy_async, commit_copies, wait_copies           |
 | Elements    | ceildiv, where, cast, bitcast, bounded, each dtype, and ufuncs            |
 """
 

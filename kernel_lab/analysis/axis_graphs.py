@@ -208,7 +208,7 @@ class AxisGraph:
                 if isinstance(tensor, g.Reduction):
                     theirs = _without(theirs, tensor.axes)
                     ours = _without(ours, tensor.axes) if tensor.keepdims else ours
-                self._unite(theirs, ours)
+                self._unite(theirs[:-1] if isinstance(tensor, g.InnerProduct) else theirs, ours)
 
     def _map_expansions(self) -> None:
         for way in self.ways.values():

@@ -64,6 +64,9 @@ class Bounds:
                 return pick(lows), pick(highs)
             case Op("bitwise_and", args) if any(self.interval(x)[0] >= 0 for x in args):
                 return 0, min(high for low, high in map(self.interval, args) if low >= 0)
+            case Op("bitwise_xor", args) if all(self.interval(x)[0] >= 0 for x in args):
+                most = max(self.interval(x)[1] for x in args)
+                return 0, 2 ** int(most).bit_length() - 1 if most < math.inf else most
             case Op("left_shift", (Const(base), b)) if base > 0:
                 low, high = self.interval(b)
                 return base, base << int(high) if low >= 0 and high < 62 else math.inf

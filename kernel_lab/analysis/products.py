@@ -31,6 +31,12 @@ def product_of(graph: g.Graph, total: g.Tensor, at: Positions) -> Product | None
     if not (isinstance(total, g.Reduction) and total.op == "add"):
         return None
     terms = graph[total.args[0]]
+    if isinstance(total, g.Attention):
+        own = *total.rows, *total.axes, *total.columns
+        batch = tuple(n for n in range(len(terms.shape)) if n not in own)
+        return Product(
+            terms.name, total.args[1], Axes(batch, total.rows, total.axes, total.columns)
+        )
     if not isinstance(terms, g.Pointwise) or terms.op != "multiply" or terms.dtype in dtypes.HALVES:
         return None
     kept = set(range(len(terms.shape))) - set(total.axes)
@@ -57,3 +63,23 @@ def products_among(
 ) -> dict[str, Product]:
     found = {tensor.name: product_of(graph, tensor, at) for tensor in tensors}
     return {name: product for name, product in found.items() if product}
+
+
+def as_stored(graph: g.Graph, name: str) -> g.Tensor:
+    """The tensor whose values a factor has, before views and conversions that change none."""
+    tensor = graph[name]
+    while is_rearranged(tensor) or is_widened(graph, tensor):
+        tensor = graph[tensor.args[0]]
+    return tensor
+
+
+def is_rearranged(tensor: g.Tensor) -> bool:
+    return isinstance(tensor, g.View) and tensor.fill is None
+
+
+def is_widened(graph: g.Graph, tensor: g.Tensor) -> bool:
+    if not (isinstance(tensor, g.Pointwise) and tensor.op == "astype"):
+        return False
+    given = graph[tensor.args[0]].dtype
+    are_floats = given in dtypes.FLOATS and tensor.dtype in dtypes.FLOATS
+    return are_floats and dtypes.itemsize(given) < dtypes.itemsize(tensor.dtype)

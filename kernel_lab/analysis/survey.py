@@ -24,6 +24,8 @@ class Survey:
         self.written = {self._place(buffer)[0] for buffer in writes if buffer.space in spaces}
         # Statements are keyed by `id`, since equal ones may stand in several places.
         self._own: dict[int, list[Footprint]] = {}
+        self.started: dict[Footprint, Footprint] = {}
+        """The writes of asynchronous copies, each with what its arrival may touch."""
         if self.written:
             used = {var for stmt in stmts for x in operands(stmt) for var in x.variables}
             used |= {var for meaning in scope.definitions.values() for var in meaning.variables}
@@ -34,6 +36,10 @@ class Survey:
     def own(self, stmt: k.Stmt) -> list[Footprint]:
         """Those of the statement itself, and not of the blocks that it holds."""
         return self._own.get(id(stmt), [])
+
+    def arriving(self, stmt: k.Stmt) -> list[Footprint]:
+        """A wait may be for any copy."""
+        return list(self.started.values()) if isinstance(stmt, k.WaitCopies) else []
 
     def within(self, stmt: k.Stmt) -> Iterator[Footprint]:
         for inner in statements([stmt]):
@@ -46,6 +52,10 @@ class Survey:
         for position, stmt in enumerate(body):
             touched = ((access, self._place(access.buffer)) for access in accesses(stmt))
             found = [Footprint(a, at, *place) for a, place in touched if place[0] in self.written]
+            if isinstance(stmt, k.AsyncMove):
+                self.started[found[-1]] = _anywhere(found[-1])
+            elif isinstance(stmt, k.LoadMatrices):  # Other lanes get the row that one names.
+                found = list(map(_anywhere, found))
             self._own.setdefault(id(stmt), []).extend(found)
             for branch, block in enumerate(blocks(stmt)):
                 if any(self._place(a.buffer)[0] in self.written for a in all_accesses(block)):
@@ -57,6 +67,10 @@ class Survey:
             is_steady = is_top and isinstance(stmt, k.Let) and not self.uniformity.is_varying(stmt)
             if is_steady:
                 at = at._replace(steady=at.steady | set(bound_by(stmt)))
+
+
+def _anywhere(it: Footprint) -> Footprint:
+    return Footprint(it.access._replace(indices=None), it.context, it.storage, it.start)
 
 
 def _entered(stmt: k.Stmt, branch: int, at: Context) -> Context:

@@ -22,6 +22,7 @@ from kernel_lab.analysis.positions import Positions
 from kernel_lab.analysis.products import products_among
 from kernel_lab.errors import Error
 from kernel_lab.ir import graph as g
+from kernel_lab.ir.config import PRODUCTS
 from kernel_lab.ir.domain import Domain, Merge, Reorder, Skew, Split, Stride
 from kernel_lab.ir.expr import ONE, Expr, all_of, as_expr, linearize, product
 from kernel_lab.ir.kernel import LoopKind
@@ -96,7 +97,7 @@ class Tiles:
         if not (anchors := g.anchors_of(segment)):
             assert segment[-1].domain
             return Tiles(segment[-1].domain, (), is_ordered=False)
-        if kernel.strategy != "product":
+        if kernel.strategy not in PRODUCTS:
             return Tiles.along_lines(graph.operand_domain(anchors[0]), segment)
         if not (products := products_among(graph, anchors, at := Positions(graph))):
             raise _refusal(f"{anchors[0].name} is scheduled as a matrix product, and is none")
@@ -236,7 +237,7 @@ def verify_tiles(graph: g.Graph) -> None:
     """Loops that cannot be lowered are the fault of the pass that made them, not of the next."""
     for kernel, segment in zip(graph.kernels, graph.segments, strict=True):
         anchor = g.anchor_of(segment)
-        if not anchor or kernel.strategy in ("", "empty", "sweep", "product"):
+        if not anchor or kernel.strategy in ("", "empty", "sweep", *PRODUCTS):
             continue
         tiles = Tiles.of(graph, kernel, segment)
         looks_back = kernel.strategy == "lookback" and tiles.suits_look_back

@@ -6,12 +6,14 @@ from kernel_lab.analysis.launches import check_shared
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import Buffer, static
+from kernel_lab.ir.kernel_printer import show_statement
 from kernel_lab.ir.traversal import statements
 from kernel_lab.target import Target
 
 _LOWERED_BY: dict[type[k.Stmt], tuple[str, str]] = {
     k.LookBack: ("T.look_back", "lower_look_back"),
     k.Dot: ("T.dot", "lower_dots"),
+    k.WarpDot: ("T.warp_dot", "lower_tile_ops"),
     k.Copy: ("T.copy", "lower_tile_ops"),
     k.Scan: ("A scan of a tile", "lower_tile_ops"),
     k.Reduce: ("A reduction over a block", "lower_tile_ops"),
@@ -19,6 +21,7 @@ _LOWERED_BY: dict[type[k.Stmt], tuple[str, str]] = {
     k.ThreadScan: ("A scan across threads", "lower_block_scans and lower_warp_scans"),
     k.Forall: ("T.forall", "distribute_forall"),
 }
+_OF_SM_80 = (k.Mma, k.LoadMatrices, k.AsyncMove, k.CommitCopies, k.WaitCopies)
 
 
 def check_grid(grid: k.Grid, target: Target, more_shared: int = 0) -> None:
@@ -38,6 +41,12 @@ def check_grid(grid: k.Grid, target: Target, more_shared: int = 0) -> None:
     for kind, (what, skipped) in _LOWERED_BY.items():
         if kind in kinds:
             raise not_lowered(what, skipped, kinds[kind])
+    for stmt in () if target.has_tensor_cores else filter(None, map(kinds.get, _OF_SM_80)):
+        raise Error(
+            f"{show_statement(stmt).partition('(')[0]} needs cuda:sm_80 or later, not {target}. "
+            "T.dot and T.pipelined work on every target.",
+            stmt.origin,
+        )
     if grid.ordered:
         raise not_lowered("An ordered grid", "take_tickets", grid)
     sizes = [target.shared_size(static(b.length) or 0, b.itemsize) for b in shared_buffers(grid)]

@@ -47,6 +47,10 @@ def _accesses(stmt: k.Stmt) -> Iterator[Access]:
             yield from _whole(reads=k.components(lines), writes=k.components(out))
         case k.Dot(left, right, total):
             yield from _whole(reads=[left, right, total], writes=[total])
+        case k.WarpDot(left, right, total):
+            yield from _whole(reads=[left.buffer, right, total], writes=[total])
+        case k.Mma(left, right, total):
+            yield from _whole([left.buffer, right.buffer, total.buffer], writes=[total.buffer])
         case k.DivideRows(values, divisors):
             yield from _whole(reads=[values, divisors], writes=[values])
         case k.ClusterGather(own, parts):

@@ -33,9 +33,12 @@ KNOBS = {
     "tile_rows": "the rows of a block's tile",
     "tile_columns": "the columns of a block's tile",
     "tile_depth": "the terms of the sum that are staged at a time",
+    "stages": "the tiles of a factor in shared memory, of which all but one are being loaded",
 }
 SLEEPS = ("delay", "backoff")
 """The knobs that may be 0."""
+PRODUCTS = ("tensor_cores", "product")
+"""The strategies in which a block has a tile of a matrix product."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Config:
     tile_rows: int = 1
     tile_columns: int = 1
     tile_depth: int = 1
+    stages: int = 1
 
     # The rest follows from the knobs. `configure` fills it in, so that `schedule` decides nothing.
     knobs: tuple[str, ...] = ()

@@ -82,6 +82,9 @@ class Expr:
     def __mod__(self, other: Operand) -> Expr:
         return _apply("remainder", self, as_expr(other, self.dtype))
 
+    def __xor__(self, other: Operand) -> Expr:
+        return _apply("bitwise_xor", self, as_expr(other, self.dtype))
+
     def __neg__(self) -> Expr:
         return apply("negative", self)
 
@@ -187,6 +190,23 @@ class Padding(NamedTuple):
     by: int
 
 
+class Swizzle(NamedTuple):
+    """A shared tile permutes its `run`s of elements among so many `ways`, by exclusive or.
+
+    The permutation changes after `every` so many elements, so that a column lies in many banks.
+    """
+
+    run: int
+    ways: int
+    every: int
+
+    def __call__(self, offset: Any) -> Any:
+        """Where an element lies, and also which element lies there."""
+        run, ways, every = self
+        moved = (offset // run % ways) ^ (offset // every % ways)
+        return offset // (run * ways) * (run * ways) + moved * run + offset % run
+
+
 Space = Literal["global", "shared", "fragment", "local"]
 
 
@@ -201,6 +221,7 @@ class Buffer:
     padding: Padding | None = None
     layout: Domain | None = None
     """Of a fragment: which thread holds which element. See `layout.py`."""
+    swizzle: Swizzle | None = None
     itemsize: int = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -214,7 +235,17 @@ class Buffer:
     def offset(self, indices: tuple[Expr, ...]) -> Expr:
         if len(indices) == 1:
             return indices[0]
-        return self._padded(linearize(indices, self.shape))
+        return self.placed(linearize(indices, self.shape))  # type: ignore[no-any-return]
+
+    def placed(self, position: Any) -> Any:
+        """The offset of the element at a position in row-major order."""
+        return self.swizzle(position) if self.swizzle else self._padded(position)
+
+    def unplaced(self, offset: Any) -> Any:
+        """The inverse of `placed`."""
+        if self.padding:
+            return offset - offset // sum(self.padding) * self.padding.by
+        return self.placed(offset)
 
     def _padded(self, offset: Expr) -> Expr:
         return offset + offset // self.padding.every * self.padding.by if self.padding else offset

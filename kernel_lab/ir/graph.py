@@ -158,6 +158,27 @@ class Reduction(Tensor):
     component: int = 0
 
 
+@dataclass(frozen=True, kw_only=True)
+class Attention(Reduction):
+    """The sum of its second operand, weighted by the softmax of its first, in one trip along both.
+
+    Both have the shape of the terms. The scores are the same along `columns`, and the values along
+    `rows`. Each `exp(score - maximum)` is rounded to `weights`, and the division comes last.
+    """
+
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
+    weights: str
+
+
+@dataclass(frozen=True)
+class InnerProduct(Tensor):
+    """The sum of the products of its operands over their last axis, which it lacks.
+
+    Unlike a reduction it has no loops of its own. An `Attention` makes each tile where it needs it.
+    """
+
+
 Anchor = Accumulate | Reduction
 """What a kernel is built around. Its loops are chosen for these, and the other tensors follow."""
 
@@ -345,6 +366,8 @@ class Graph:
         assert tensor.domain
         if isinstance(tensor, View):
             return Domain.of(axes_of(tensor.root), tensor.transforms, then=tensor.domain)
+        if isinstance(tensor, InnerProduct):
+            return Domain.of(axes_of(self[tensor.args[0]].shape), tensor.domain.transforms)
         if not isinstance(tensor, Reduction):
             return tensor.domain
         operand = self[tensor.args[0]]

@@ -170,6 +170,10 @@ def describe(tensor: g.Tensor) -> str:
         case g.Accumulate(op, axis, exclusive, reverse):
             name = f"{op}.accumulate"
             extra = [f"axis={axis}", *["exclusive"] * exclusive, *["reverse"] * reverse]
+        case g.Attention(_, axes, weights=weights):
+            return f"attention({_list([*tensor.args, f'axes={axes}', f'weights={weights}'])})"
+        case g.InnerProduct():
+            name = "inner_product"
         case g.Reduction(op, axes):
             name, extra = f"{op}.reduce", [f"axes={axes}"]
         case g.InBounds(extent):

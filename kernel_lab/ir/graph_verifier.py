@@ -99,7 +99,11 @@ def _operation_fault(tensor: g.Tensor, args: list[g.Tensor]) -> str:
             kinds = [tensor.dtype] * 2
         case g.Accumulate(op, axis) if not 0 <= axis < len(tensor.shape):
             return f"cannot scan axis {axis} with {op}"
+        case g.InnerProduct() if args:
+            shapes, kinds = [(*tensor.shape, *args[0].shape[-1:])] * 2, [tensor.dtype] * 2
         case g.Reduction(_, axes, keepdims) if args:
+            if isinstance(tensor, g.Attention):
+                kinds = [args[0].dtype, tensor.dtype]
             shapes = [args[0].shape] * len(args)
             if _differ(g.reduced_shape(args[0].shape, axes, keepdims), tensor.shape):
                 return "has a shape that its reduction does not give"

@@ -109,6 +109,11 @@ class Move(Stmt):
 
 
 @dataclass(frozen=True)
+class AsyncMove(Move):
+    """From global to shared memory, past the registers. It has arrived after a `WaitCopies`."""
+
+
+@dataclass(frozen=True)
 class DivideRows(Stmt):
     """Divides each row of a local array by an element of another, in place."""
 
@@ -126,6 +131,7 @@ class DivideRows(Stmt):
 # Control
 
 LoopKind = Literal["serial", "unroll", "vector"]
+MAX_STAGES = 8
 
 
 @dataclass(frozen=True)
@@ -138,6 +144,8 @@ class For(Stmt):
     kind: LoopKind = "serial"
     start: Expr = ZERO
     step: Expr = ONE
+    stages: int = 1
+    """If more, its copies into shared tiles may start so many trips ahead, less one."""
 
 
 @dataclass(frozen=True)
@@ -206,6 +214,41 @@ class WarpBarrier(Stmt):
 
 SHUFFLES = ("shuffle", "shuffle_up", "shuffle_down", "shuffle_xor", "warp_any")
 ATOMICS = ("add", "max", "min", "exchange", "load", "store", "cas")
+
+
+@dataclass(frozen=True)
+class CommitCopies(Stmt):
+    """Makes one group of the asynchronous moves that each thread has started since the last."""
+
+
+@dataclass(frozen=True)
+class WaitCopies(Stmt):
+    """Each thread waits for its own groups, except for the `pending` latest ones."""
+
+    pending: int = 0
+
+
+@dataclass(frozen=True)
+class LoadMatrices(Move):
+    """A warp loads four 8 x 8 matrices of 16-bit floats, and each lane names one of their rows.
+
+    Of each matrix, lane n gets the pair n % 4 of the row n // 4, or if `transposed` of that column.
+    """
+
+    transposed: bool = False
+
+
+@dataclass(frozen=True)
+class Mma(Stmt):
+    """A warp adds the product of a 16 x 16 and a 16 x 8 matrix to `total`, on tensor cores.
+
+    The regions are each lane's share of those, in local arrays: a pair from each 8 x 8 quarter or
+    half, as `LoadMatrices` gives them. `right` is held transposed.
+    """
+
+    left: Region
+    right: Region
+    total: Region
 
 
 @dataclass(frozen=True)
@@ -335,20 +378,50 @@ class ReduceAxis(Stmt):
 
 @dataclass(frozen=True)
 class Dot(Stmt):
-    """Adds the matrix product of two shared tiles to `total`."""
+    """Adds the matrix product of two tiles to `total`."""
 
     left: Buffer
+    right: Buffer
+    total: Buffer
+    transposed: tuple[bool, bool] = (False, False)
+    """For each factor, whether its buffer holds the transpose."""
+
+    @property
+    def depth(self) -> Expr:
+        return self.right.shape[self.transposed[1]]
+
+    def of_left(self, i: Expr, k: Expr) -> Load:
+        return Load(self.left, (k, i) if self.transposed[0] else (i, k))
+
+    def of_right(self, k: Expr, j: Expr) -> Load:
+        return Load(self.right, (j, k) if self.transposed[1] else (k, j))
+
+    def as_forall(self, i: Var, j: Var, k: Var) -> Forall:
+        """What it means."""
+        return _summed(self, (i, j, k), self.depth, self.of_left(i, k), self.of_right(k, j))
+
+
+@dataclass(frozen=True)
+class WarpDot(Stmt):
+    """Adds `left @ right.T` to `total`. Each warp holds what it needs of the three fragments."""
+
+    left: Region
     right: Buffer
     total: Buffer
 
     def as_forall(self, i: Var, j: Var, k: Var) -> Forall:
         """What it means."""
-        total = Load(self.total, (i, j))
-        sides = Load(self.left, (i, k)), Load(self.right, (k, j))
-        term = cast(sides[0], total.dtype) * cast(sides[1], total.dtype)
-        add = Store(self.total, (i, j), total + term, origin=self.origin)
-        loop = For(k, self.right.shape[0], (add,), origin=self.origin)
-        return Forall((i, j), self.total.shape, (loop,), origin=self.origin)
+        factors = Load(self.left.buffer, self.left.at((i, k))), Load(self.right, (j, k))
+        return _summed(self, (i, j, k), self.right.shape[1], *factors)
+
+
+def _summed(dot: Dot | WarpDot, at: tuple[Var, ...], depth: Expr, a: Expr, b: Expr) -> Forall:
+    i, j, k = at
+    total = Load(dot.total, (i, j))
+    term = cast(a, total.dtype) * cast(b, total.dtype)
+    add = Store(dot.total, (i, j), total + term, origin=dot.origin)
+    loop = For(k, depth, (add,), origin=dot.origin)
+    return Forall((i, j), dot.total.shape, (loop,), origin=dot.origin)
 
 
 @dataclass(frozen=True)
@@ -375,7 +448,7 @@ class Reduce(Stmt):
 
 COMBINING = (Scan, ReduceAxis, Reduce, LookBack, ThreadScan)
 """The statements that leave the order of their operations open."""
-COLLECTIVE = (Forall, Copy, Dot, ClusterGather, *COMBINING)
+COLLECTIVE = (Forall, Copy, Dot, WarpDot, ClusterGather, *COMBINING)
 """The statements that are the whole block's work."""
 
 

@@ -73,6 +73,19 @@ def show_statement(stmt: k.Stmt) -> str:
             return _allocation(buffer, f"at={arena.name}[{show(offset)}]")
         case k.Store(buffer, indices, value):
             return f"{_element(buffer, indices)} = {show(value)}"
+        case k.AsyncMove() | k.LoadMatrices():
+            args = [_vector(stmt.source, stmt.source_indices, stmt.lanes)]
+            args += [_vector(stmt.buffer, stmt.indices, stmt.lanes)]
+            args += [] if stmt.mask is TRUE else [f"mask={show_typed(stmt.mask)}"]
+            if isinstance(stmt, k.AsyncMove):
+                return f"T.copy_async({', '.join(args)})"
+            return f"T.ldmatrix({', '.join(args)}{', transposed=True' if stmt.transposed else ''})"
+        case k.CommitCopies():
+            return "T.commit_copies()"
+        case k.WaitCopies(pending):
+            return f"T.wait_copies(pending={pending})"
+        case k.Mma(left, right, total):
+            return f"T.mma({_region(left)}, {_region(right)}, into={_region(total)})"
         case k.Move(buffer, indices, source, source_indices, lanes, mask):
             masked = "" if mask is TRUE else f" if {show_typed(mask)} else 0"
             into = _vector(buffer, indices, lanes)
@@ -81,6 +94,8 @@ def show_statement(stmt: k.Stmt) -> str:
             return f"T.divide_rows({values.name}, {divisors.name})"
         case k.For(var, stop, _, kind, start, step):
             bounds = [start, stop, step] if step is not ONE else [start, stop][start is ZERO :]
+            if stmt.stages > 1:
+                return f"for {var.name} in T.pipelined({_list(bounds)}, stages={stmt.stages}):"
             return f"for {var.name} in {_LOOPS[kind]}({_list(bounds)}):"
         case k.While(condition):
             return f"while {show_typed(condition)}:"
@@ -119,8 +134,12 @@ def show_statement(stmt: k.Stmt) -> str:
             name, more = (REDUCERS[op], []) if isinstance(op, str) else ("reduce", _operator(op))
             args = [_arrays(lines), f"axis={axis}", *more, f"out={_arrays(out)}"]
             return f"T.{name}({', '.join(args)})"
-        case k.Dot(left, right, total):
-            return f"T.dot({left.name}, {right.name}, into={total.name})"
+        case k.Dot(left, right, total, transposed):
+            pairs = zip((left, right), transposed, strict=True)
+            factors = (f"{tile.name}.T" if is_turned else tile.name for tile, is_turned in pairs)
+            return f"T.dot({', '.join(factors)}, into={total.name})"
+        case k.WarpDot(left, right, total):
+            return f"T.warp_dot({_region(left)}, {right.name}, into={total.name})"
         case k.LookBack(own, op):
             knobs = {name: getattr(stmt, name) for name in ("window", "delay", "backoff")}
             args = [f"{name}={n}" for name, n in knobs.items() if n != getattr(k.LookBack, name)]
@@ -156,6 +175,7 @@ def _list(exprs: tuple[Expr, ...] | list[Expr]) -> str:
 def _allocation(buffer: Buffer, *options: str) -> str:
     args = [show_tuple([show(extent) for extent in buffer.shape]), f'"{buffer.dtype}"']
     args += [f"pad={tuple(buffer.padding)}"] if buffer.padding else []
+    args += [f"swizzle={tuple(buffer.swizzle)}"] if buffer.swizzle else []
     if buffer.layout:
         args.append("layout=" + show_tuple([f'"{axis}"' for axis in show_layout(buffer.layout)]))
     return f"{buffer.name} = T.{_ALLOCATORS[buffer.space]}({', '.join([*args, *options])})"

@@ -18,7 +18,7 @@ from kernel_lab.ir.operations import OPERATIONS
 from kernel_lab.ir.operator import Operator
 from kernel_lab.ir.polynomial import normalize
 from kernel_lab.ir.traversal import blocks, bound_by, is_one_step, once, operands, statements
-from kernel_lab.target import VECTOR_BYTES
+from kernel_lab.target import VECTOR_BYTES, WARP_SIZE
 
 Place = Literal["host", "block", "step"]
 """Outside any grid; in a grid; or within one step of a grid, such as a forall."""
@@ -34,7 +34,9 @@ _IN_A_THREAD = (
     k.Print,
     k.Sleep,
 )
-_TOGETHER = (k.Barrier, k.WarpBarrier, k.Shuffle, k.Alias, *k.COLLECTIVE)
+_OF_WARPS = (k.Shuffle, k.LoadMatrices, k.Mma)
+_WAITS = (k.Barrier, k.WarpBarrier, k.CommitCopies, k.WaitCopies)
+_TOGETHER = (*_WAITS, *_OF_WARPS, k.Alias, *k.COLLECTIVE)
 _ALLOWED: dict[Place, tuple[type[k.Stmt], ...]] = {
     "host": (*_ANYWHERE, k.Grid),
     "block": (*_IN_A_THREAD, *_TOGETHER),
@@ -86,7 +88,8 @@ class _Verifier:
         self.forget(count)
 
     def statement(self, stmt: k.Stmt, place: Place, is_top: bool) -> None:
-        if not isinstance(stmt, _ALLOWED[place]):
+        is_misplaced = place == "step" and isinstance(stmt, _OF_WARPS)
+        if is_misplaced or not isinstance(stmt, _ALLOWED[place]):
             raise _Fault(f"This cannot stand {_MISPLACED[place]}")
         for operand in operands(stmt):
             self.expression(operand)
@@ -121,6 +124,13 @@ class _Verifier:
                 _require(extent.value >= 0, "An extent cannot be negative")
             else:
                 _require(buffer.space != "local", "A local array needs a static shape")
+        if buffer.swizzle:
+            run, ways, every = buffer.swizzle
+            is_whole = buffer.length % (run * ways) is ZERO and every % (run * ways) == 0
+            _require(is_whole, "run * ways must divide both `every` and the tile's static size")
+            _require(ways.bit_count() == 1, "A swizzle's ways are a power of 2")
+            _require(run * buffer.itemsize % VECTOR_BYTES == 0, "A swizzle moves whole vectors")
+            _require(not buffer.padding, "A tile is padded or swizzled, not both")
         if isinstance(stmt, k.Alias):
             self.use(stmt.arena)
             _require(buffer.space == stmt.arena.space == "shared", "Only shared memory has arenas")
@@ -163,6 +173,8 @@ def _check_grid(grid: k.Grid, is_top: bool) -> None:
         if isinstance(stmt, k.ClusterGather):
             is_matched = stmt.parts.shape[0] is Const(grid.cluster) and grid.cluster > 1
             _require(is_matched, f"{stmt.parts.name} needs a row for each block of cluster=")
+        elif isinstance(stmt, k.LoadMatrices | k.Mma):
+            _require(grid.threads % WARP_SIZE == 0, "T.mma and T.ldmatrix need whole warps")
         elif isinstance(stmt, k.ThreadScan):
             fits = grid.threads % (stmt.threads * stmt.stride) == 0
             _require(fits, "The groups of a scan across threads must divide the block")
@@ -213,9 +225,17 @@ def _check_types(stmt: k.Stmt) -> None:
             _require(buffer.dtype == source.dtype, "Both sides of a vector need one dtype")
             fits = lanes > 1 and VECTOR_BYTES % (lanes * buffer.itemsize) == 0
             _require(fits, f"A vector has 2, 4, 8 or 16 elements, in at most {VECTOR_BYTES} bytes")
+            _check_move(stmt)
+        case k.Mma():
+            _check_mma(stmt)
+        case k.WarpDot():
+            _check_warp_dot(stmt)
+        case k.WaitCopies(pending):
+            _require(pending >= 0, "pending= cannot be negative")
         case k.For(_, stop, _, kind, start, step):
             for bound in (start, stop, step):
                 _expect(bound, INDEX)
+            _require(1 <= stmt.stages <= k.MAX_STAGES, f"A loop has 1 to {k.MAX_STAGES} stages")
             _require(step is not Const(0), "A loop's step cannot be 0")
             is_static = all(isinstance(bound, Const) for bound in (start, stop, step))
             _require(kind == "serial" or is_static, "An unrolled or vectorized loop must be static")
@@ -265,7 +285,7 @@ def _check_types(stmt: k.Stmt) -> None:
             _require(is_matched, "It takes a matrix, and a divisor for each of its rows")
         case k.ClusterGather(mine, theirs):
             _require(mine.space == theirs.space == "shared", "It takes two shared tiles")
-            is_plain = not (mine.padding or theirs.padding or mine.length.variables)
+            is_plain = not any(x.padding or x.swizzle or x.length.variables for x in (mine, theirs))
             _require(is_plain, "It takes tiles of a static shape, without padding")
             is_matched = theirs.shape[1:] == mine.shape and theirs.dtype == mine.dtype
             _require(is_matched, f"{theirs.name} needs a row like {mine.name} for each block")
@@ -273,9 +293,11 @@ def _check_types(stmt: k.Stmt) -> None:
             _require(0 <= nanoseconds <= 1_000_000, "A thread sleeps for up to a millisecond")
         case k.Dot(left, right, total):
             _require({len(x.shape) for x in (left, right, total)} == {2}, "It takes matrices")
-            is_matched = (*left.shape, *total.shape[1:]) == (total.shape[0], *right.shape)
+            sides = zip((left, right), stmt.transposed, strict=True)
+            a, b = (x.shape[::-1] if is_turned else x.shape for x, is_turned in sides)
+            is_matched = (*a, *total.shape[1:]) == (total.shape[0], *b)
             _require(is_matched, "It takes the shapes (m, k) and (k, n), and adds to (m, n)")
-            _require(left.space == right.space == "shared", "The factors must be shared tiles")
+            _require({left.space, right.space} <= _TILES, "The factors must be on the chip")
             _require(total.space in _TILES and total not in (left, right), "into= is another tile")
             _require(total.dtype not in (BOOL, *HALVES), "into= holds integers or wide floats")
         case k.LookBack(own, op, window, delay, backoff):
@@ -296,6 +318,40 @@ def _check_types(stmt: k.Stmt) -> None:
             _require(bool(keeps_order), "Only a scan keeps the operands' order")
     for found in k.totals_of(stmt):
         _check_totals(stmt, *found)
+
+
+def _check_move(move: k.Move) -> None:
+    way, size = (move.source.space, move.buffer.space), move.lanes * move.buffer.itemsize
+    if isinstance(move, k.AsyncMove):
+        _require(way == ("global", "shared"), "It copies from global to shared memory")
+        _require(size >= 4, "It copies 4, 8 or 16 bytes")
+    elif isinstance(move, k.LoadMatrices):
+        _require(way == ("shared", "local"), "It loads from shared memory into a local array")
+        _require(move.buffer.dtype in HALVES and move.lanes == 8, "It loads eight 16-bit floats")
+
+
+def _check_mma(mma: k.Mma) -> None:
+    _check_factors(mma.left.buffer, mma.right.buffer, mma.total.buffer)
+    for part, rank, run in (mma.left, 3, 2), (mma.right, 2, 2), (mma.total, 2, 1):
+        _require(part.buffer.space == "local", "It takes slices of local arrays")
+        are_pairs = tuple(map(normalize, part.shape)) == (Const(2),) * rank
+        are_neighbours = all(isinstance(axis, k.Span) for axis in part.axes[-run:])
+        fits = are_pairs and are_neighbours and part.buffer.shape[-1] is Const(2)
+        _require(fits, "It takes slices like a[0:2, 0:2, 0:2], b[n, 0:2, 0:2] and c[0:2, n, 0:2]")
+
+
+def _check_warp_dot(dot: k.WarpDot) -> None:
+    fragments = dot.left.buffer, dot.right, dot.total
+    _check_factors(*fragments)
+    shapes = tuple(map(normalize, dot.left.shape)), dot.right.shape
+    is_matched = shapes == tuple((n, Const(16)) for n in dot.total.shape)
+    _require(is_matched, "It takes the shapes (m, 16) and (n, 16), and adds to (m, n)")
+    _require(all(x.layout for x in fragments), "It takes three fragments that have layouts")
+
+
+def _check_factors(left: Buffer, right: Buffer, total: Buffer) -> None:
+    fits = left.dtype == right.dtype and left.dtype in HALVES and total.dtype == "float32"
+    _require(fits, "Tensor cores take two factors of one 16-bit float type, and add to float32")
 
 
 def _check_state(

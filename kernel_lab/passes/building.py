@@ -77,13 +77,20 @@ class LoopBuilder(Builder):
         return self._parallel(names, extents, k.Forall, kept)
 
     @contextmanager
-    def loop(self, name: str, extent: Expr, kind: k.LoopKind = "serial") -> Iterator[Expr]:
-        if (extent := self.scope.simplify(extent)) is ONE:
+    def loop(
+        self,
+        name: str,
+        extent: Expr,
+        kind: k.LoopKind = "serial",
+        start: Expr = ZERO,
+        stages: int = 1,
+    ) -> Iterator[Expr]:
+        if (extent := self.scope.simplify(extent)) is ONE and start is ZERO:
             yield ZERO
             return
         with self._within([var := self.names.var(name)], (extent,)) as body:
             yield var
-        self.emit(k.For(var, extent, tuple(body), kind))
+        self.emit(k.For(var, extent, tuple(body), kind, start, stages=stages))
 
     @contextmanager
     def loops(

@@ -32,7 +32,9 @@ from kernel_lab.passes.graph.carry_exponents import carry_exponents
 from kernel_lab.passes.graph.configure import configure
 from kernel_lab.passes.graph.expand_powers import expand_powers
 from kernel_lab.passes.graph.fold_columns import fold_columns
+from kernel_lab.passes.graph.index_masks import index_masks
 from kernel_lab.passes.graph.lower_to_loops import lower_to_loops
+from kernel_lab.passes.graph.online_attention import online_attention
 from kernel_lab.passes.graph.online_softmax import online_softmax
 from kernel_lab.passes.graph.pin_roundings import pin_roundings
 from kernel_lab.passes.graph.propagate_resizes import propagate_resizes
@@ -47,6 +49,7 @@ from kernel_lab.passes.kernel.flatten_indices import flatten_indices
 from kernel_lab.passes.kernel.hoist_reciprocals import hoist_reciprocals
 from kernel_lab.passes.kernel.hoist_scalars import hoist_scalars
 from kernel_lab.passes.kernel.insert_barriers import insert_barriers
+from kernel_lab.passes.kernel.load_matrices import load_matrices
 from kernel_lab.passes.kernel.lower_block_scans import lower_block_scans
 from kernel_lab.passes.kernel.lower_dots import lower_dots
 from kernel_lab.passes.kernel.lower_look_back import lower_look_back
@@ -55,12 +58,16 @@ from kernel_lab.passes.kernel.lower_tile_ops import lower_tile_ops
 from kernel_lab.passes.kernel.lower_warp_scans import lower_warp_scans
 from kernel_lab.passes.kernel.merge_shared import merge_shared
 from kernel_lab.passes.kernel.pin_products import pin_products
+from kernel_lab.passes.kernel.pipeline_copies import pipeline_copies
 from kernel_lab.passes.kernel.reuse_temporaries import reuse_temporaries
 from kernel_lab.passes.kernel.roll_launches import roll_launches
 from kernel_lab.passes.kernel.simplify import simplify
+from kernel_lab.passes.kernel.stage_results import stage_results
 from kernel_lab.passes.kernel.stage_scans import stage_scans
+from kernel_lab.passes.kernel.swizzle_tiles import swizzle_tiles
 from kernel_lab.passes.kernel.take_tickets import take_tickets
 from kernel_lab.passes.kernel.use_fast_math import use_fast_math
+from kernel_lab.passes.kernel.use_tensor_cores import use_tensor_cores
 from kernel_lab.passes.kernel.vectorize import vectorize
 from kernel_lab.target import Target
 
@@ -71,6 +78,8 @@ GRAPH_PASSES: tuple[Pass, ...] = (
     canonicalize,
     expand_powers,
     carry_exponents,
+    online_attention,
+    index_masks,
     online_softmax,
     pin_roundings,
     push_gathers,
@@ -91,9 +100,14 @@ KERNEL_PASSES: tuple[Pass, ...] = (
     take_tickets,
     assign_layouts,
     pin_products,
+    use_tensor_cores,
     lower_dots,
+    stage_results,
+    swizzle_tiles,
     stage_scans,
     lower_tile_ops,
+    load_matrices,
+    pipeline_copies,
     lower_block_scans,
     lower_warp_scans,
     flatten_indices,
@@ -114,6 +128,8 @@ _IDLE: dict[Pass, str] = {
     expand_powers: "there is no small whole power",
     use_fast_math: "`fast_math=True` was not asked for",
     hoist_reciprocals: "no thread divides many values exactly by one",
+    online_attention: "no softmax stands between two matrix products",
+    index_masks: "no attention has a captured mask that is a triangle or a band",
     online_softmax: "no softmax has lines that are too long to stay on the chip",
     carry_exponents: "no scan or reduction multiplies floats",
     pin_roundings: "no value with several uses could be rounded in two ways",
@@ -132,7 +148,12 @@ _IDLE: dict[Pass, str] = {
     take_tickets: "no block waits for another",
     assign_layouts: "each fragment already has a layout, and no shared tile needs padding",
     pin_products: "no product of floats has several uses that are not pinned already",
+    use_tensor_cores: "there is no `T.dot` of 16-bit floats for sm_80 or later",
     lower_dots: "there is no `T.dot`",
+    stage_results: "no 16-bit result goes from tensor cores straight to memory",
+    swizzle_tiles: "no shared tile would give tensor cores bank conflicts",
+    load_matrices: "no warp loads whole 8 x 8 matrices for tensor cores",
+    pipeline_copies: "there is no `T.pipelined` loop",
     stage_scans: "no scan works on a tile in shared memory",
     lower_tile_ops: "there is no fragment, and no operation on a whole tile",
     lower_block_scans: "no scan or reduction goes from one warp to another",

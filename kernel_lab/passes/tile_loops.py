@@ -39,6 +39,14 @@ class Cover(NamedTuple):
     shape: Indices
     forall: AbstractContextManager[Point]
 
+    def transposed(self) -> Cover:
+        @contextmanager
+        def forall() -> Iterator[Point]:
+            with self.forall as (element, at):
+                yield element[::-1], at
+
+        return Cover(self.shape[::-1], forall())
+
 
 class TileLoops:
     """`threads` is for a block whose tile is no fragment, but is shared out by a forall."""
@@ -104,8 +112,31 @@ class TileLoops:
         """A reverse scan takes its tiles from the end: subtracting from a total loses bits."""
         return self._serial("tile", self.tiles.steps, reverse)
 
-    def depth_steps(self) -> AbstractContextManager[Indices]:
-        return self._serial("tile", self.tiles.depth_steps)
+    @contextmanager
+    def depth_steps(
+        self, stages: int, start: Expr = ZERO, stop: Expr | None = None
+    ) -> Iterator[None]:
+        """The steps of a product's sum, or those from `start` to `stop`."""
+        loops = self.tiles.depth_steps
+        with self.b.loop("tile", stop or self.depth_count, start=start, stages=stages) as step:
+            self._enter(loops, delinearize(step, self._extents(loops)) if loops else ())
+            yield
+        self._enter(loops, (ZERO,) * len(loops))
+
+    @property
+    def depth_count(self) -> Expr:
+        return product(self._extents(self.tiles.depth_steps))
+
+    @property
+    def depth(self) -> Expr:
+        """The terms of one step."""
+        return product(self._extents(self.tiles.depth))
+
+    def at_term(self, row: Expr, term: Expr, step: Expr | None = None) -> Indices:
+        """Where the loops are for an element of the left factor's tile, now or at another step."""
+        axes = [self.tiles.axes[0], self.tiles.depth, self.tiles.depth_steps]
+        element = (row, term) if step is None else (row, term, step)
+        return self._loops_at(element, axes[: len(element)])
 
     @contextmanager
     def _serial(self, name: str, loops: Sequence[int], reverse: bool = False) -> Iterator[Indices]:
@@ -234,16 +265,21 @@ class TileLoops:
             yield self.in_shared(self.b.indexer(loops)(link).indices[outer:]), loops
         self.b.statements[-1] = rewrite(self.b.statements[-1], without_division)
 
-    def of_factor(self, is_left: bool, fastest: int | None) -> Cover:
-        """Of [rows, depth] or [depth, columns]. Lanes go along the `fastest` loop, to coalesce."""
-        (rows, columns), depth = self.tiles.axes, self.tiles.depth
-        names, axes = ("ik", [rows, depth]) if is_left else ("kj", [depth, columns])
-        shape = tuple(product(self._extents(loops)) for loops in axes)
-        way = -1 if fastest in axes[0] else 1
+    def of_factor(self, sides: str, head: Expr, fastest: int | None) -> tuple[Cover, bool]:
+        """A tile of two of the rows (i), the depth (k), the columns (j) and a `head` (d).
+
+        Lanes go along the `fastest` loop, to coalesce. Also gives whether that goes down the tile.
+        """
+        loops = {"i": self.tiles.axes[0], "k": self.tiles.depth, "j": self.tiles.axes[1]}
+        shape = tuple(head if x == "d" else product(self._extents(loops[x])) for x in sides)
+        way = -1 if fastest in loops.get(sides[0], [len(self._loops)]) else 1
 
         @contextmanager
         def forall() -> Iterator[Point]:
-            with self.b.forall(names[::way], shape[::way]) as indices:
-                yield indices[::way], self._loops_at(indices[::way], axes)
+            with self.b.forall(sides[::way], shape[::way]) as indices:
+                named = dict(zip(sides[::way], indices, strict=True))
+                last = (named.pop("d"),) if "d" in named else ()
+                at = self._loops_at(tuple(named.values()), [loops[x] for x in named])
+                yield indices[::way], (*at, *last)
 
-        return Cover(shape, forall())
+        return Cover(shape, forall()), way < 0

@@ -31,6 +31,7 @@ from kernel_lab.ir.domain import (
 )
 from kernel_lab.ir.expr import ONE, ZERO, Const, Expr, ceildiv, static
 from kernel_lab.ir.polynomial import normalize
+from kernel_lab.target import WARP_SIZE
 
 
 class Schedules(NamedTuple):
@@ -276,14 +277,27 @@ def product_tiles(terms: Sequence[Expr], axes: products.Axes, f: Config) -> list
     loops.cut("depth", "step", "k", Const(f.tile_depth))
     loops.cut("columns", "columns", "j", Const(f.tile_columns))
     loops.order("batch", "rows", "columns", "step", "i", "k", "j")
+    loops.mark("block", "batch", "rows", "columns")
+    if f.strategy == "tensor_cores":
+        return _in_matrices(loops, f).steps
     down = f.threads // f.across
     # A warp's threads take neighbouring rows, which lie in different banks of the left tile.
     loops.factor("i", i_round=f.tile_rows // down, i_thread=down)
     loops.factor("j", j_round=f.tile_columns // f.columns, j_thread=f.across, j_run=f.width)
-    loops.mark("block", "batch", "rows", "columns")
     loops.mark("thread", "i_thread", "j_thread")
     loops.mark("unroll", "i_round", "k", "j_round", "j_run")
     return loops.steps
+
+
+def _in_matrices(loops: Loops, f: Config) -> Loops:
+    """Each warp has a part of the tile, made of 8 x 8 matrices with a pair for each lane."""
+    down = f.threads // (WARP_SIZE * f.warps)
+    loops.factor("i", i_warp=down, i_matrix=f.tile_rows // (8 * down), i_lane=8)
+    loops.factor("j", j_warp=f.warps, j_matrix=f.tile_columns // (8 * f.warps), j_lane=4, pair=2)
+    loops.order("i_warp", "j_warp", "i_matrix", "i_lane", "k", "j_matrix", "j_lane", "pair")
+    loops.mark("thread", "i_warp", "j_warp", "i_lane", "j_lane")
+    loops.mark("unroll", "i_matrix", "k", "j_matrix", "pair")
+    return loops
 
 
 class Replay:

@@ -66,6 +66,10 @@ class Cohort:
     synced: Any = 0
     """For each thread, the count of statements when its warp last met at any barrier."""
     storages: dict[int, Storage] = field(default_factory=dict)
+    commits: Any = 0
+    """How many groups of asynchronous copies each block has made."""
+    copies: list[list[Any]] = field(default_factory=list)
+    """Those that are under way."""
     statements: int = 0
     step: int = 0
     stuck_at: int | None = None
@@ -95,6 +99,8 @@ class Cohort:
             barriers=self.barriers[blocks],
             frames=frames,
             synced=of_blocks(self.synced, blocks),
+            commits=of_blocks(self.commits, blocks),
+            copies=of_blocks(self.copies, blocks),
             stuck_at=None,
         )
 
@@ -137,6 +143,9 @@ class Observer:
 
     def access(self, access: Access) -> None:
         """Memory is touched."""
+
+    def arrival(self, access: Access) -> None:
+        """An asynchronous copy has been waited for."""
 
     def after(self, run: Evaluator) -> None:
         """`run.stmt` has run, apart from the blocks that it holds."""

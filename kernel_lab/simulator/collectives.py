@@ -30,13 +30,13 @@ _ATOMIC_OPERATIONS = {"add": "add", "max": "maximum", "min": "minimum"}
 
 
 def barrier(run: Evaluator) -> None:
-    _require_all(run, run.frame.lanes.numbers.size, "a barrier", "block")
+    require_all(run, run.frame.lanes.numbers.size, "a barrier", "block")
     run.cohort.barriers = run.cohort.barriers + run.cohort.blocks_in(run.frame.mask)[:, None]
     _synchronize(run)
 
 
 def warp_barrier(run: Evaluator) -> None:
-    _require_all(run, WARP_SIZE, "a warp barrier", "warp")
+    require_all(run, WARP_SIZE, "a warp barrier", "warp")
     _synchronize(run)
 
 
@@ -46,7 +46,7 @@ def _synchronize(run: Evaluator) -> None:
     cohort.synced = now if mask is None else np.where(mask, now, cohort.synced)
 
 
-def _require_all(run: Evaluator, size: int, what: str, group: str) -> None:
+def require_all(run: Evaluator, size: int, what: str, group: str) -> None:
     """Each group of `size` threads must be here in full, or not at all."""
     mask, threads = run.frame.mask, run.frame.lanes.numbers
     if mask is None or mask.shape[-1] == 1:
@@ -67,7 +67,7 @@ def _require_all(run: Evaluator, size: int, what: str, group: str) -> None:
 
 def shuffle(run: Evaluator, stmt: k.Shuffle) -> Value:
     group = "warp" if stmt.width == WARP_SIZE else f"group of {stmt.width} lanes"
-    _require_all(run, stmt.width, "a shuffle", group)
+    require_all(run, stmt.width, "a shuffle", group)
     mask, threads = run.frame.mask, run.frame.lanes.numbers
     value, count = run.value(stmt.value, mask), threads.size
 
@@ -199,11 +199,11 @@ def _leave(
         view.storage.taints()[view.cells(touched)] = np.maximum.reduceat(taints, starts)[:, None]
 
 
-def as_loop(stmt: k.Copy | k.Dot | k.DivideRows) -> k.Stmt:
+def as_loop(stmt: k.Copy | k.Dot | k.WarpDot | k.DivideRows) -> k.Stmt:
     """What it means, spelt out."""
     if isinstance(stmt, k.DivideRows):
         return stmt.as_loop(*(Var(f"division position {axis}") for axis in "ij"))
-    if isinstance(stmt, k.Dot):
+    if isinstance(stmt, k.Dot | k.WarpDot):
         return stmt.as_forall(*(Var(f"dot position {axis}") for axis in "ijk"))
     position = tuple(Var(f"copy position {axis}") for axis in range(len(stmt.target.shape)))
     source, target = stmt.source.buffer, stmt.target.buffer

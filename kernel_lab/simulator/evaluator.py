@@ -212,8 +212,8 @@ class Evaluator:
                     raise self._out_of_bounds(buffer, tuple(shape), indices, bad, width)
                 index = np.where(outside, 0, index)
             offset = offset * limit + index if axis else index
-        if buffer.padding and not flat:
-            offset = offset + offset // buffer.padding.every * buffer.padding.by
+        if not flat:
+            offset = buffer.placed(offset)
         if width > 1 and isinstance(held, View):
             self._check_alignment(held, offset, mask, width)
         return offset
@@ -249,9 +249,27 @@ class Evaluator:
             )
             raise self.fault("misaligned", subject(view.buffer), event, advice)
 
+    def _check_arrived(self, view: View, offset: Any, mask: Mask, writes: bool, width: int) -> None:
+        assert view.storage.awaited is not None
+        lines = view.storage.awaited[view.cells(view.address(offset, self.cohort.slots), width)]
+        if (bad := within(mask, lines.any(axis=-1))).any():
+            at, line = map(int, first(bad, offset, lines.max(axis=-1)))
+            listing, verb = self.setup.listing, "writes" if writes else "reads"
+            rows = [
+                (f"a copy into {view.element(at)} starts", listing.node_at(line)),
+                (f"{self.who(bad)} {verb} it", self.stmt),
+            ]
+            advice = (
+                "The copy may not have arrived. Put it in a group with T.commit_copies(), and wait "
+                "for that group with T.wait_copies() before this access."
+            )
+            raise listing.fault("race", subject(view.buffer), rows, advice)
+
     def observe(
         self, view: View, offset: Any, mask: Mask, writes: bool, site: object = None, **how: Any
     ) -> None:
+        if view.storage.awaited is not None:
+            self._check_arrived(view, offset, mask, writes, how.get("width", 1))
         if self.setup.observer:
             access = Access(
                 self.stmt, site, view, offset, mask, writes, self.cohort, self.frame, **how

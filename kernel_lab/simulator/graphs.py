@@ -142,6 +142,13 @@ def combine(tensor: g.Accumulate | g.Reduction, op: str, values: Array, dtype: s
     return total(op, values, tensor.axes, tensor.keepdims, dtype)
 
 
+def attention(tensor: g.Attention, scores: Array, values: Array) -> Array:
+    powers = np.exp(scores - scores.max(tensor.axes, keepdims=True, initial=-np.inf))
+    terms = dtypes.convert(powers, tensor.weights).astype(values.dtype) * values
+    sums, weight = (x.sum(tensor.axes, keepdims=tensor.keepdims) for x in (terms, powers))
+    return dtypes.convert(sums / weight, tensor.dtype)
+
+
 def as_lines(anchor: g.Anchor, operand: Array) -> tuple[Array, int]:
     """An operand and an axis to scan. A reduction's totals are then the last elements."""
     if isinstance(anchor, g.Accumulate):
@@ -175,6 +182,11 @@ class GraphRun:
         self.listing = Listing(stage, graph_lines(graph))
         self.indexer = Indexer(scalars)
         self.values: dict[str, Array] = {}
+        self._factors = set[str]()
+        """All that feeds an inner product."""
+        for tensor in reversed(graph.tensors):
+            if isinstance(tensor, g.InnerProduct) or tensor.name in self._factors:
+                self._factors.update(tensor.operands)
 
     def run(self, progress: Progress) -> tuple[Array, ...]:
         graph = self.graph
@@ -208,6 +220,10 @@ class GraphRun:
                 return np.where(indexer.is_before(tensor), *args)
             case g.Iota():
                 return np.broadcast_to(indexer.iota(tensor), indexer.shape(tensor))
+            case g.Attention():
+                return attention(tensor, *args)
+            case g.InnerProduct():
+                return np.asarray((args[0] * args[1]).sum(-1))
             case g.Accumulate(Operator() as op) | g.Reduction(Operator() as op):
                 return self._with_operator(tensor, op, args)
             case g.Accumulate(str(op)) | g.Reduction(str(op)):
@@ -254,6 +270,10 @@ class GraphRun:
             case g.Accumulate() | g.Reduction():
                 operands = list(map(self._scatter, map(self.graph.__getitem__, tensor.args), args))
                 return self._gather(tensor, self._whole(tensor, operands))
+            case g.InnerProduct():
+                loops = self._loops(self.graph[tensor.args[0]])
+                head = np.ones((*[1] * len(loops[1:]), loops[-1]), args[0].dtype)
+                return self._whole(tensor, [args[0] * head, args[1]])
         if check_loops:
             self._check_loops(tensor)
         match tensor:
@@ -306,8 +326,15 @@ class GraphRun:
 
     def _place(self, tensor: g.Tensor) -> Place:
         assert tensor.domain
-        check_size(f"The number of iterations of {tensor.name}", math.prod(self._loops(tensor)))
-        return self.indexer.place(tensor.domain)
+        loops, name = self._loops(tensor), f"The number of iterations of {tensor.name}"
+        if tensor.name not in self._factors:
+            check_size(name, math.prod(loops))
+            return self.indexer.place(tensor.domain)
+        # Its guard would make it as large as all the loops, also those that it does not move with.
+        indices, inside = self.indexer.place(tensor.domain)
+        moved = np.broadcast_shapes((1,) * len(loops), *map(np.shape, indices))
+        still = tuple(n for n, size in enumerate(moved) if size == 1)
+        return indices, inside.any(still, keepdims=True) if np.ndim(inside) else inside
 
     def _check_loops(self, tensor: g.Tensor) -> None:
         for producer in (self.graph[name] for name in tensor.operands):

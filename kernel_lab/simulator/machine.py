@@ -12,7 +12,7 @@ from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.expr import THREAD, Const
 from kernel_lab.ir.traversal import loads, statements
-from kernel_lab.simulator import collectives, index_checks, scans
+from kernel_lab.simulator import async_copies, collectives, index_checks, scans, tensor_cores
 from kernel_lab.simulator.clusters import Clusters
 from kernel_lab.simulator.cohort import Cohort, Frame, Lanes
 from kernel_lab.simulator.evaluator import Evaluator, Setup
@@ -124,8 +124,18 @@ class Machine(Evaluator):
             case k.While(_, body):
                 started = self.cohort.statements
                 push(frame.within(body, mask, loop=stmt, position=len(body), started=started))
+            case k.LoadMatrices():
+                tensor_cores.load_matrices(self, stmt)
+            case k.Mma():
+                tensor_cores.mma(self, stmt)
             case k.Move():
                 self._move(stmt, mask)
+                if isinstance(stmt, k.AsyncMove):
+                    async_copies.start(self, stmt)
+            case k.CommitCopies():
+                async_copies.commit(self)
+            case k.WaitCopies():
+                async_copies.wait(self, stmt)
             case k.Shuffle(var):
                 names[var] = collectives.shuffle(self, stmt)
             case k.Barrier():
@@ -141,7 +151,7 @@ class Machine(Evaluator):
                 self._enter_forall(stmt, frame)
             case k.Sleep():
                 pass
-            case k.Copy() | k.Dot() | k.DivideRows():
+            case k.Copy() | k.Dot() | k.WarpDot() | k.DivideRows():
                 self._execute(self._spelt_out(stmt), frame)
             case k.ClusterGather():
                 self.clusters.gather(self, stmt)
@@ -184,7 +194,7 @@ class Machine(Evaluator):
             values = loaded if chosen is mask else [choose(guard, v, values[0]) for v in loaded]
         self.store(stmt.buffer, self.indices(stmt.indices, mask), mask, values)
 
-    def _spelt_out(self, stmt: k.Copy | k.Dot | k.DivideRows) -> k.Stmt:
+    def _spelt_out(self, stmt: k.Copy | k.Dot | k.WarpDot | k.DivideRows) -> k.Stmt:
         if id(stmt) not in self._copies:
             self._copies[id(stmt)] = collectives.as_loop(stmt)
             for part in statements([self._copies[id(stmt)]]):

@@ -56,6 +56,8 @@ class Storage:
         """Whether every cell is known to hold a value."""
         self.taint: Array | None = None
         """Of what was stored in each cell. It is None until a tainted value is."""
+        self.awaited: Array | None = None
+        """For each cell, the line of an asynchronous copy into it that is under way, or 0."""
 
     def track(self, is_defined: bool, copies: Any = slice(None)) -> None:
         """From now on nothing has been stored in these copies."""
@@ -141,15 +143,9 @@ class View:
     def offset_of(self, cell: int) -> int:
         return cell // self.cells_each % self.stride - self.start
 
-    def unpadded(self, offset: Any) -> Any:
-        """An element's place in row-major order."""
-        if padding := self.buffer.padding:
-            return offset - offset // (padding.every + padding.by) * padding.by
-        return offset
-
     def element(self, offset: int) -> str:
         """How a user would write the element at this offset."""
-        offset = self.unpadded(offset)
+        offset = self.buffer.unplaced(offset)
         if not 0 <= offset < math.prod(self.shape):
             return element(self.buffer.name, [offset], flat=len(self.shape) > 1)
         return element(self.buffer.name, np.unravel_index(offset, self.shape))

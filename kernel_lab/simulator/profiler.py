@@ -81,6 +81,7 @@ class Profile:
     instructions: int
     divergence: float
     flops: int
+    tensor_core_flops: int
     shared_accesses: int
     atomic_conflicts: float
     lines: tuple[LineCounts, ...]
@@ -90,7 +91,7 @@ class Profile:
     def __repr__(self) -> str:
         totals = self._totals()
         width = max(len(value) for _, value, _ in totals)
-        lines = [f"  {name:<17}{value:>{width}}  {note}".rstrip() for name, value, note in totals]
+        lines = [f"  {name:<18}{value:>{width}}  {note}".rstrip() for name, value, note in totals]
         rows = [_SITE_TITLES, *self._site_rows()]
         a, b, c, d, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
         table = [
@@ -152,6 +153,7 @@ class Profile:
             ("instructions", f"{self.instructions:,}", "operations, loads and stores, once a warp"),
             ("divergence", f"{self.divergence:.0%}", "of the lanes were idle in them"),
             ("flops", f"{self.flops:,}", "of all threads"),
+            ("tensor_core_flops", f"{self.tensor_core_flops:,}", "which flops leaves out"),
             ("shared_accesses", f"{self.shared_accesses:,}", "once a warp"),
         ]
 
@@ -317,6 +319,7 @@ def profile(
         instructions=instructions,
         divergence=divergence,
         flops=flops,
+        tensor_core_flops=profiler.tensor_core_flops,
         shared_accesses=shared_accesses,
         atomic_conflicts=profiler.atomic_turns / max(profiler.atomics, 1),
         lines=profiler.by_line(simulation.listing),

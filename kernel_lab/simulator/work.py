@@ -15,6 +15,7 @@ from kernel_lab.ir.operations import MARKERS
 from kernel_lab.simulator.cohort import Access, Cohort, Frame, Observer
 from kernel_lab.simulator.evaluator import Evaluator
 from kernel_lab.simulator.findings import Listing
+from kernel_lab.simulator.tensor_cores import MMA_FLOPS
 from kernel_lab.simulator.values import Mask, count_active
 from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import WARP_SIZE
@@ -36,6 +37,7 @@ class LineCounts:
 class WorkCounter(Observer):
     def __init__(self) -> None:
         self._counts: dict[int, tuple[k.Stmt, Counter[str]]] = {}
+        self.tensor_core_flops = 0
 
     def operation(self, run: Evaluator, expr: Expr, mask: Mask) -> None:
         is_free = isinstance(expr, Bitcast | Bounded) or (
@@ -61,6 +63,10 @@ class WorkCounter(Observer):
         match run.stmt:
             case k.Shuffle():
                 self._count(*where, is_flop=False)
+            case k.Mma():
+                self._count(*where, is_flop=False)
+                warps = _busy_warps(run.frame.mask, len(run.cohort), run.frame.lanes.numbers.size)
+                self.tensor_core_flops += warps * MMA_FLOPS
             case k.Reduce(var, _, Expr()):
                 self._count(*where, var.dtype in FLOATS)
             case k.ThreadScan(values):

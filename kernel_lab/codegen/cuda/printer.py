@@ -14,7 +14,7 @@ from kernel_lab.codegen.source import Kernel
 from kernel_lab.codegen.syntax import LOGIC, TERNARY, UNARY, Code, call, unary
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import HALVES, INDEX
-from kernel_lab.ir.expr import TRUE, ZERO, Buffer, Cast, Const, Expr, Load, Op, Select, static
+from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Cast, Const, Expr, Load, Op, Select, static
 from kernel_lab.ir.listing import Line
 from kernel_lab.ir.operations import Operation
 from kernel_lab.ir.traversal import statements
@@ -172,6 +172,12 @@ class CudaPrinter(Printer):
         source = self._element(stmt.source, stmt.source_indices)
         is_local = stmt.source.space == "local"
         bits = f"pack<{vector}>(&{source})" if is_local else f"*(const {vector}*)&{source}"
+        if isinstance(stmt, k.LoadMatrices):
+            bits = f"load_{'transposed_' if stmt.transposed else ''}matrices(&{source})"
+        if isinstance(stmt, k.AsyncMove):
+            mask = "" if stmt.mask is TRUE else f", {self.code(stmt.mask)}"
+            self.draft.add(f"copy_async<{stmt.lanes * itemsize}>(&{target}, &{source}{mask});")
+            return
         if stmt.mask is not TRUE:
             zero = "0" if "unsigned" in vector else f"{vector}{{}}"
             bits = f"{self.code(stmt.mask).within(LOGIC)} ? {bits} : {zero}"
@@ -182,12 +188,21 @@ class CudaPrinter(Printer):
             self.draft.add(f"*({vector}*)&{target} = {bits};")
 
     def statement(self, stmt: k.Stmt) -> None:
-        if not isinstance(stmt, k.ClusterGather):
-            super().statement(stmt)
-            return
-        sizes = f"{self.grid.cluster}, {static(stmt.own.length)}, {self.grid.threads}"
-        own, parts = (self.names.of(tile.name) for tile in (stmt.own, stmt.parts))
-        self.draft.add(f"cluster_gather<{sizes}>({own}, {parts});")
+        match stmt:
+            case k.ClusterGather(own, parts):
+                sizes = f"{self.grid.cluster}, {static(own.length)}, {self.grid.threads}"
+                tiles = ", ".join(self.names.of(tile.name) for tile in (own, parts))
+                self.draft.add(f"cluster_gather<{sizes}>({tiles});")
+            case k.Mma(left, right, total):
+                rows = (total, ZERO), (total, ONE), (left, ZERO), (left, ONE), (right, ZERO)
+                starts = (f"&{self._element(x.buffer, x.at((n, ZERO, ZERO)))}" for x, n in rows)
+                self.draft.add(f"{call(f'mma_{left.buffer.dtype}', *starts)};")
+            case k.CommitCopies():
+                self.draft.add("commit_copies();")
+            case k.WaitCopies(pending):
+                self.draft.add(f"wait_copies<{pending}>();")
+            case _:
+                super().statement(stmt)
 
     def divide_rows(self, stmt: k.DivideRows) -> None:
         rows, count = stmt.values.shape

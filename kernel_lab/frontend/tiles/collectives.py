@@ -70,16 +70,16 @@ def look_back(
 @intrinsic
 def cluster_gather(b: Builder, own: Any, parts: Any) -> None:
     """Fill `parts[n]` with the shared tile `own` of block n of this block's cluster."""
-    b.emit(k.ClusterGather(*(_one(array) for array in (own, parts))))
+    b.emit(k.ClusterGather(*(one_array(array) for array in (own, parts))))
 
 
 @intrinsic
 def divide_rows(b: Builder, values: Any, divisors: Any) -> None:
     """`values /= divisors[:, None]` on local arrays, with one reciprocal for each row."""
-    b.emit(k.DivideRows(*(_one(array) for array in (values, divisors))))
+    b.emit(k.DivideRows(*(one_array(array) for array in (values, divisors))))
 
 
-def _one(array: Any) -> Buffer:
+def one_array(array: Any) -> Buffer:
     if not isinstance(array, Buffer):
         raise Error("A whole array is needed here, by its name.")
     return array

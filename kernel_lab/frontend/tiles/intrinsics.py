@@ -29,6 +29,7 @@ from kernel_lab.ir.expr import (
     Load,
     Padding,
     Space,
+    Swizzle,
     Var,
     delinearize,
 )
@@ -113,6 +114,17 @@ def unroll(b: Builder, *bounds: Any) -> Loop:
 
 
 @intrinsic
+def pipelined(b: Builder, *bounds: Any, stages: int = 2) -> Loop:
+    """A `range` whose copies into shared tiles start `stages - 1` trips ahead, from sm_80 on."""
+    loop, count = counted(b, "serial", *bounds), constant(stages, "stages")
+
+    def around(indices: tuple[Var, ...], body: k.Body) -> k.Stmt:
+        return replace(loop.around(indices, body), stages=count)  # type: ignore[call-arg]
+
+    return replace(loop, around=around)
+
+
+@intrinsic
 def vectorized(b: Builder, extent: int) -> Loop:
     """A thread's loop of independent iterations, whose accesses may be widened to vectors."""
     return counted(b, "vector", extent)
@@ -141,10 +153,18 @@ def _declare(b: Builder, stmt: k.Alloc | k.Alias, fill: Any = None) -> Buffer:
 
 @intrinsic
 def shared(
-    b: Builder, shape: Any, dtype: Any, *, fill: Any = None, pad: Any = None, at: Any = None
+    b: Builder,
+    shape: Any,
+    dtype: Any,
+    *,
+    fill: Any = None,
+    pad: Any = None,
+    swizzle: Any = None,
+    at: Any = None,
 ) -> Buffer:
-    """A tile in the block's shared memory. The passes fill in `pad` and `at`."""
+    """A tile in the block's shared memory. The passes fill in `pad`, `swizzle` and `at`."""
     buffer = _allocate(b, "shared", shape, dtype, padding=pad and Padding(*counts(pad, 2, "pad")))
+    buffer = replace(buffer, swizzle=swizzle and Swizzle(*counts(swizzle, 3, "swizzle")))
     if at is None:
         return _declare(b, k.Alloc(buffer), fill)
     if not isinstance(at, Load) or len(at.indices) != 1:

@@ -9,12 +9,21 @@ from dataclasses import replace
 from typing import Any
 
 from kernel_lab.errors import Error
-from kernel_lab.ir.config import KNOBS, SLEEPS, WORDS, Config
+from kernel_lab.ir.config import KNOBS, PRODUCTS, SLEEPS, WORDS, Config
+from kernel_lab.ir.warp_tiles import STEP
 from kernel_lab.passes.configs import defaults
 from kernel_lab.passes.configs.defaults import Choice
 from kernel_lab.passes.configs.knobs import knobs_of, objection, one_team_only, values_of
-from kernel_lab.passes.configs.problems import Lines, Pointwise, Problem, Product, as_seen_by
+from kernel_lab.passes.configs.problems import (
+    Attention,
+    Lines,
+    Pointwise,
+    Problem,
+    Product,
+    as_seen_by,
+)
 from kernel_lab.support.integers import ceil_div, round_up
+from kernel_lab.target import WARP_SIZE
 
 Asked = Mapping[str, Any]
 """Knobs, and `tile`."""
@@ -83,7 +92,7 @@ def _legal_values(p: Problem, asked: Asked) -> str:
 def tile_size(f: Config) -> int:
     """What `tile=` sets: the positions along a line or a sum, or else a block's elements."""
     return {
-        "product": f.tile_depth,
+        **dict.fromkeys(PRODUCTS, f.tile_depth),
         "tiled": f.tile_rows * f.tile_columns,
         "pointwise": f.threads * f.items,
         "register_tiles": f.threads * f.items,
@@ -95,8 +104,12 @@ def suited(base: Config, given: Asked, problem: Problem, tile: int | None = None
     f = replace(base, **given)
     if f != base:
         p, free = as_seen_by(f, problem), KNOBS.keys() - given.keys()
-        if isinstance(p, Product):
+        if isinstance(p, Product) and f.strategy == "tensor_cores":
+            f = _suited_warps(f, base, free, p)
+        elif isinstance(p, Product):
             f = _suited_product(f, base, free)
+            if isinstance(p, Attention):
+                f = _set(f, free, tile_depth=round_up(f.tile_depth, f.across))
         elif isinstance(p, Pointwise):
             f = _suited_pointwise(f, free, tile)
         elif isinstance(p, Lines) and f.strategy != "sweep" and f.staging != "planes":
@@ -125,6 +138,19 @@ def _suited_product(f: Config, base: Config, free: Collection[str]) -> Config:
     f = _set(f, free, tile_rows=max(f.threads // f.across, 1) * rows_each)
     f = _set(f, free, tile_columns=round_up(f.tile_columns, f.columns))
     return _set(f, free, width=math.gcd(f.width, max(f.tile_columns // f.across, 1)))
+
+
+def _suited_warps(f: Config, base: Config, free: Collection[str], p: Product) -> Config:
+    """Each warp keeps the rows of its own tile, if the block's may change to allow that."""
+    rows_each = base.tile_rows * base.warps * WARP_SIZE // base.threads
+    down = math.gcd(base.threads // (WARP_SIZE * base.warps), max(f.tile_rows // STEP, 1))
+    if not isinstance(p, Attention):
+        f = _set(
+            f, free, warps=math.gcd(f.warps, f.threads // WARP_SIZE, f.tile_columns // STEP) or 1
+        )
+    f = _set(f, free, threads=down * f.warps * WARP_SIZE)
+    f = _set(f, free, tile_rows=max(f.threads // (WARP_SIZE * f.warps), 1) * rows_each)
+    return _set(f, free, tile_columns=round_up(f.tile_columns, STEP * f.warps))
 
 
 def _suited_lines(

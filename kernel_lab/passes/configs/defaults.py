@@ -15,13 +15,18 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from kernel_lab.analysis.tiles import MAX_ITEMS, Tiles
-from kernel_lab.ir.config import Config
+from kernel_lab.ir import kernel as k
+from kernel_lab.ir.accesses import all_accesses
+from kernel_lab.ir.config import PRODUCTS, Config
 from kernel_lab.ir.domain import Domain
 from kernel_lab.ir.dtypes import itemsize
-from kernel_lab.ir.expr import ONE, Expr, static
+from kernel_lab.ir.expr import ONE, Const, Expr, static
 from kernel_lab.ir.layout import by_rows
+from kernel_lab.ir.traversal import statements
+from kernel_lab.ir.warp_tiles import STEP, Warps
 from kernel_lab.passes.configs.problems import (
     UNBOUNDED,
+    Attention,
     Crossing,
     Empty,
     Lines,
@@ -785,6 +790,7 @@ MAX_LONE_DEPTH = 4096
 """A longer sum with few tiles is left to a reduction's schedule, which cuts it into chunks."""
 MAX_PRODUCTS = 2
 """In one kernel, as a gate's and its value's."""
+MAX_HEAD = 256
 MIN_ROWS, MIN_DEPTH = 16, 4
 """With fewer in a tile of whole rows, the right factor would be loaded too often."""
 
@@ -799,11 +805,98 @@ def _tiles(p: Product) -> int:
 
 
 def _for_product(p: Product, asked: Asked) -> Choice:
-    is_tiled = asked["strategy"] == "product" if "strategy" in asked else _is_worth_tiling(p)
-    if p.as_reduction and not is_tiled:
+    fastest = "tensor_cores" if p.suits_tensor_cores else "product"
+    strategy = asked.get("strategy") or (
+        fastest if _is_worth_tiling(p) or not p.as_reduction else ""
+    )
+    if p.as_reduction and strategy not in PRODUCTS:
         return _for_reduction(p.as_reduction, asked)
-    f = _product_tile(p) if p.as_reduction else _tile_of_whole_rows(p)
+    if isinstance(p, Attention):
+        f = _attention_by_warps(p) if strategy == "tensor_cores" else _attention_by_threads(p)
+    elif strategy == "tensor_cores":
+        f = _warp_tiles(p)
+    else:
+        f = _product_tile(p) if p.as_reduction else _tile_of_whole_rows(p)
     return Choice(replace(f, tile_depth=asked.get("tile") or f.tile_depth))
+
+
+def factor_bytes(f: Config, p: Product) -> int:
+    """The shared memory that a block's factors take."""
+    size = p.value_size // 2 if f.strategy == "tensor_cores" else p.value_size
+    if not isinstance(p, Attention):
+        return (f.tile_rows + f.tile_columns) * f.tile_depth * f.stages * size
+    elements = f.tile_rows * p.head + (p.head + f.tile_columns) * f.tile_depth * f.stages
+    if f.strategy == "tensor_cores":
+        return elements * 2
+    # The weights, the padding of the keys, and each thread's part of its rows' totals.
+    return (elements + f.tile_rows * (f.tile_depth + f.across) + p.head * f.tile_depth // 32) * size
+
+
+def _warp_tiles(p: Product) -> Config:
+    """Four warps of 64 x 64 if there are blocks enough, as in CUTLASS, and else of 32 x 32."""
+    is_large = _tiles(p) >= 4 * p.target.cores
+    rows, columns = (
+        min(power_of_two(n), SIDE * (2 if is_large else 1)) for n in (p.rows, p.columns)
+    )
+    columns //= p.value_size // 4 if is_large else 1
+    rows, columns = max(rows, STEP), round_up(p.columns if p.needs_whole_rows else columns, STEP)
+    if p.needs_whole_rows:
+        across = min(power_of_two(ceil_div(columns * p.value_size, 4 * 2 * SIDE)), 8)
+        warps = Warps(min(max(4 // across, 1), rows // STEP), across)
+        rows, columns = warps.down * STEP, round_up(columns, across * STEP)
+    else:
+        warps = warps_for((Const(rows), Const(columns)), MIN_THREADS, whole_rows=False)
+    f = Config("tensor_cores", math.prod(warps) * WARP_SIZE, warps.across)
+    f = replace(f, tile_rows=rows, tile_columns=columns, tile_depth=STEP * (1 + (p.depth > STEP)))
+    return _with_stages(f, p, 3)
+
+
+def _with_stages(f: Config, p: Product, most: int) -> Config:
+    fitting = (n for n in range(most, 1, -1) if _fits(replace(f, stages=n), p))
+    return replace(
+        f, stages=min(next(fitting, 1), ceil_div(p.depth, f.tile_depth)) if p.can_prefetch else 1
+    )
+
+
+def _fits(f: Config, p: Product) -> bool:
+    return factor_bytes(f, p) + 64 <= min(p.target.max_shared_bytes, 2 * MAX_TILE_BYTES)
+
+
+def _attention_by_warps(p: Attention) -> Config:
+    """As in FlashAttention-2: each warp has queries of its own, and needs no other's results."""
+    columns = round_up(min(p.columns, 2 * SIDE), STEP)
+    is_large = p.batch * ceil_div(p.rows, 2 * SIDE) >= 2 * p.target.cores
+    down = min(power_of_two(ceil_div(p.rows, STEP)), 4)
+    rows = down * STEP * (2 if is_large and max(columns, p.head) <= SIDE <= p.rows // 2 else 1)
+    keys = min(power_of_two(round_up(p.depth, STEP)), SIDE)
+    f = Config(
+        "tensor_cores", down * WARP_SIZE, tile_rows=rows, tile_columns=columns, tile_depth=keys
+    )
+    return _with_stages(f, p, 2)
+
+
+def _attention_by_threads(p: Attention) -> Config:
+    rows, keys = min(max(power_of_two(p.rows), 2), SIDE), min(power_of_two(p.depth), SIDE // 2)
+    while True:
+        across = min(keys, DEPTH)
+        width = min(RUN, power_of_two(ceil_div(p.columns, across)))
+        columns = round_up(min(p.columns, 2 * SIDE), across * width)
+        f = Config("product", min(THREADS, rows * across), across=across, width=width)
+        f = replace(f, tile_rows=rows, tile_columns=columns, tile_depth=keys)
+        if _fits(f, p) or max(rows, keys) <= MIN_DEPTH:
+            return f
+        rows, keys = (rows // 2, keys) if rows > keys else (rows, keys // 2)
+
+
+def against_attention(p: Attention) -> str:
+    """Why a softmax and its two products should stay apart."""
+    if not 0 < p.head <= MAX_HEAD or p.columns > MAX_HEAD:
+        return f"a block holds whole queries, which must have a static length of {MAX_HEAD} or less"
+    if p.rows < MIN_ROWS and p.batch < p.target.cores and p.depth > MAX_LONE_DEPTH:
+        return (
+            "so few queries would leave most of the device idle, unless their keys are shared out"
+        )
+    return "" if _fits(_attention_by_threads(p), p) else "no tile of queries fits shared memory"
 
 
 def _product_tile(p: Product) -> Config:
@@ -869,6 +962,30 @@ def layout_for(shape: tuple[Expr, ...], threads: int) -> Domain:
     groups = threads // lanes
     spare = min(groups // rows, ceil_div(columns, lanes * vector)) if lanes == WARP_SIZE else 1
     return by_rows(shape, threads, largest_divisor(groups, spare), lanes, vector)
+
+
+def warps_for(shape: tuple[Expr, ...], threads: int, whole_rows: bool) -> Warps:
+    """Over an accumulator. The squarer a warp's part, the less it loads for each instruction."""
+    rows, columns = (static(extent) or 1 for extent in shape)
+    count = threads // WARP_SIZE
+    grids = [Warps(a, b) for a in range(1, count + 1) for b in range(1, count // a + 1)]
+
+    def cost(warps: Warps) -> tuple[int, ...]:
+        down, across = ceil_div(rows, STEP * warps.down), ceil_div(columns, STEP * warps.across)
+        return down * across, warps.across if whole_rows else down + across, math.prod(warps)
+
+    return min((warps for warps in grids if count % math.prod(warps) == 0), key=cost)
+
+
+def room_for_results(grid: k.Grid, target: Target) -> int:
+    """The bytes of shared memory that may go to staging them, even if no other tile is dead."""
+    loops = [stmt for stmt in statements(grid.body) if isinstance(stmt, k.For)]
+    tiles = {x.buffer for x in all_accesses(grid.body) if x.buffer.space == "shared"}
+    if any(tile.length.variables for tile in tiles):
+        return 0
+    taken = sum((static(tile.length) or 0) * tile.itemsize for tile in tiles)
+    taken *= max((loop.stages for loop in loops), default=1)
+    return max(min(target.max_shared_bytes - SPARE_SHARED_BYTES - taken, 64 * 1024), 0)
 
 
 def in_shared_memory(outer: int, length: int, inner: int, threads: int, target: Target) -> Config:

@@ -5,11 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from kernel_lab.analysis.tiles import MAX_ITEMS
-from kernel_lab.ir.config import SLEEPS, Config
+from kernel_lab.ir.config import PRODUCTS, SLEEPS, Config
+from kernel_lab.ir.kernel import MAX_STAGES
+from kernel_lab.ir.warp_tiles import STEP
 from kernel_lab.passes.configs import defaults
-from kernel_lab.passes.configs.problems import Empty, Lines, Pointwise, Problem, Product, as_seen_by
+from kernel_lab.passes.configs.problems import (
+    Attention,
+    Empty,
+    Lines,
+    Pointwise,
+    Problem,
+    Product,
+    as_seen_by,
+)
 from kernel_lab.passes.context import STRATEGIES
-from kernel_lab.support.formatting import show_bytes
+from kernel_lab.support.formatting import counted, show_bytes
 from kernel_lab.target import WARP_SIZE
 from kernel_lab.templates.look_back import lanes_for_each_column
 
@@ -24,6 +34,10 @@ def knobs_of(f: Config, p: Problem) -> tuple[str, ...]:
 
 def _own_knobs(f: Config, whole: Problem) -> Iterator[str]:
     match p := as_seen_by(f, whole), f.strategy:
+        case Product() as p, "tensor_cores":
+            yield from () if isinstance(p, Attention) else ["warps"]
+            yield from ("tile_rows", "tile_columns", "tile_depth")
+            yield from ["stages"] if p.can_prefetch else []
         case Product(), _:
             yield from ("across", "width", "tile_rows", "tile_columns", "tile_depth")
         case Pointwise(), "tiled":
@@ -63,7 +77,8 @@ def values_of(knob: str, p: Problem) -> Sequence[str]:
         case "strategy", Pointwise():
             return ["pointwise", *(["tiled", "register_tiles"] if p.crossing else [])]
         case "strategy", Product():
-            return ["product", *(values_of(knob, p.as_reduction) if p.as_reduction else [])]
+            tiled = PRODUCTS if p.suits_tensor_cores else ["product"]
+            return [*tiled, *(values_of(knob, p.as_reduction) if p.as_reduction else [])]
         case "strategy", Lines(kind="persistent"):
             can = {"cluster": p.can_be_a_cluster, "multi_pass": not p.has_scans and p.turns == 1}
             return ["persistent", *filter(can.get, can)]
@@ -128,17 +143,40 @@ def _to_pointwise(f: Config, p: Pointwise) -> Iterator[str]:
 
 
 def _to_product(f: Config, p: Product) -> Iterator[str]:
+    yield from _to_warps(f, p) if f.strategy == "tensor_cores" else _to_threads(f, p)
+    if f.tile_depth > MAX_ITEMS:
+        yield f"a step of the sum has at most {MAX_ITEMS} terms"
+    if isinstance(p, Attention) and f.tile_rows * f.tile_depth > f.threads * MAX_ITEMS:
+        yield f"a thread's registers hold at most {MAX_ITEMS} scores"
+    if isinstance(p, Attention) and f.tile_rows < 2:
+        yield "a tile has two queries or more"
+    if p.needs_whole_rows and f.tile_columns < p.columns:
+        yield f"what follows the product needs whole rows, of {p.columns:,} columns"
+    yield from _to_room(defaults.factor_bytes(f, p), p)
+
+
+def _to_threads(f: Config, p: Product) -> Iterator[str]:
     if f.threads % f.across:
         yield f"{f.threads} threads do not form rows of across={f.across}"
     if f.tile_rows % (down := f.threads // f.across):
         yield f"{down} rows of threads cannot share out tile_rows={f.tile_rows}"
     if f.tile_columns % f.columns:
         yield f"tile_columns={f.tile_columns} is no multiple of across * width = {f.columns}"
-    if f.tile_columns // f.across > MAX_ITEMS or f.tile_depth > MAX_ITEMS:
-        yield f"a thread's part of a row, and of the sum, has at most {MAX_ITEMS} elements"
-    if not p.as_reduction and f.tile_columns < p.columns:
-        yield f"what follows the product needs whole rows, of {p.columns:,} columns"
-    yield from _to_room((f.tile_rows + f.tile_columns) * f.tile_depth * p.value_size, p)
+    if f.tile_columns // f.across > MAX_ITEMS:
+        yield f"a thread's part of a row has at most {MAX_ITEMS} elements"
+    if isinstance(p, Attention) and f.tile_depth % f.across:
+        yield f"across={f.across} threads cannot share out tile_depth={f.tile_depth} keys"
+
+
+def _to_warps(f: Config, p: Product) -> Iterator[str]:
+    if f.threads % (WARP_SIZE * f.warps):
+        yield f"{f.threads} threads do not form rows of {counted(f.warps, 'warp')}"
+    down = f.threads // (WARP_SIZE * f.warps)
+    for knob, warps in ("tile_rows", down), ("tile_columns", f.warps), ("tile_depth", 1):
+        if getattr(f, knob) % (STEP * warps):
+            yield f"{knob} must be a multiple of {STEP * warps}, which is {STEP} for each warp"
+    if f.stages > MAX_STAGES:
+        yield f"a loop has at most {MAX_STAGES} stages"
 
 
 def _to_planes(f: Config, p: Lines) -> Iterator[str]:

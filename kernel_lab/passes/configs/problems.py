@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -17,7 +17,7 @@ from kernel_lab.analysis.sizes import large, typical
 from kernel_lab.analysis.tiles import Tiles
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
-from kernel_lab.ir.config import Config
+from kernel_lab.ir.config import PRODUCTS, Config
 from kernel_lab.ir.domain import Axes, Broadcast, Domain, Merge, Split, Squeeze, Transform, axes_of
 from kernel_lab.ir.expr import ONE, ZERO, Const, Expr, Op, linearize, product, static
 from kernel_lab.ir.operations import depends_on_grouping
@@ -214,6 +214,13 @@ class Product:
     as_reduction: Lines | None
     """None if scans or reductions of its rows follow, so that a block must hold whole rows."""
     holdings: Mapping[str, Callable[[], Holding]] = field(default_factory=dict)
+    suits_tensor_cores: bool = False
+    can_prefetch: bool = False
+    """Whether some factor is only copied from memory, in pieces of 4 bytes or more."""
+
+    @property
+    def needs_whole_rows(self) -> bool:
+        return not self.as_reduction
 
     @staticmethod
     def of(
@@ -229,7 +236,53 @@ class Product:
             for own in axes
         )
         size = sum(_size(total, target) for total in totals)
-        return Product(target, terms, axes, batch, rows, depth, columns, size, plain)
+        p = Product(target, terms, axes, batch, rows, depth, columns, size, plain)
+        pairs = [graph[total.args[0]].args for total in totals]
+        suits = all(_are_halves(graph, pair, target) for pair in pairs)
+        factors = (name for pair in pairs for name in pair)
+        return replace(p, suits_tensor_cores=suits, can_prefetch=_any_is_copied(graph, factors))
+
+
+@dataclass(frozen=True)
+class Attention(Product):
+    """The product of weights and values. Its rows are the queries, and its sum goes over keys."""
+
+    head: int = 0
+    """The length of a query and of a key, or 0 if that is not static."""
+
+    @property
+    def needs_whole_rows(self) -> bool:
+        return False
+
+    @staticmethod
+    def around(graph: g.Graph, total: g.Attention, inner: g.Tensor, target: Target) -> Attention:
+        found, scope = products.product_of(graph, total, Positions(graph)), Scope.of(graph)
+        assert found
+        terms, values = graph[total.args[0]].shape, total.args[1]
+        batch, rows, depth, columns = (
+            Extent.of(product(terms[n] for n in own), scope).size for own in found.axes
+        )
+        size = max(_size(tensor, target) for tensor in (total, inner, graph[total.args[0]]))
+        suits = _are_halves(graph, inner.args, target) and _are_halves(graph, [values], target)
+        return Attention(
+            *(target, terms, found.axes, batch, rows, depth, columns, size, None),
+            suits_tensor_cores=suits and total.weights in dtypes.HALVES,
+            can_prefetch=_any_is_copied(graph, [inner.args[1], values]),
+            head=static(graph[inner.args[0]].shape[-1]) or 0,
+        )
+
+
+def _are_halves(graph: g.Graph, factors: Sequence[str], target: Target) -> bool:
+    kind, *others = {products.as_stored(graph, name).dtype for name in factors}
+    is_float32 = graph[factors[0]].dtype == "float32"
+    return target.has_tensor_cores and is_float32 and kind in dtypes.HALVES and not others
+
+
+def _any_is_copied(graph: g.Graph, factors: Iterable[str]) -> bool:
+    reads = (products.as_stored(graph, name) for name in factors)
+    arrays = [graph[t.args[0]] for t in reads if isinstance(t, g.Read) and not t.at]
+    even = (t for t in arrays if t.shape and Scope.of(graph).multiple(t.shape[-1]) % 2 == 0)
+    return any(getattr(array, "aligned", True) for array in even)
 
 
 Problem = Empty | Pointwise | Lines | Product
@@ -237,7 +290,7 @@ Problem = Empty | Pointwise | Lines | Product
 
 def as_seen_by(config: Config, problem: Problem) -> Problem:
     """A product may be scheduled as any reduction is, and lines may be taken in another order."""
-    if isinstance(problem, Product) and config.strategy != "product":
+    if isinstance(problem, Product) and config.strategy not in PRODUCTS:
         problem = problem.as_reduction or problem
     if isinstance(problem, Lines) and config.order == "memory":
         return problem.in_memory_order or problem
@@ -252,6 +305,9 @@ def problem_of(graph: g.Graph, number: int, target: Target, deterministic: bool)
         return Empty(target)
     if not anchors:
         return _pointwise(graph, segment, at, target)
+    if isinstance(anchors[0], g.Attention):
+        (inner,) = (tensor for tensor in segment if isinstance(tensor, g.InnerProduct))
+        return Attention.around(graph, anchors[0], inner, target)
     is_persistent, found = graph.kernels[number].is_persistent, products_among(graph, anchors, at)
     totals = [graph[name] for name in found]
     if is_persistent and found:

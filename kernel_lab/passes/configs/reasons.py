@@ -7,10 +7,18 @@ from typing import Any
 
 from kernel_lab.ir.config import Config
 from kernel_lab.passes.configs.choosing import tile_size
-from kernel_lab.passes.configs.defaults import Choice
-from kernel_lab.passes.configs.problems import Lines, Pointwise, Problem, Product, as_seen_by
+from kernel_lab.passes.configs.defaults import Choice, factor_bytes
+from kernel_lab.passes.configs.problems import (
+    Attention,
+    Lines,
+    Pointwise,
+    Problem,
+    Product,
+    as_seen_by,
+)
 from kernel_lab.support.formatting import counted, show_bytes
 from kernel_lab.support.integers import ceil_div
+from kernel_lab.target import WARP_SIZE
 
 _STAGINGS = {
     "none": "each thread moves its own elements, so nothing waits for a barrier",
@@ -46,6 +54,8 @@ def explained(
 
 def sharing(f: Config, p: Problem) -> str:
     """What the strategy comes to, with these numbers."""
+    if isinstance(p, Attention):
+        return f"a block takes {f.tile_rows} queries through the keys, {f.tile_depth} at a time"
     if isinstance(p, Product):
         whole = "" if p.as_reduction else ", which have whole rows"
         return f"it is a matrix product, in tiles of {f.tile_rows} x {f.tile_columns}{whole}"
@@ -71,12 +81,17 @@ def sharing(f: Config, p: Problem) -> str:
 def _reasons(f: Config, p: Problem) -> Iterator[tuple[str, str]]:
     """Knobs that belong together, with what they achieve."""
     if isinstance(p, Product):
-        each = f"{f.tile_rows * f.across // f.threads} x {f.tile_columns // f.across}"
         uses = f"{f.tile_columns} or {f.tile_rows}"
-        staged = show_bytes((f.tile_rows + f.tile_columns) * f.tile_depth * p.value_size)
         yield "tile_rows tile_columns", f"an element of a factor is loaded once for {uses} uses"
-        yield "threads across width", f"each thread keeps {each} sums in its registers"
-        yield "tile_depth", f"the factors go through shared memory, {staged} at a time"
+        if f.strategy == "tensor_cores":
+            each = f"{f.tile_rows * f.warps * WARP_SIZE // f.threads} x {f.tile_columns // f.warps}"
+            yield "threads warps", f"each warp keeps {each} sums in its registers"
+        else:
+            each = f"{f.tile_rows * f.across // f.threads} x {f.tile_columns // f.across}"
+            yield "threads across width", f"each thread keeps {each} sums in its registers"
+        staged = show_bytes(factor_bytes(f, p))
+        yield "tile_depth", f"the factors go through shared memory, and take {staged} there"
+        yield "stages", f"copies start {counted(f.stages - 1, 'step')} of the sum ahead"
     elif isinstance(p, Pointwise):
         blocks = counted(ceil_div(p.size, tile_size(f)), "block")
         yield "threads across", f"that makes {blocks} for {p.target.cores} multiprocessors"

@@ -32,6 +32,9 @@ class Demand(NamedTuple):
         if isinstance(consumer, g.View):
             domain = Domain.of(axes_of(consumer.root), consumer.transforms, then=self.domain)
             return self._replace(domain=domain)
+        if isinstance(consumer, g.InnerProduct):  # Its own axis stays last, after the loops.
+            axes = axes_of(graph[consumer.args[0]].shape)
+            return self._replace(domain=Domain.of(axes, self.domain.transforms))
         if not isinstance(consumer, g.Anchor):
             return self
         if graph.is_persistent(consumer):

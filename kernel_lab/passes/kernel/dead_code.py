@@ -36,7 +36,9 @@ def _private_target(stmt: k.Stmt) -> Var | Buffer | None:
     match stmt:
         case k.Let(var) | k.Assign(var) | k.Shuffle(var) | k.Reduce(var):
             return var
-        case k.Store(buffer) | k.Move(buffer) if buffer.space == "local":
+        case k.Store(buffer) | k.Move(buffer) | k.Mma(total=k.Region(buffer)) if (
+            buffer.space == "local"
+        ):
             return buffer
         case k.Alloc(buffer) | k.Alias(buffer):
             return buffer
@@ -62,7 +64,7 @@ def _sweep(body: k.Body, live: Live, needed: Live) -> k.Body:
     kept: list[k.Stmt] = []
     for stmt in reversed(body):
         if (target := _private_target(stmt)) is not None:
-            is_update = isinstance(stmt, (k.Assign, k.Store, k.Move))
+            is_update = isinstance(stmt, (k.Assign, k.Store, k.Move, k.Mma))
             if target not in (needed if is_update else live):
                 continue
         if isinstance(stmt, k.Atomic) and stmt.var not in live:

@@ -78,3 +78,7 @@ def without_shadowing(module: k.Module) -> k.Module:
 
     outermost = {named.name for named in (*module.params, *module.symbols)}
     return replace(module, body=visit(module.body, outermost))
+
+
+def has_any(module: k.Module, kind: type[k.Stmt]) -> bool:
+    return any(isinstance(stmt, kind) for stmt in statements(module.body))

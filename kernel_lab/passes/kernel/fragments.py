@@ -5,12 +5,14 @@ from __future__ import annotations
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import Access, all_accesses
 from kernel_lab.ir.domain import Domain
+from kernel_lab.ir.dtypes import HALVES
 from kernel_lab.ir.expr import ONE, ZERO, Buffer, Expr, product, static
 from kernel_lab.ir.layout import Digit, count, digits_of, layout_of
 from kernel_lab.ir.polynomial import normalize
 from kernel_lab.ir.traversal import statements
 from kernel_lab.passes.configs.defaults import layout_for
 from kernel_lab.support.integers import ceil_div, largest_divisor
+from kernel_lab.target import Target
 
 
 def is_scalar(buffer: Buffer) -> bool:
@@ -90,3 +92,16 @@ def default_layout(shape: tuple[Expr, ...], threads: int) -> Domain:
         digits.append((Digit(share, stride), Digit(ceil_div(extent, share))))
         spare, stride = spare // share, stride * share
     return layout_of(shape, digits[::-1])
+
+
+def dots_for_tensor_cores(grid: k.Grid, target: Target) -> list[k.Dot]:
+    """Those whose types and shapes suit them. float32 would lose bits there."""
+    if not (target.has_tensor_cores and target.has_shuffles(grid.threads)):
+        return []
+    return [
+        dot
+        for dot in statements(grid.body)
+        if isinstance(dot, k.Dot) and dot.left.dtype == dot.right.dtype and dot.left.dtype in HALVES
+        if (dot.total.space, dot.total.dtype) == ("fragment", "float32")
+        if static(dot.total.length) and static(dot.depth)
+    ]

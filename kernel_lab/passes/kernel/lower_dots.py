@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import ZERO, Buffer, Load, cast, static
@@ -27,6 +28,7 @@ def lower_dots(module: k.Module, ctx: PassContext) -> k.Module:
 
     def lower(b: LoopBuilder, dot: k.Dot, _: k.Grid) -> None:
         left, right, total = dot.left.name, dot.right.name, dot.total.name
+        dot = with_shared_factors(b, dot)
         if dot.total.space == "shared":
             b.emit(dot.as_forall(*map(b.names.var, "ijk")))
             ctx.note(f"{total} is in shared memory, so each element is summed on its own.")
@@ -37,19 +39,32 @@ def lower_dots(module: k.Module, ctx: PassContext) -> k.Module:
     return expand_each(module, lambda stmt: isinstance(stmt, k.Dot), lower)
 
 
+def with_shared_factors(b: LoopBuilder, dot: k.Dot, keeps_left: bool = False) -> k.Dot:
+    """Many threads need each element of a factor, so a fragment is copied to shared memory."""
+
+    def shared(factor: Buffer) -> Buffer:
+        if factor.space == "shared":
+            return factor
+        tile = b.allocate("factor", factor.dtype, factor.shape, "shared")
+        b.emit(k.Copy(k.Region.whole(factor), k.Region.whole(tile)))
+        return tile
+
+    return replace(dot, left=dot.left if keeps_left else shared(dot.left), right=shared(dot.right))
+
+
 def _in_registers(b: LoopBuilder, dot: k.Dot) -> None:
-    total, depth = dot.total, dot.right.shape[0]
+    total, depth = dot.total, dot.depth
     needs(bool(total.layout), "lower_dots", "assign_layouts", f"{total.name} has no layout")
     assert total.layout
     is_short = 0 < (static(depth) or 0) <= MAX_UNROLLED
     with b.loop("k", depth, "unroll" if is_short else "serial") as step:
         vectors = []
-        for name, factor, axis in ("column", dot.left, 1), ("row", dot.right, 0):
+        for name, axis in ("column", 1), ("row", 0):
             layout = reduced(total.layout, axis)
             shape = [extent for extent, _ in layout.axes]
             vectors.append(b.allocate(name, total.dtype, shape, "fragment", layout))
             with _each_element(b, vectors[-1]) as (i, j):
-                element = Load(factor, (i, step) if axis else (step, j))
+                element = dot.of_left(i, step) if axis else dot.of_right(step, j)
                 b.emit(k.Store(vectors[-1], (i, j), cast(element, total.dtype)))
         column, row = vectors
         with _each_element(b, total) as (i, j):

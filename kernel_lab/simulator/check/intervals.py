@@ -2,7 +2,8 @@
 
 It may regroup a sum, and fuse a multiplication with an addition. So a rounding may or may not
 happen, and a comparison of two close values may go either way. A rounding to 16 bits always
-happens. Where the arithmetic is exact, the range is a single point.
+happens, but within a softmax that feeds a product. Where the arithmetic is exact, the range is a
+single point.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernel_lab.analysis.softmaxes import is_a_product, softmaxes
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.dtypes import Array
@@ -114,19 +116,54 @@ def result_intervals(
     """
     indexer, known = Indexer(scalars), dict[str, Interval]()
     last_use = {name: tensor for tensor in graph.tensors for name in tensor.args}
+    online = list(softmaxes(graph))
+    regrouped, has_infinities = {name for it in online for name in it.steps}, False
     with np.errstate(all="ignore"):
         for tensor in graph.tensors:
             args = [known[name] for name in tensor.args]
             if isinstance(tensor, g.Argument | g.Captured):
                 made = point(source(tensor, arrays), tensor.dtype)
             else:
-                made = _interval(tensor, args, indexer, tensor.dtype in loose)
+                made = _interval(
+                    tensor, args, indexer, tensor.dtype in loose or tensor.name in regrouped
+                )
+            for it in online:
+                if tensor is it.weights:
+                    made = _as_weights(made, {graph[name].dtype for name in it.steps})
+                elif tensor is it.values.tensor or (
+                    tensor.name not in regrouped and is_a_product(graph, tensor)
+                ):
+                    has_infinities |= not np.isfinite(made.magnitude).all()
+                elif tensor is it.total and has_infinities:
+                    # NumPy makes NaN of a masked key that is not finite. Its tile may be skipped.
+                    made = made.or_anything(~np.isfinite(made.magnitude))
             shape = extents(tensor.stored_shape, scalars)
             known[tensor.name] = Interval(*(np.broadcast_to(end, shape) for end in made))
             for name in set(tensor.args) - set(graph.results):
                 if last_use[name] is tensor:
                     del known[name]
         return [rounded(known[name], graph[name].dtype) for name in graph.results]
+
+
+def _as_weights(exact: Interval, kinds: Collection[str]) -> Interval:
+    """An online softmax rounds a weight before it divides, and scales it for each new maximum."""
+    coarse = max(kinds, key=epsilon)
+    size, fine = exact.magnitude, epsilon(dtypes.computed_as(coarse))
+    error = size * (epsilon(coarse) + fine * (32 + 2 * np.abs(np.log(size + (size == 0)))))
+    return exact.widened(error + smallest(coarse) * epsilon(coarse))
+
+
+def _attended(tensor: g.Attention, scores: Interval, values: Interval) -> Interval:
+    def over(op: str, operand: Interval, keepdims: bool = True) -> Interval:
+        total = g.Reduction(op, tensor.axes, keepdims, **tensor.header)
+        return _combination(total, op, operand, tensor.dtype)
+
+    def each(op: str, *args: Interval) -> Interval:
+        return _as_computed(_operation(op, list(args), tensor.dtype), tensor.dtype, False)
+
+    powers = each("exp", each("subtract", scores, over("maximum", scores)))
+    weights = _as_weights(each("divide", powers, over("add", powers)), [tensor.weights])
+    return over("add", each("multiply", weights, values), tensor.keepdims)
 
 
 def _interval(tensor: g.Tensor, args: list[Interval], indexer: Indexer, loose: bool) -> Interval:
@@ -167,6 +204,12 @@ def _interval(tensor: g.Tensor, args: list[Interval], indexer: Indexer, loose: b
             return _as_computed(_scattered(tensor, indexer, *args[-2:], *args[:-2]), dtype, loose)
         case g.Iota():
             return point(indexer.iota(tensor), dtype)
+        case g.Attention():
+            return _as_computed(_attended(tensor, *args), dtype, loose)
+        case g.InnerProduct():
+            terms = _as_computed(_operation("multiply", args, dtype), dtype, loose)
+            total = g.Reduction("add", (len(tensor.shape),), **tensor.header)
+            return _as_computed(_combination(total, "add", terms, dtype), dtype, loose)
         case g.Accumulate(Operator() as op) | g.Reduction(Operator() as op):
             return _with_operator(tensor, op, args)
         case g.Accumulate(str(op)) | g.Reduction(str(op)):

@@ -159,6 +159,9 @@ class RaceDetector(Observer):
         if watch.due > storage.cells:
             self._catch_up(watch)
 
+    def arrival(self, access: Access) -> None:
+        self.access(access)
+
     def _catch_up(self, watch: _Watch) -> None:
         visits, watch.put_off = watch.put_off or [], None
         for visit in visits:
@@ -236,7 +239,8 @@ class RaceDetector(Observer):
             verb = "atomically " * touch.atomic + ("writes" if touch.writes else "reads")
             rows.append((f"{who} {verb} {view.element(offset)}", stmt))
             where = self._launches - 1, int(block), int(lane), self._listing.number(stmt)
-            places.append(Party(*where, view.buffer.name, int(view.unpadded(offset)), touch.writes))
+            element = int(view.buffer.unplaced(offset))
+            places.append(Party(*where, view.buffer.name, element, touch.writes))
         one, other = (site.view.buffer for site in sites)
         about = subject(one)
         if one is not other:

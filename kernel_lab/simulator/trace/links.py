@@ -21,6 +21,16 @@ def from_lanes(sources: Array) -> Link:
     return lambda mine, theirs: np.equal(theirs, sources[mine])
 
 
+def from_the_row(mine: int, theirs: Array) -> Array:
+    """In `mma.sync`, four neighbouring lanes hold a row of the left factor and of the result."""
+    return np.asarray(theirs // 4 == mine // 4)
+
+
+def from_the_column(half: int) -> Link:
+    """Four lanes hold the column of the right factor that is needed for one of a lane's pair."""
+    return lambda mine, theirs: np.equal(theirs // 4, mine // 32 * 8 + mine % 4 * 2 + half)
+
+
 def at_one_address(addresses: Array, includes_own: bool) -> Link:
     """An atomic update, which the lanes make in order."""
     return lambda mine, theirs: (

@@ -12,7 +12,7 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.expr import Buffer, Expr, Load, Op, Select, Var
 from kernel_lab.ir.traversal import bound_by, operands
-from kernel_lab.simulator import collectives
+from kernel_lab.simulator import collectives, tensor_cores
 from kernel_lab.simulator.cohort import Access, Frame, Lanes, Observer
 from kernel_lab.simulator.evaluator import Evaluator
 from kernel_lab.simulator.launches import Simulation
@@ -59,6 +59,10 @@ class Recorder(Observer):
                 self._write(var, 0, mask, self._feeds(value, mask))
             case k.Store(buffer, indices, value):
                 self._write(*self._locate(buffer, indices, mask), mask, self._feeds(value, mask))
+            case k.LoadMatrices():
+                self._load_matrices(stmt, mask)
+            case k.Mma():
+                self._mma(stmt, mask)
             case k.Move():
                 self._move(stmt, mask)
             case k.Shuffle(var, _, value):
@@ -130,6 +134,30 @@ class Recorder(Observer):
         for lane in range(stmt.lanes):
             feeds = [Feed(self._load(source, start + lane, chosen))] if source else []
             self._write(target, offset + lane, mask, feeds)
+
+    def _load_matrices(self, stmt: k.LoadMatrices, mask: Mask) -> None:
+        source, start = self._locate(stmt.source, stmt.source_indices, mask, stmt.lanes)
+        target, offset = self._locate(stmt.buffer, stmt.indices, mask, stmt.lanes)
+        columns = [self._load(source, start + n, mask) for n in range(stmt.lanes)]
+        for value in range(stmt.lanes):
+            threads, wanted = tensor_cores.sources_of(stmt, self._frame.lanes.numbers[0], value)
+            sources = (np.where(wanted == n, threads, -1) for n in range(stmt.lanes))
+            feeds = map(Feed, columns, map(links.from_lanes, sources))
+            self._write(target, offset + value, mask, list(feeds))
+
+    def _mma(self, stmt: k.Mma, mask: Mask) -> None:
+        def offsets(region: k.Region) -> list[Any]:
+            elements = tensor_cores.elements_of(self._run, region)
+            return [self._run.offset(region.buffer, indices, mask) for indices in elements]
+
+        left, right, total = (
+            [self._load(region.buffer, offset, mask) for offset in offsets(region)]
+            for region in (stmt.left, stmt.right, stmt.total)
+        )
+        for n, offset in enumerate(offsets(stmt.total)):
+            feeds = [Feed(read, links.from_the_row) for read in left[n // 2 * 4 :][:4]]
+            feeds += [Feed(read, links.from_the_column(n % 2)) for read in right]
+            self._write(stmt.total.buffer, offset, mask, [Feed(total[n]), *feeds])
 
     def _shuffled(self, stmt: k.Shuffle) -> Link:
         if stmt.mode == "warp_any":

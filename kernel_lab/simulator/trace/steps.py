@@ -82,7 +82,7 @@ class Touch:
         """What each touches, counted in row-major order within `shape`."""
         threads, offsets, _ = self._columns
         if isinstance(self.place, View):
-            return np.asarray(self.place.unpadded(offsets))
+            return np.asarray(self.place.buffer.unplaced(offsets))
         owners = threads if self.owner is None else 0 * threads + self.owner
         return np.asarray(owners * np.prod(self.shape[1:], dtype=int) + offsets)
 

@@ -11,13 +11,14 @@ from kernel_lab.errors import Error, Origin
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
+from kernel_lab.ir.config import PRODUCTS
 from kernel_lab.ir.expr import ONE, Buffer, Const, Var, ceildiv
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.operations import identity
 from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.configs.defaults import MIN_THREADS
 from kernel_lab.passes.context import PassContext, needs
-from kernel_lab.passes.graph.demands import prologue
+from kernel_lab.passes.graph.demands import fan_in, prologue
 from kernel_lab.passes.graph.lower_to_loops import carries, long_lines
 from kernel_lab.passes.graph.lower_to_loops.block import Block
 from kernel_lab.passes.graph.lower_to_loops.emitter import Emitter
@@ -68,6 +69,8 @@ def lower_to_loops(graph: g.Graph, ctx: PassContext) -> k.Module:
         block = _block(emitter, kernel, segment, axes)
         how = _launch(block, kernel)
         ctx.note(f"{(g.anchor_of(segment) or result).name}: {_described(block, kernel)}{how}")
+        if block.skips_tiles:
+            ctx.note("The loop leaves out the tiles of keys that the mask rules out altogether.")
 
     def param(name: str, role: k.Role) -> k.Param:
         return k.Param(buffers[name], role, getattr(graph[name], "aligned", True))
@@ -108,21 +111,25 @@ def _block(
     emitter: Emitter, kernel: g.KernelSchedule, segment: Sequence[g.Tensor], axes: AxisGraph
 ) -> Block:
     graph, scan = emitter.graph, g.anchor_of(segment)
-    is_product = kernel.strategy == "product"
+    is_product = kernel.strategy in PRODUCTS
     products = products_among(graph, segment, Positions(graph)) if is_product else {}
     staged = [t.name for t in segment if isinstance(t, g.Read | g.Write) and t.staged]
     staged = [name for name in staged if not isinstance(graph[name], g.Scatter)]
     if not kernel.is_persistent:
         feeding = prologue(segment)
         moving = [t for t in segment if not isinstance(t, g.Anchor) and t.name not in staged]
-        _share_loops([tensor for tensor in moving if tensor.name in feeding], axes)
+        # The factors of an inner product have one more loop.
+        inner = (name for t in segment if isinstance(t, g.InnerProduct) for name in t.args)
+        deeper = {tensor.name for tensor in fan_in(segment, inner)}
+        _share_loops([tensor for tensor in moving if tensor.name in feeding - deeper], axes)
         _share_loops([tensor for tensor in moving if tensor.name not in feeding], axes)
         if isinstance(scan, g.Accumulate):
             ends = scan.args[0], segment[-1].name
             staged += [name for name in ends if not axes.leads_through(name, scan.name)]
     loops = TileLoops(emitter.b, Tiles.of(graph, kernel, segment), kernel.threads)
     phases = Phases(graph, segment, kernel.held, products)
-    return Block(emitter, loops, segment, phases, products, staged)
+    assert kernel.config
+    return Block(emitter, loops, segment, phases, kernel.config, staged)
 
 
 def _share_loops(tensors: Sequence[g.Tensor], axes: AxisGraph) -> None:
@@ -157,6 +164,11 @@ def _launch(block: Block, kernel: g.KernelSchedule) -> str:
         return "T.look_back turns the tile's total into the total of all the tiles before it."
     with loops.grid(), block.chip.across_lines(), loops.lines():
         block.run()
+    if first.products and isinstance(first.products[0], g.Attention):
+        return (
+            "For each tile of keys, one T.dot makes the scores. What was summed so far is scaled "
+            "down to the new maximum, and another T.dot adds the weighted values."
+        )
     if first.products:
         return "T.dot adds the product of two shared tiles to it at each step."
     if not first.groups:

@@ -6,18 +6,17 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from kernel_lab.analysis.positions import Positions
-from kernel_lab.analysis.products import Product
 from kernel_lab.frontend.tiles.bundles import Bundle, each
 from kernel_lab.ir import graph as g
-from kernel_lab.ir import kernel as k
+from kernel_lab.ir.config import Config
 from kernel_lab.ir.domain import Domain
-from kernel_lab.ir.expr import ONE, TRUE, Buffer, Const, Expr, select
+from kernel_lab.ir.expr import ONE, TRUE, Expr, select
 from kernel_lab.ir.traversal import substitute
 from kernel_lab.passes.building import Indices
-from kernel_lab.passes.graph.demands import fan_in
+from kernel_lab.passes.graph.lower_to_loops.attention import Attention
 from kernel_lab.passes.graph.lower_to_loops.emitter import Emitter
 from kernel_lab.passes.graph.lower_to_loops.on_chip import OnChip
+from kernel_lab.passes.graph.lower_to_loops.products import Products
 from kernel_lab.passes.graph.lower_to_loops.state import State
 from kernel_lab.passes.graph.phases import Phase, Phases
 from kernel_lab.passes.tile_loops import TileLoops
@@ -38,13 +37,14 @@ class Block:
         loops: TileLoops,
         segment: Sequence[g.Tensor],
         phases: Phases,
-        products: Mapping[str, Product],
+        config: Config,
         staged: Collection[str],
     ) -> None:
         self.emitter, self.b, self.graph, self.loops = emitter, emitter.b, emitter.graph, loops
         self.phases, self._segment = phases.all, segment
-        self._products, self.staged = products, staged
-        self.chip = OnChip(emitter, loops, segment, phases.slots)
+        self.chip, self.staged = OnChip(emitter, loops, segment, phases.slots), staged
+        self._products = Products(self.chip, segment, config)
+        self.skips_tiles = False
         loops.trim(self.graph[name].scheduled for name in staged)
 
     def run(self, **how: Any) -> None:
@@ -62,7 +62,11 @@ class Block:
                 self._run(phase, how)
 
     def _run(self, phase: Phase, how: Mapping[str, Any]) -> None:
-        self._multiply(phase.products)
+        match phase.products:
+            case [g.Attention() as total]:
+                self.skips_tiles = Attention(self._products, total).emit()
+            case [_, *_]:
+                self._products.multiply(phase.products)
         if phase.broadcasts:
             self._hoist(phase)
         combining = [self._begin(group, how) for group in phase.groups]
@@ -193,43 +197,6 @@ class Block:
         )
         self.chip.store(tensors, element, at, values)
         return values
-
-    # Matrix products
-
-    def _multiply(self, totals: Sequence[g.Anchor]) -> None:
-        """At each step, `T.dot` adds the product of two shared tiles to a fragment."""
-        if not totals:
-            return
-        sums = [self.chip.hold(total, fill=Const(0, total.dtype)) for total in totals]
-        products, tiles = [self._products[total.name] for total in totals], {}
-        with self.loops.depth_steps():
-            for left, right, _ in products:
-                for factor, is_left in (left, True), (right, False):
-                    if factor not in tiles:
-                        tiles[factor] = self._stage_factor(self.graph[factor], is_left)
-            for total, own, (left, right, _) in zip(totals, sums, products, strict=True):
-                terms = self.graph[total.args[0]]
-                with self.b.on_behalf_of([total, terms]):
-                    self.b.emit(k.Dot(tiles[left], tiles[right], own))
-
-    def _stage_factor(self, factor: g.Tensor, is_left: bool) -> Buffer:
-        tensors = fan_in(self._segment, [factor.name])
-        by_speed = Positions(self.graph).by_speed
-        moving = (by_speed(t.scheduled) for t in tensors if isinstance(t, g.Read))
-        fullest: list[int] = max(moving, key=len, default=[])
-        cover = self.loops.of_factor(is_left, fullest[0] if fullest else None)
-
-        def compute(at: Indices) -> Bundle:
-            """Past the edge a load gives 0, and so must the work that is fused after it."""
-            value = self.emitter.compute(tensors, at)[factor.name]
-            if all(type(t) is g.Read or (type(t) is g.View and not t.fill) for t in tensors):
-                return Bundle([value])
-            exists = self.emitter.position(factor, at).guard
-            return Bundle([select(exists, value, Const(0, value.dtype))])
-
-        name, dtypes = "left" if is_left else "right", Bundle([factor.dtype])
-        tile: Buffer = self.loops.stage_in(name, dtypes, cover, compute)[0]
-        return tile
 
     # From a tile's results to memory
 

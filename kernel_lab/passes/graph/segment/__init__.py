@@ -4,7 +4,9 @@ from collections import Counter
 from itertools import pairwise
 
 from kernel_lab.analysis import work
+from kernel_lab.analysis.products import product_of
 from kernel_lab.ir import graph as g
+from kernel_lab.ir.dtypes import HALVES
 from kernel_lab.ir.operations import depends_on_grouping
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.segment.assembly import assemble
@@ -33,9 +35,11 @@ def segment(graph: g.Graph, ctx: PassContext) -> g.Graph:
     while True:
         cuts, cones = find_cuts(fusion, forced)
         kernels = group(fusion, cuts, cones)
-        if not (twice := [it for it in _rounded_twice(fusion, kernels) if it not in forced]):
+        twice = "two kernels would add it up in two orders, and disagree"
+        more = dict.fromkeys(_rounded_twice(fusion, kernels), twice) | _narrower(fusion, cuts)
+        if more.keys() <= forced.keys():
             break
-        forced |= dict.fromkeys(twice, "two kernels would add it up in two orders, and disagree")
+        forced |= more
     for name, reason in cuts.items():
         ctx.note(f"Cut at {name}, which now goes through memory: {reason}.")
     if len(kernels) == 1:
@@ -60,3 +64,14 @@ def _rounded_twice(fusion: Fusion, kernels: list[Cone]) -> list[str]:
         if depends_on_grouping(anchor.op, [anchor.dtype])
     )
     return [name for name, count in counts.items() if count > 1]
+
+
+def _narrower(fusion: Fusion, cuts: dict[str, str]) -> dict[str, str]:
+    """A product that is only needed as 16-bit floats goes through memory as those."""
+    graph = fusion.graph
+    casts = [t for t in graph.tensors if t.dtype in HALVES and getattr(t, "op", "") == "astype"]
+    casts = [
+        t for t in casts if t.args[0] in cuts and product_of(graph, graph[t.args[0]], fusion.at)
+    ]
+    uses = Counter([*graph.results, *(name for t in graph.tensors if casts for name in t.args)])
+    return {t.name: cuts[t.args[0]] for t in casts if uses[t.args[0]] == 1}

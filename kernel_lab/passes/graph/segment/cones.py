@@ -47,6 +47,12 @@ class Fusion:
         self.graph, self.target, self.options = graph, ctx.target, ctx.options
         self.at, self.scope = Positions(graph), Scope.of(graph)
         self.order = {tensor.name: n for n, tensor in enumerate(graph.tensors)}
+        self.inseparable = set[str]()
+        """The way from an inner product to its attention, which must not go through memory."""
+        for tensor in graph.tensors:
+            is_on_it = not isinstance(tensor, g.Anchor) and self.inseparable & set(tensor.args)
+            if is_on_it or isinstance(tensor, g.InnerProduct):
+                self.inseparable.add(tensor.name)
         # These take buffers too: the chunks' totals or the statuses, the tickets, and the report.
         needy = g.Anchor, g.Accumulate, g.InBounds
         spare = (any(isinstance(tensor, kind) for tensor in graph.tensors) for kind in needy)
@@ -98,6 +104,9 @@ class Fusion:
             return f"a kernel has at most {defaults.MAX_PRODUCTS} matrix products, of one shape"
         if any(use.feeds in found for use in cone.uses):
             return "it is a factor of a matrix product, whose blocks would each compute it again"
+        if any(isinstance(total, g.Attention) for total in totals):
+            is_alone = len(anchors) == 1 and self.streams(cone)
+            return "" if is_alone else "only pointwise work follows attention in its kernel"
         if len(totals) == len(anchors) and self.streams(cone):
             return ""
         scans = [anchor for anchor in anchors if isinstance(anchor, g.Accumulate)]

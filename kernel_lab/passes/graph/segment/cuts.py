@@ -27,7 +27,7 @@ def find_cuts(fusion: Fusion, forced: dict[str, str]) -> tuple[dict[str, str], d
     """Each cut with its reason, and the cone of each root. A root is a result or a cut."""
     found, max_reads = _cut(fusion, forced, may_overlap=True), fusion.max_buffers - 1
     while any(len(cone.reads) > max_reads for cone in found.cones.values()):
-        more = _for_fewer_reads(fusion.graph, found.cuts, max_reads)
+        more = _for_fewer_reads(fusion, found.cuts, max_reads)
         if not (more or found.may_overlap):
             break  # One operation reads too much, and the back end will say so.
         found = _cut(fusion, found.forced | more, may_overlap=False)
@@ -115,6 +115,8 @@ class _Cutter:
 
     def _reason(self, tensor: g.Tensor, users: Mapping[str, Demands]) -> str:
         """Why no other root may compute it."""
+        if tensor.name in self.fusion.inseparable:
+            return ""
         if not self.fusion.options.fuse and _is_an_operation(tensor):
             return NO_FUSION
         for root, demands in users.items() if tensor.args else ():
@@ -177,9 +179,9 @@ def _is_an_operation(tensor: g.Tensor) -> bool:
     return tensor.fill is not None or any(isinstance(t, Reorder) for t in tensor.transforms)
 
 
-def _for_fewer_reads(graph: g.Graph, cuts: Mapping[str, str], max_reads: int) -> dict[str, str]:
+def _for_fewer_reads(fusion: Fusion, cuts: Mapping[str, str], max_reads: int) -> dict[str, str]:
     """More cuts, so that no tensor is made from more arrays than a kernel can bind."""
-    more: dict[str, str] = {}
+    graph, more = fusion.graph, dict[str, str]()
     reads: dict[str, frozenset[str]] = {}
 
     def through(name: str) -> frozenset[str]:
@@ -189,7 +191,7 @@ def _for_fewer_reads(graph: g.Graph, cuts: Mapping[str, str], max_reads: int) ->
     for tensor in graph.tensors:
         for name in sorted(tensor.args, key=lambda name: -len(through(name))):
             is_over = len(frozenset().union(*map(through, tensor.args))) > max_reads
-            if is_over and len(through(name)) > 1:
+            if is_over and len(through(name)) > 1 and name not in fusion.inseparable:
                 more[name] = f"the target binds too few buffers for {tensor.name} to read more"
         reads[tensor.name] = frozenset[str]().union(*map(through, tensor.args))
     return more

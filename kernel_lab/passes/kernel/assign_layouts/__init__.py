@@ -11,10 +11,11 @@ from kernel_lab.ir.expr import Buffer, Expr, Padding, static
 from kernel_lab.ir.layout import count, loop_digits, reduced, show_layout
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import map_statements, statements, substitute
+from kernel_lab.ir.warp_tiles import is_in_matrices
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.assign_layouts.propagation import choose_layouts
 from kernel_lab.passes.kernel.editing import map_grids
-from kernel_lab.passes.kernel.fragments import is_scalar, owner_of
+from kernel_lab.passes.kernel.fragments import dots_for_tensor_cores, is_scalar, owner_of
 from kernel_lab.target import BANK_BYTES, BANKS, WARP_SIZE
 
 
@@ -42,7 +43,7 @@ def _allocated(grid: k.Grid, space: str) -> list[Buffer]:
 def _place_fragments(grid: k.Grid, names: Names, ctx: PassContext) -> k.Grid:
     if not (fragments := _allocated(grid, "fragment")):
         return grid
-    layouts = choose_layouts(grid, fragments)
+    layouts = choose_layouts(grid, fragments, ctx.target)
     chosen = {buffer: replace(buffer, layout=layout) for buffer, layout in layouts.items()}
     moved: set[Buffer] = set()
     grid = substitute(grid, chosen) if chosen else grid
@@ -55,9 +56,12 @@ def _place_fragments(grid: k.Grid, names: Names, ctx: PassContext) -> k.Grid:
         moved.update(shared.values())
     for buffer in _allocated(grid, "fragment"):
         if buffer.layout and buffer in chosen.values():
+            why = "lanes lie along a row, so that accesses coalesce"
+            if is_in_matrices(buffer):
+                why = "tensor cores want 4 lanes along each row of an 8 x 8 matrix"
             ctx.note(
-                f"{buffer.name} gets the layout {show_layout(buffer.layout)}: lanes lie along a "
-                f"row, so that accesses coalesce, and each thread holds {_held(buffer)} elements."
+                f"{buffer.name} gets the layout {show_layout(buffer.layout)}: {why}, and each "
+                f"thread holds {_held(buffer)} elements."
             )
     body = map_statements(grid.body, lambda stmt: _fill_by_forall(stmt, names))
     if grid.sync == "explicit":
@@ -137,7 +141,9 @@ def _obstacles(grid: k.Grid, chosen: set[Buffer]) -> dict[Buffer, str]:
 
 
 def _pad_tiles(grid: k.Grid, ctx: PassContext) -> k.Grid:
-    tiles = [b for b in _allocated(grid, "shared") if len(b.shape) > 1 and not b.padding]
+    factors = {x for dot in dots_for_tensor_cores(grid, ctx.target) for x in (dot.left, dot.right)}
+    tiles = [b for b in _allocated(grid, "shared") if len(b.shape) > 1 and b not in factors]
+    tiles = [tile for tile in tiles if not (tile.padding or tile.swizzle)]
     if not tiles:
         return grid
     walked_down: dict[Buffer, str] = {}

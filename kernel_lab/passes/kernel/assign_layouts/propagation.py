@@ -10,17 +10,20 @@ from kernel_lab.ir.domain import Domain
 from kernel_lab.ir.expr import ONE, Buffer, static
 from kernel_lab.ir.layout import digits_of, layout_of
 from kernel_lab.ir.traversal import statements
-from kernel_lab.passes.kernel.fragments import axes_in, default_layout
+from kernel_lab.passes.configs.defaults import warps_for
+from kernel_lab.passes.kernel.fragments import axes_in, default_layout, dots_for_tensor_cores
+from kernel_lab.target import Target
 
 Use = tuple[Buffer, dict[int, int]]
 """A fragment in a statement, and the loop that each of its axes follows, if longer than 1."""
 
 
-def choose_layouts(grid: k.Grid, fragments: list[Buffer]) -> dict[Buffer, Domain]:
+def choose_layouts(grid: k.Grid, fragments: list[Buffer], target: Target) -> dict[Buffer, Domain]:
     """For the fragments that have none.
 
     A layout spreads to all that is computed from its fragment, reduced from it or broadcast to it.
-    Stated layouts spread first. Then the fragment with most axes that is left gets the default.
+    Stated layouts spread first, and then those that tensor cores ask for. Then the fragment with
+    most axes that is left gets the default.
     """
     layouts = {buffer: buffer.layout for buffer in fragments if buffer.layout}
     wanted = [buffer for buffer in fragments if not buffer.layout and static(buffer.length)]
@@ -28,12 +31,23 @@ def choose_layouts(grid: k.Grid, fragments: list[Buffer]) -> dict[Buffer, Domain
         return {}
     meetings = [list(_uses(stmt)) for stmt in statements(grid.body)]
     meetings = [uses for uses in meetings if len(uses) > 1]
-    for buffer in sorted(wanted, key=lambda buffer: -sum(n is not ONE for n in buffer.shape)):
+    accumulators = _accumulators(grid, target)
+    by_rank = sorted(wanted, key=lambda buffer: -sum(n is not ONE for n in buffer.shape))
+    for buffer in (*accumulators, *by_rank):
         while any(_spread(uses, layouts) for uses in meetings):
             pass
         if buffer not in layouts:
-            layouts[buffer] = default_layout(buffer.shape, grid.threads)
+            layouts[buffer] = accumulators.get(buffer) or default_layout(buffer.shape, grid.threads)
     return {buffer: layouts[buffer] for buffer in wanted}
+
+
+def _accumulators(grid: k.Grid, target: Target) -> dict[Buffer, Domain]:
+    dots = dots_for_tensor_cores(grid, target)
+    # Within a warp, rows are reduced by shuffles, and go on to the next product in registers.
+    whole_rows = any(dot.left.space == "fragment" for dot in dots)
+    whole_rows |= any(k.tiles_of(stmt) for stmt in statements(grid.body))
+    shapes = {dot.total: dot.total.shape for dot in dots}
+    return {x: warps_for(n, grid.threads, whole_rows).accumulator(n) for x, n in shapes.items()}
 
 
 def _uses(stmt: k.Stmt) -> Iterator[Use]:

@@ -102,7 +102,9 @@ class _Placer:
             if reason := _hazard(pending, ahead):
                 self.require(stmt, reason, self.before)
                 pending = frozenset()
-            pending = pending.union(ahead if is_one_step(stmt) else own)
+            # An asynchronous copy cannot be read before its wait, so only that makes it pending.
+            done = self.survey.arriving(stmt) or (ahead if is_one_step(stmt) else own)
+            pending = pending.union(it for it in done if it not in self.survey.started)
             if isinstance(stmt, k.If):
                 pending = self.branches(stmt, pending)
             elif isinstance(stmt, k.For | k.While) and not is_one_step(stmt):

@@ -8,7 +8,6 @@ from kernel_lab.frontend.tiles.statements import expand
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.expr import (
-    ONE,
     THREAD,
     TRUE,
     ZERO,
@@ -17,7 +16,6 @@ from kernel_lab.ir.expr import (
     Expr,
     Load,
     Var,
-    all_of,
     apply,
     cast,
     delinearize,
@@ -32,11 +30,13 @@ from kernel_lab.ir.traversal import (
 )
 from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.context import PassContext, needs
-from kernel_lab.passes.kernel.editing import when
+from kernel_lab.passes.kernel.copying import as_forall, within_edges
 from kernel_lab.passes.kernel.expansion import expand_each
 from kernel_lab.passes.kernel.fragments import is_scalar, owner_of
+from kernel_lab.passes.kernel.lower_tile_ops.products import multiply
 from kernel_lab.passes.kernel.lower_tile_ops.registers import Registers, indices_of
 from kernel_lab.passes.kernel.lower_tile_ops.scans import Steps
+from kernel_lab.support.formatting import counted
 from kernel_lab.target import WARP_SIZE
 from kernel_lab.templates.block_scan import block_total
 from kernel_lab.templates.combiner import Combiner
@@ -73,7 +73,7 @@ def _is_for_tiles(stmt: k.Stmt) -> bool:
     if isinstance(stmt, k.Forall):
         return any(access.buffer.space == "fragment" for access in all_accesses(stmt.body))
     is_fragment = isinstance(stmt, k.Alloc) and stmt.buffer.space == "fragment"
-    return is_fragment or isinstance(stmt, k.Copy | k.Scan | k.Reduce | k.ReduceAxis)
+    return is_fragment or isinstance(stmt, k.Copy | k.Scan | k.Reduce | k.ReduceAxis | k.WarpDot)
 
 
 def _own_copy(node: Any) -> Load | None:
@@ -98,10 +98,13 @@ class _Lowering:
             case k.Alloc(buffer, _, fill):
                 self.allocate(self.registers(buffer), fill)
             case k.Copy(source, target):
-                self.forall(self.copy(stmt))
+                self.forall(as_forall(stmt, self.b.scope, self.b.names))
                 self.note(f"The copy from {source.buffer.name} to {target.buffer.name} is a loop.")
             case k.Forall():
                 self.forall(stmt)
+            case k.WarpDot(total=total):
+                count = counted(multiply(self.b, stmt, self.threads), "instruction")
+                self.note(f"A warp takes {count} for 16 terms of {total.name}, each for 16 x 8.")
             case k.Scan():
                 (steps := self.steps(stmt)).scan(stmt, self.totals(stmt))
                 self.note(f"The scan of {_names(stmt)} goes over {steps}.")
@@ -131,17 +134,6 @@ class _Lowering:
                 self.b.emit(k.Store(tile.array, indices_of(tile.own, at), fill))
         shape = " x ".join(map(str, tile.array.shape))
         self.note(f"Each thread keeps its {shape} of {tile.array.name} in a local array.")
-
-    def copy(self, copy: k.Copy) -> k.Forall:
-        scope = self.b.scope
-        shape = tuple(scope.simplify(scope.expand(n)) for n in copy.target.shape)
-        position = tuple(self.b.names.var("ijk"[axis % 3]) for axis in range(len(shape)))
-        source, readable = _within_edges(copy.source, position)
-        target, writable = _within_edges(copy.target, position)
-        value = select(readable, source, Const(0, source.dtype))
-        store = k.Store(target.buffer, target.indices, cast(value, target.dtype))
-        variables = position or (self.b.names.var("_"),)
-        return k.Forall(variables, shape or (ONE,), when(writable, [store]))
 
     def forall(self, forall: k.Forall) -> None:
         """A forall that touches a fragment is run by the threads that hold its elements."""
@@ -208,15 +200,7 @@ class _Lowering:
                 tuple(apply("maximum", n, ZERO) for n in region.shape),
                 self.b.names.var("item"),
             )
-            element, inside = _within_edges(region, delinearize(item, shape))
+            element, inside = within_edges(region, delinearize(item, shape))
             body = (add(select(inside, cast(element, total.dtype), neutral)),)
             self.emit(k.For(item, product(shape), body, start=THREAD, step=Const(self.threads)))
         return total
-
-
-def _within_edges(region: k.Region, position: tuple[Expr, ...]) -> tuple[Load, Expr]:
-    element, inside = Load(region.buffer, region.at(position)), []
-    if region.buffer.space == "global":
-        for index, extent in zip(element.indices, region.buffer.shape, strict=True):
-            inside += [index >= 0, index < extent]
-    return element, all_of(inside)
