@@ -82,6 +82,58 @@ ROW_KERNELS = {
     "SwiGLU": (swiglu, triton_swiglu, [MATRIX, MATRIX]),
 }
 
+# Products, in float16
+
+
+def causal_attention(q, k, v):
+    scores = (q @ k.mT).astype("float32") * 0.125
+    is_seen = np.arange(q.shape[-2])[:, None] >= np.arange(k.shape[-2])
+    return softmax(np.where(is_seen, scores, -np.inf)).astype(v.dtype) @ v
+
+
+@triton.jit
+def tile_of(x, rows, columns, width: tl.constexpr):
+    return x + rows[:, None] * width + columns[None, :]
+
+
+@triton.jit
+def triton_product(a, b, out, n: tl.constexpr, side: tl.constexpr, depth: tl.constexpr):
+    rows = tl.program_id(0) * side + tl.arange(0, side)
+    columns, terms = tl.program_id(1) * side + tl.arange(0, side), tl.arange(0, depth)
+    left, right = tile_of(a, rows, terms, n), tile_of(b, terms, columns, n)
+    total = tl.zeros((side, side), tl.float32)
+    for _ in range(n // depth):
+        total = tl.dot(tl.load(left), tl.load(right), total)
+        left, right = left + depth, right + depth * n
+    tl.store(tile_of(out, rows, columns, n), total)
+
+
+@triton.jit
+def triton_attention(q, k, v, out, n: tl.constexpr, side: tl.constexpr, depth: tl.constexpr):
+    """The same program as ours: it rounds the scores as NumPy does, and masks each tile."""
+    first, head = tl.program_id(1) * n, tl.arange(0, 64)
+    rows = tl.program_id(0) * side + tl.arange(0, side)
+    queries = tl.load(tile_of(q, first + rows, head, 64))
+    peak, weight = tl.full((side,), -float("inf"), tl.float32), tl.zeros((side,), tl.float32)
+    total = tl.zeros((side, 64), tl.float32)
+    for start in range(0, (tl.program_id(0) + 1) * side, depth):
+        keys = start + tl.arange(0, depth)
+        scores = tl.dot(queries, tl.trans(tl.load(tile_of(k, first + keys, head, 64))))
+        scores = scores.to(tl.float16).to(tl.float32) * 0.125
+        scores = tl.where(rows[:, None] >= keys[None, :], scores, -float("inf"))
+        new_peak = tl.maximum(peak, tl.max(scores, 1))
+        e, scale = tl.exp(scores - new_peak[:, None]), tl.exp(peak - new_peak)
+        values = tl.load(tile_of(v, first + keys, head, 64))
+        total = tl.dot(e.to(tl.float16), values, total * scale[:, None])
+        peak, weight = new_peak, weight * scale + tl.sum(e, 1)
+    tl.store(tile_of(out, first + rows, head, 64), total / weight[:, None])
+
+
+PRODUCTS = {
+    "4096 x 4096 x 4096": (np.matmul, triton_product, [(4096, 4096)] * 2),
+    "causal attention, 32 x 4096 x 64": (causal_attention, triton_attention, [(32, 4096, 64)] * 3),
+}
+
 # Counting
 
 
@@ -133,5 +185,38 @@ def row_kernels():
     return Table(rows, f"{what}, beside Triton {triton.__version__}. Nothing was timed.")
 
 
+def others_for_each_hmma(sass):
+    """In the loop that has the most of them."""
+    lines = re.findall(r"(?m)^(\.L\w+):|/\*[0-9a-f]{4,}\*/\s+(.*?);", sass)
+    starts, loops = {}, []
+    for n, (label, text) in enumerate(lines):
+        starts[label] = n
+        if (aim := re.search(r"BRA.*(\.L\w+)", text)) and aim[1] in starts:
+            loops.append([text for _, text in lines[starts[aim[1]] : n + 1] if text])
+    hmma, count = max((sum("HMMA" in text for text in loop), -len(loop)) for loop in loops)
+    return (-count - hmma) / hmma
+
+
+def products():
+    rows = []
+    for name, (fn, peer, shapes) in PRODUCTS.items():
+        prog = kl.compile(fn, *(kl.spec(shape, "float16") for shape in shapes), target="cuda:sm_80")
+        (kernel,), (f,) = prog.resources(), prog.config.values()
+        constants = {"n": 4096, "side": f["tile_rows"], "depth": f["tile_depth"]}
+        sass = triton_sass(
+            peer, "*fp16", constants, 80, num_warps=f["threads"] // 32, num_stages=f["stages"]
+        )
+        ours, theirs = others_for_each_hmma(kernel.sass), others_for_each_hmma(sass)
+        tile = f"{f['tile_rows']} x {f['tile_columns']} x {f['tile_depth']}"
+        figures = {
+            "ours": f"{ours:.2f}",
+            "Triton": f"{theirs:.2f}",
+            "ratio": f"{ours / theirs:.2f}",
+        }
+        rows.append({"float16": name, "tile": tile, "registers": str(kernel.registers), **figures})
+    what = "Other SASS instructions for each HMMA in the main loop for sm_80"
+    return Table(rows, f"{what}, with the same tile, warps and stages in both. Nothing was timed.")
+
+
 if __name__ == "__main__":
-    print(row_kernels())
+    print(row_kernels(), products(), sep="\n\n")

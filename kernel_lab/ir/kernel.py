@@ -236,6 +236,8 @@ class LoadMatrices(Move):
     """
 
     transposed: bool = False
+    by_columns: bool = False
+    """Whether the middle two matrices change places, as suits the registers of a left factor."""
 
 
 @dataclass(frozen=True)

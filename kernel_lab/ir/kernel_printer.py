@@ -79,7 +79,8 @@ def show_statement(stmt: k.Stmt) -> str:
             args += [] if stmt.mask is TRUE else [f"mask={show_typed(stmt.mask)}"]
             if isinstance(stmt, k.AsyncMove):
                 return f"T.copy_async({', '.join(args)})"
-            return f"T.ldmatrix({', '.join(args)}{', transposed=True' if stmt.transposed else ''})"
+            args += [f"{flag}=True" for flag in ("transposed", "by_columns") if getattr(stmt, flag)]
+            return f"T.ldmatrix({', '.join(args)})"
         case k.CommitCopies():
             return "T.commit_copies()"
         case k.WaitCopies(pending):

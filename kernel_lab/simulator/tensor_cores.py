@@ -20,6 +20,7 @@ MMA_FLOPS = 2 * 16 * 8 * 16
 def sources_of(stmt: k.LoadMatrices, threads: Array, value: int) -> tuple[Array, Array]:
     """For one of each thread's eight values: the thread that named its row, and its column."""
     matrix, half = divmod(value, 2)
+    matrix = (0, 2, 1, 3)[matrix] if stmt.by_columns else matrix
     row, column = threads % WARP_SIZE // 4, threads % 4 * 2 + half
     if stmt.transposed:
         row, column = column, row

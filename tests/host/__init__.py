@@ -1,4 +1,4 @@
-"""Runs emitted CUDA, unchanged, on the CPU: g++ compiles it under ASan and UBSan."""
+"""Runs emitted CUDA on the CPU: g++ compiles it under ASan and UBSan."""
 
 import functools
 import io
@@ -15,6 +15,7 @@ from unittest import mock
 import numpy as np
 from helpers import needs
 
+from host.ptx import emulated
 from kernel_lab import runtime, target
 from kernel_lab.codegen import emit
 from kernel_lab.runtime.cuda_calls import prepare
@@ -116,7 +117,7 @@ def _launcher():
 def build(text, entries):
     """`entries` are the statements, on `void** args`, that a script can run."""
     table = "".join(f"[](void** args) {{ {entry}; }}, " for entry in entries)
-    program = f"{text}\nconst host::Entry host::kernels[] = {{{table}nullptr}};\n"
+    program = f"{emulated(text)}\nconst host::Entry host::kernels[] = {{{table}nullptr}};\n"
     path = Path(tempfile.mkdtemp(dir=_folder().name), "kernels")
     _run([*_GXX, *_SANITIZE, _launcher(), "-x", "c++", "-", "-o", path], program.encode())
     return path

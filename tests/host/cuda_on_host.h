@@ -129,6 +129,8 @@ T atomicCAS(T* cell, T expected, T value) {
     return host::update(cell, [=](T seen) { return seen == expected ? value : seen; });
 }
 
+#include "tensor_cores.h"
+
 // The standard output carries the arrays.
 #define printf(...) fprintf(stderr, __VA_ARGS__)
 #define __global__

@@ -14,9 +14,23 @@ from kernel_lab.codegen.source import Kernel
 from kernel_lab.codegen.syntax import LOGIC, TERNARY, UNARY, Code, call, unary
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import HALVES, INDEX
-from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Cast, Const, Expr, Load, Op, Select, static
+from kernel_lab.ir.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Buffer,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Select,
+    product,
+    static,
+)
 from kernel_lab.ir.listing import Line
 from kernel_lab.ir.operations import Operation
+from kernel_lab.ir.polynomial import Polynomial
 from kernel_lab.ir.traversal import statements
 from kernel_lab.support.integers import round_up
 from kernel_lab.target import VECTOR_BYTES, WARP_SIZE
@@ -173,7 +187,7 @@ class CudaPrinter(Printer):
         is_local = stmt.source.space == "local"
         bits = f"pack<{vector}>(&{source})" if is_local else f"*(const {vector}*)&{source}"
         if isinstance(stmt, k.LoadMatrices):
-            bits = f"load_{'transposed_' if stmt.transposed else ''}matrices(&{source})"
+            bits = self._matrices(stmt)
         if isinstance(stmt, k.AsyncMove):
             mask = "" if stmt.mask is TRUE else f", {self.code(stmt.mask)}"
             self.draft.add(f"copy_async<{stmt.lanes * itemsize}>(&{target}, &{source}{mask});")
@@ -186,6 +200,17 @@ class CudaPrinter(Printer):
             self.draft.add(f"{unpack}<{vector}>(&{target}, {bits});")
         else:
             self.draft.add(f"*({vector}*)&{target} = {bits};")
+
+    def _matrices(self, stmt: k.LoadMatrices) -> str:
+        """With a ring's stage apart from the rest of the address, ptxas adds it for nothing."""
+        tile, stage = stmt.source, Polynomial()
+        offset, size = Polynomial.of(tile.offset(stmt.source_indices)), product(tile.shape[1:])
+        if len(tile.shape) > 2 and static(size):
+            stage, offset = offset.factor(Polynomial.of(size))
+        args = [f"&{self._element(tile, (offset.expr(),))}"]
+        args += [] if stage.is_zero else [self.code(stage.expr() * (size * tile.itemsize)).text]
+        loaded = call("load_transposed_matrices" if stmt.transposed else "load_matrices", *args)
+        return (call("by_columns", loaded) if stmt.by_columns else loaded).text
 
     def statement(self, stmt: k.Stmt) -> None:
         match stmt:

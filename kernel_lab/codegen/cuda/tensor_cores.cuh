@@ -4,7 +4,7 @@
 __device__ inline void mma_float16(
     float* c, float* c_below, const Float16* a, const Float16* a_below, const Float16* b
 ) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(c[0]), "+f"(c[1]), "+f"(c_below[0]), "+f"(c_below[1])
         : "r"(pair_of(a)), "r"(pair_of(a_below)), "r"(pair_of(a + 2)), "r"(pair_of(a_below + 2)),
@@ -15,7 +15,7 @@ __device__ inline void mma_float16(
 __device__ inline void mma_bfloat16(
     float* c, float* c_below, const BFloat16* a, const BFloat16* a_below, const BFloat16* b
 ) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(c[0]), "+f"(c[1]), "+f"(c_below[0]), "+f"(c_below[1])
         : "r"(pair_of(a)), "r"(pair_of(a_below)), "r"(pair_of(a + 2)), "r"(pair_of(a_below + 2)),
@@ -33,20 +33,25 @@ __device__ inline unsigned shared_address(const void* pointer) {
 }
 
 // A warp loads four 8 x 8 matrices. Each lane names a row, and gets a pair from each matrix.
-__device__ inline uint4 load_matrices(const void* row) {
+__device__ inline uint4 load_matrices(const void* row, int more_bytes = 0) {
     uint4 to;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-        : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w) : "r"(shared_address(row)) : "memory");
+        : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
+        : "r"(shared_address(row) + more_bytes) : "memory");
     return to;
 }
 
 // A warp loads four 8 x 8 matrices. Each lane names a row, and gets a pair from each transpose.
-__device__ inline uint4 load_transposed_matrices(const void* row) {
+__device__ inline uint4 load_transposed_matrices(const void* row, int more_bytes = 0) {
     uint4 to;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-        : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w) : "r"(shared_address(row)) : "memory");
+        : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
+        : "r"(shared_address(row) + more_bytes) : "memory");
     return to;
 }
+
+// Four matrices that were loaded down the columns of a 2 x 2 block, in the order of its rows.
+__device__ inline uint4 by_columns(uint4 four) { return {four.x, four.z, four.y, four.w}; }
 
 // Starts a copy into shared memory, or of zeros. Only 16 bytes can pass by the L1 cache.
 template <int BYTES>

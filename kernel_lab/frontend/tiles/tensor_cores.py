@@ -10,6 +10,7 @@ from kernel_lab.frontend.tiles.builder import Builder
 from kernel_lab.frontend.tiles.collectives import one_array
 from kernel_lab.frontend.tiles.intrinsics import constant, intrinsic
 from kernel_lab.ir import kernel as k
+from kernel_lab.ir.expr import TRUE
 
 
 @intrinsic
@@ -25,10 +26,12 @@ def mma(b: Builder, left: Any, right: Any, *, into: Any) -> None:
 
 
 @intrinsic
-def ldmatrix(b: Builder, row: Any, target: Any, *, transposed: bool = False) -> None:
+def ldmatrix(
+    b: Builder, row: Any, target: Any, *, transposed: bool = False, by_columns: bool = False
+) -> None:
     """A warp loads four 8 x 8 matrices. Each lane names a row, and gets a pair from each matrix."""
-    is_turned = bool(constant(transposed, "transposed"))
-    b.emit(k.LoadMatrices(*_sides(row, target), transposed=is_turned))
+    flags = (bool(constant(flag, "A flag")) for flag in (transposed, by_columns))
+    b.emit(k.LoadMatrices(*_sides(row, target), TRUE, *flags))
 
 
 @intrinsic

@@ -17,7 +17,7 @@ from kernel_lab.ir.expr import (
     static,
 )
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import map_statements, operands, statements
+from kernel_lab.ir.traversal import map_statements, operands, statements, substitute
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_grids, map_scoped
 from kernel_lab.support.formatting import counted
@@ -81,8 +81,10 @@ def _distribute(
 
     def rounds(number: Expr, work: k.Body) -> k.For:
         counter = names.var("round")
-        numbered = k.Let(item, counter * threads + THREAD)
-        return k.For(counter, number, (numbered, *work), _loop_kind(number))
+        work = (k.Let(item, counter * threads + THREAD), *work)
+        if isinstance(work[-1], k.AsyncMove):
+            work = _inlined(work)
+        return k.For(counter, number, work, _loop_kind(number))
 
     what = f"Spread forall({', '.join(map(str, forall.extents))}) over {counted(threads, 'thread')}"
     loops: k.Body
@@ -103,6 +105,13 @@ def _distribute(
                 k.If(apply("less", THREAD, count % threads), last),
             )
     return (*bound.values(), k.Independent(loops))
+
+
+def _inlined(body: k.Body) -> k.Body:
+    """`simplify` can then see that a copy's addresses differ by constants from round to round."""
+    while isinstance(first := body[0], k.Let) and first.value.is_pure and not first.var.mutable:
+        body = substitute(body[1:], {first.var: first.value})
+    return body
 
 
 def _loop_kind(rounds: Expr) -> k.LoopKind:

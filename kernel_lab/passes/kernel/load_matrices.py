@@ -6,9 +6,9 @@ from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.uniformity import Uniformity
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import HALVES
-from kernel_lab.ir.expr import ONE, THREAD, ZERO, Const, Expr, Load, Var, delinearize
+from kernel_lab.ir.expr import ONE, THREAD, TRUE, ZERO, Buffer, Const, Expr, Load, Var, delinearize
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import is_one_step, substitute
+from kernel_lab.ir.traversal import is_one_step, statements, substitute
 from kernel_lab.passes.building import Indices, LoopBuilder
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import has_any, map_grids, map_scoped
@@ -35,11 +35,12 @@ def load_matrices(module: k.Module, ctx: PassContext) -> k.Module:
 
     def in_grid(grid: k.Grid, host: Scope) -> k.Grid:
         uniformity = Uniformity(grid)
+        lefts = {stmt.left.buffer for stmt in statements(grid.body) if isinstance(stmt, k.Mma)}
 
         def rule(stmt: k.Stmt, scope: Scope) -> k.Body | None:
             if isinstance(stmt, k.For) and stmt.kind == "vector":
                 b = LoopBuilder(names, scope)
-                if not uniformity.is_divergent(stmt) and (note := _emit(b, stmt)):
+                if not uniformity.is_divergent(stmt) and (note := _emit(b, stmt, lefts)):
                     ctx.note(note)
                     return tuple(b.statements)
             return (stmt,) if is_one_step(stmt) else None
@@ -49,7 +50,7 @@ def load_matrices(module: k.Module, ctx: PassContext) -> k.Module:
     return map_grids(module, in_grid)
 
 
-def _emit(b: LoopBuilder, nest: k.For) -> str:
+def _emit(b: LoopBuilder, nest: k.For, lefts: set[Buffer]) -> str:
     """Says what it did, if the nest only fills a local array with pairs from matrices."""
     scope, loops = b.scope.enter(nest), [nest]
     while len(loops[-1].body) == 1 and isinstance(inner := loops[-1].body[0], k.For):
@@ -74,11 +75,13 @@ def _emit(b: LoopBuilder, nest: k.For) -> str:
         return ""
     row, is_turned = found
     with b.loop("n", local.length // 8, "unroll") as n:
-        number = n * 4 + THREAD // 16 % 2 * 2 + THREAD // 8 % 2
+        # In any other order than that of mma.sync's registers, they would have to be moved.
+        high, low = THREAD // 16 % 2, THREAD // 8 % 2
+        number = n * 4 + (low * 2 + high if local in lefts else high * 2 + low)
         meanings = dict(zip(matrix, delinearize(number, local.shape[:-1]), strict=True))
         meanings |= {_WARP: THREAD // WARP_SIZE, _LINE: THREAD % 8, _PLACE: THREAD % 8}
         at = tuple(map(b.scope.simplify, substitute(row, meanings)))
-        b.emit(k.LoadMatrices(local, (n * 8,), tile, at, 8, transposed=is_turned))
+        b.emit(k.LoadMatrices(local, (n * 8,), tile, at, 8, TRUE, is_turned, local in lefts))
     how = "transposed on the way" if is_turned else "as they lie"
     return f"{local.name} gets matrices of {tile.name} {how}, with one load in place of eight."
 

@@ -7,7 +7,7 @@ from typing import Any
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
-from kernel_lab.ir.expr import ONE, Buffer, Const, Expr, Load
+from kernel_lab.ir.expr import ONE, ZERO, Buffer, Const, Expr, Load, all_of, select
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import map_statements, rewrite, statements, substitute
 from kernel_lab.passes.building import LoopBuilder
@@ -27,8 +27,8 @@ def pipeline_copies(module: k.Module, ctx: PassContext) -> k.Module:
             s = x[k]                               for k in range(n):
             use(s)                                     T.wait_copies(pending=0)
                                                        T.barrier()
-                                                       start to copy x[k + 1] into s[(k + 1) % 2]
-                                                       use(s[k % 2])
+                                                       start to copy x[k + 1] into s[free]
+                                                       use(s[stage])
 
     Each tile becomes a ring of stages. The one barrier does two jobs: all threads see the stage
     that has arrived, and none still reads the stage that is filled next. The Shared memory tab
@@ -88,7 +88,7 @@ def _ahead(loop: k.For, grid: k.Grid, copies: list[Copy], ctx: PassContext) -> l
         writes = sum(x.writes and x.buffer is tile for x in all_accesses(loop.body))
         if uses[0][tile] != uses[1][tile] or before or writes > 1 or tile in fixed:
             ctx.note(f"{tile.name} is filled in turn, since it is more than one trip's copy.")
-        elif not copy.moves:
+        elif not copy.wide:
             ctx.note(f"{tile.name} is filled in turn, since {copy.obstacle}.")
         else:
             ctx.note(f"{tile.name} has {loop.stages} stages, which copies fill while one is read.")
@@ -107,27 +107,34 @@ def _needed_whole(grid: k.Grid) -> set[Buffer]:
 def _emit(b: LoopBuilder, loop: k.For, copies: list[Copy], rings: Rings, is_explicit: bool) -> None:
     ahead = loop.stages - 1
 
-    def start(trip: Expr) -> None:
-        with b.guarded(trip < loop.stop):
-            for copy in copies:
-                moves = substitute(copy.moves, {loop.var: trip})
-                b.statements.extend(_in_stage(moves, rings, b.scope.simplify(trip % loop.stages)))
-        b.emit(k.CommitCopies())  # Even an empty group, so that the wait can count them.
+    def start(trip: Expr, stage: Expr) -> None:
+        """Past the last trip it copies zeros, which is cheaper than a branch around it."""
+        for copy in copies:
+            wide: Any = substitute(copy.wide, {loop.var: trip})
+            (move,) = wide.body
+            move = replace(move, mask=b.scope.simplify(all_of([trip < loop.stop, move.mask])))
+            b.statements.extend(_in_stage((replace(wide, body=(move,)),), rings, stage))
+        b.emit(k.CommitCopies())
 
     for ring in rings.values():
         b.emit(k.Alloc(ring))
     if is_explicit:
         b.emit(k.Barrier())
     with b.loop("early", Const(ahead), "unroll") as early:
-        start(loop.start + early)
+        start(loop.start + early, early)
+    latest = b.let("latest", Const(ahead), mutable=True)
     b.scope = b.scope.enter(loop)
     with b.block() as body:
         b.emit(k.WaitCopies(ahead - 1))
         b.emit(k.Barrier())
-        start(loop.var + ahead)
+        free = b.let("free", latest)
+        stage = b.let("stage", select(free < ahead, free + 1, ZERO))
+        b.emit(k.Assign(latest, stage))
+        start(loop.var + ahead, free)
         rest = tuple(stmt for stmt in loop.body if all(stmt is not x.given for x in copies))
-        b.statements.extend(_in_stage(rest, rings, loop.var % loop.stages))
+        b.statements.extend(_in_stage(rest, rings, stage))
     b.emit(replace(loop, body=tuple(body), stages=1))
+    b.emit(k.WaitCopies(0))
 
 
 def _in_stage(body: k.Body, rings: Rings, stage: Expr) -> k.Body:

@@ -16,9 +16,10 @@ from kernel_lab.ir.traversal import bound_by, located, statements, substitute
 class Copy(NamedTuple):
     given: k.Forall
     tile: Buffer
-    moves: k.Body = ()
+    wide: k.Forall | None = None
+    """The same with an asynchronous move for each iteration."""
     obstacle: str = ""
-    """Why there are no moves."""
+    """Why there is none."""
 
 
 def copies_in(loop: k.For, scope: Scope, names: Names, unfit: Container[Buffer]) -> list[Copy]:
@@ -30,7 +31,7 @@ def copies_in(loop: k.For, scope: Scope, names: Names, unfit: Container[Buffer])
         if not (isinstance(stmt, k.Forall) and (store := _whole_store(stmt))):
             continue
         source, guard = _as_load(scope.expand(store.value, own), store.buffer.dtype)
-        moves, later = k.Body(), own - set(stmt.vars)
+        wide, later = None, own - set(stmt.vars)
         if not (source and source.buffer.space == "global"):
             obstacle = "its values are computed, and not only copied"
         elif source.buffer in unfit:
@@ -38,9 +39,10 @@ def copies_in(loop: k.For, scope: Scope, names: Names, unfit: Container[Buffer])
         elif any(not x.is_pure or x.variables & later for x in (guard, *source.indices)):
             obstacle = "its indices depend on values that are not known ahead"
         else:
-            moves = _moves(stmt, store.buffer, source, guard, scope, names)
+            wide = _in_vectors(stmt, store.buffer, source, guard, scope, names)
             obstacle = f"the rows of {source.buffer.name} are not aligned runs of several elements"
-        found.append(Copy(stmt, store.buffer, located(moves, store.origin), obstacle))
+        wide = wide and located([wide], store.origin)[0]
+        found.append(Copy(stmt, store.buffer, wide, obstacle))
     return found
 
 
@@ -72,9 +74,9 @@ def _as_load(value: Expr, dtype: str) -> tuple[Load | None, Expr]:
     return None, TRUE
 
 
-def _moves(
+def _in_vectors(
     forall: k.Forall, tile: Buffer, source: Load, guard: Expr, scope: Scope, names: Names
-) -> k.Body:
+) -> k.Forall | None:
     """With the widest vectors that are aligned, and that the guard does not split."""
     (*leading, last), (*rows, columns) = forall.vars, forall.extents
     item, lane = names.var(f"{last.name}v"), names.var("v")
@@ -93,5 +95,5 @@ def _moves(
             start = (*at[:-1], inner.simplify(at[-1] - lane))
             start = (run.start,) if any(lane in x.variables for x in start) else start
             move = k.AsyncMove(tile, (*leading, item * lanes), source.buffer, start, lanes, mask)
-            return (k.Forall(wide.vars, wide.extents, (move,)),)
-    return ()
+            return k.Forall(wide.vars, wide.extents, (move,))
+    return None
