@@ -12,6 +12,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 import kernel_lab as kl
+from kernel_lab.bench.models import causal_attention
 from kernel_lab.bench.tables import Table
 from kernel_lab.runtime import nvrtc
 
@@ -82,13 +83,7 @@ ROW_KERNELS = {
     "SwiGLU": (swiglu, triton_swiglu, [MATRIX, MATRIX]),
 }
 
-# Products, in float16
-
-
-def causal_attention(q, k, v):
-    scores = (q @ k.mT).astype("float32") * 0.125
-    is_seen = np.arange(q.shape[-2])[:, None] >= np.arange(k.shape[-2])
-    return softmax(np.where(is_seen, scores, -np.inf)).astype(v.dtype) @ v
+# Triton's products, in float16
 
 
 @triton.jit

@@ -83,10 +83,20 @@ digits = np.random.default_rng(0).integers(1, 10, 16).astype("float32")
 stone = kl.compile(kogge_stone, digits, digits.copy(), target="cuda")
 stone.trace(digits, digits.copy())""",
     "stone": "stone",
+    "attention": """\
+from kernel_lab.bench.models import causal_attention
+
+heads = [kl.spec((128, 64), "float16")] * 3
+kl.compile(causal_attention, *heads, target="cuda")""",
     "tuning": "kl.tune(running_total, np.tile(x, (4, 4, 1)), seconds=15).plot()",
     "plot": "kl.compare(running_total, x).plot()",
 }
+ATTENTION_STAGES = (
+    *("online_attention", "index_masks", "lower_to_loops", "use_tensor_cores"),
+    *("load_matrices", "pipeline_copies"),
+)
 PUBLISHED = {
+    ("lanes", "Light"),
     ("stepper", "Light"),
     ("graph", "Dark"),
     ("threads", "Light"),
@@ -102,7 +112,7 @@ PUBLISHED = {
 def tour(page):
     """Walk through the views, and yield a name and an element at each."""
     outputs = page.locator(".jp-OutputArea").all()
-    scan, rope, tiles, race, explore, diff, domains, trace, stone, tuning, plot = outputs
+    scan, rope, tiles, race, explore, diff, domains, trace, stone, attention, tuning, plot = outputs
 
     def go(view, stage, tab, *buttons):
         view.locator(".kl-pass", has_text=stage).last.click()
@@ -154,12 +164,19 @@ def tour(page):
     yield "threads", go(tiles, "distribute_forall", "Threads")
     yield "shared", go(tiles, "merge_shared", "Shared memory")
     yield "banks", go(tiles, "insert_barriers", "Traffic")
+    for stage in ATTENTION_STAGES:
+        yield stage, go(attention, stage, "IR")
+    for picture in "Lanes", "Swizzle", "Pipeline":
+        yield picture.lower(), go(attention, "pipeline_copies", "Tensor cores", picture)
+    yield "fragments", go(attention, "use_tensor_cores", "Values")
     race.get_by_role("button", name="Check").click()
     race.locator(".kl-alert").first.wait_for()
     yield "race", race.locator(".kl-root")
     panel = explore.locator(".kl-bench")
     for strategy in "columns", "transpose", "naive_transpose":
         panel.get_by_label("scan").select_option(strategy)
+        panel.get_by_text(f'scan="{strategy}"').wait_for()
+        panel.locator(".kl-busy").wait_for(state="detached")
         panel.get_by_role("button", name="Pin", exact=True).click()
         panel.locator("td", has_text=f", {strategy}").wait_for()
     panel.locator("button:enabled", has_text="Run").wait_for()
@@ -180,7 +197,7 @@ def after_a_restart(server, page):
     page.locator(".kl-workbench .kl-banner").wait_for()
     yield "restarted", page.locator(".kl-workbench")
     server.open(page, "views.ipynb")
-    page.wait_for_function("document.querySelectorAll('.kl-saved').length === 7")
+    page.wait_for_function("document.querySelectorAll('.kl-saved').length === 8")
     yield "saved", page.locator(".kl-saved").first
     yield "saved-explore", page.locator(".kl-saved").nth(4)
 

@@ -42,7 +42,19 @@ SHOWS = {
         *("not associative", "Sound: True"),
     ],
     "11_textbook_scans": None,  # It has a test file of its own.
-    "12_products": ["naive: ", "T.dot(left, right, into=", "All equal to NumPy's: True"],
+    "12_products": [
+        "naive: ",
+        "T.dot(left, right, into=",
+        "All equal to NumPy's: True",
+        "may not have arrived",
+        "'tensor_cores'",
+    ],
+    "14_attention": [
+        "After 256 keys, it is attention over those: True",
+        "By tiles it is the same: True",
+        "online: launches 1, traffic 1.0",
+        "It does 62%",
+    ],
     "13_tuning": ["traffic 1.00", "traffic 2.00", "coalescing 50%", "Legal values of threads"],
 }
 WITHOUT_DEVICES_OR_NVRTC = "import sys; sys.modules.update(wgpu=None, cupy=None, cuda=None)"

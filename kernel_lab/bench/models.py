@@ -70,3 +70,9 @@ def selective_scan(dt: Any, u: Any, decay: Any) -> Any:
     """The states of Mamba's recurrence, along axis 1."""
     step = np.abs(dt)
     return scan((np.exp(-step * np.abs(decay)), step * u), 1, then, identity=(1, 0))[1]
+
+
+def causal_attention(q: Any, k: Any, v: Any) -> Any:
+    scores = _widened(q @ k.mT) * q.shape[-1] ** -0.5
+    is_seen = np.arange(q.shape[-2])[:, None] >= np.arange(k.shape[-2])
+    return (softmax(np.where(is_seen, scores, -np.inf)).astype(v.dtype) @ v).astype(v.dtype)

@@ -42,7 +42,7 @@ class Step:
 
     name: str
     work: Callable[[], Results]
-    health_check: Callable[[], None] | None = None
+    health_check: Callable[[], object] | None = None
     """Raises if the work has left the device unusable."""
     seconds: float = 0
     """What it may take beyond the usual limit."""

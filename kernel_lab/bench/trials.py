@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from kernel_lab.bench import workloads
+from kernel_lab import runtime
+from kernel_lab.bench import models, workloads
 from kernel_lab.bench.workloads import Workload
 from kernel_lab.driver.answers import Reference, as_answer
 from kernel_lab.driver.compile import compile
@@ -27,11 +28,22 @@ STRATEGIES = (
     ("transpose", (2, 130, 37), 1, "float32"),
     ("naive_transpose", (2, 70, 9), 1, "float32"),
 )
+# Between them they take each kind of ldmatrix, mma.sync and cp.async.
+PRODUCTS = (
+    Workload("a float16 product", lambda a, b: a @ b, ((70, 136), (136, 72)), "float16"),
+    Workload("a bfloat16 product", lambda a, b: a.T @ b.T, ((100, 36), (50, 100)), "bfloat16"),
+    Workload("attention", models.causal_attention, ((2, 150, 64),) * 3, "float16", is_exact=False),
+)
 
 
-def try_device(kind: str) -> None:
-    """Compile one kernel, run it, and compare. Raises `Error` with the cause."""
+def try_device(kind: str) -> str:
+    """Compile kernels, run them and compare. Gives what ran, or raises `Error` with the cause."""
     _try(workloads.scan("a scan", (100, 64), 0, "float32"), kind)
+    if not runtime.require_device(kind).target.has_tensor_cores:
+        return "a scan"
+    for workload in PRODUCTS[:2]:
+        _try(workload, kind)
+    return "a scan, and products on tensor cores"
 
 
 def every_strategy(kind: str) -> Iterator[str]:
@@ -39,7 +51,7 @@ def every_strategy(kind: str) -> Iterator[str]:
     for strategy, shape, axis, dtype in STRATEGIES:
         yield (name := f"{strategy} on {dtype}{list(shape)}")
         _try(workloads.scan(name, shape, axis, dtype), kind, scan=strategy)
-    for workload in workloads.model_kernels(1 / 128):
+    for workload in (*workloads.model_kernels(1 / 128), *PRODUCTS):
         yield workload.name
         _try(workload, kind)
     for workload in workloads.rope(replace(workloads.models()["Llama-3-8B"], sequence=9)):

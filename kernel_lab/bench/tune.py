@@ -16,10 +16,11 @@ from kernel_lab.driver import outcomes
 from kernel_lab.driver.compile import unwrapped
 from kernel_lab.driver.configs import changes
 from kernel_lab.driver.keywords import split_keywords
-from kernel_lab.driver.program import Program
+from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.driver.tuning import SECONDS, Trial, Tuner, require_tunable
 from kernel_lab.errors import Error
 from kernel_lab.frontend.source import at_the_users_line
+from kernel_lab.passes.context import Options
 
 
 @at_the_users_line
@@ -72,7 +73,10 @@ def search(
 def _row(blank: Row, trial: Trial, default: Program) -> Row:
     config = trial.program.config
     label = changes(config, default.config) or "default"
-    row = replace(blank, contender=label, settings={"config": config}, program=trial.program)
+    options = vars(compilation_of(default).options).items()
+    plain = {k: v for k, v in options if isinstance(v, int | str) and v != getattr(Options, k)}
+    settings = {"config": config, **plain}
+    row = replace(blank, contender=label, settings=settings, program=trial.program)
     row = replace(row, parent=trial.parent, knob=trial.step.knob if trial.step else "")
     if trial.objection:
         return replace(row, status="wrong", note=trial.objection)

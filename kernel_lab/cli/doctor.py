@@ -27,11 +27,11 @@ def doctor() -> int:
         found = runtime.require_device(kind)
         described = f"{found.name}, {found.driver}" + " (a software adapter)" * found.software
         try:
-            try_device(kind)
+            ran = try_device(kind)
         except Error as error:
             broken.append(kind)
             raise Error(f"{described}\n{error.cause}") from None
-        return f"{described}\ncompiled and ran a scan, with the right answer"
+        return f"{described}\ncompiled and ran {ran}, with the right answer"
 
     def jupyter() -> str:
         needed = ("jupyterlab", "anywidget", "matplotlib")

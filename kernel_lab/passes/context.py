@@ -75,6 +75,8 @@ def _checked(config: Any, may_nest: bool) -> dict[str, Any]:
     for name, value in config.items():
         if may_nest and isinstance(value, Mapping):
             copied[name] = _checked(value, may_nest=False)
+        elif may_nest and str(name).startswith("kernel "):
+            raise Error(f"config= gives {name} a dict such as {{'threads': 128}}, not {value!r}.")
         elif name not in KNOBS:
             raise unknown("knob", name, KNOBS)
         elif name in WORDS and isinstance(value, str):

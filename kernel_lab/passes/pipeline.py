@@ -135,7 +135,7 @@ _IDLE: dict[Pass, str] = {
     pin_roundings: "no value with several uses could be rounded in two ways",
     push_gathers: "no gather reads a tensor that it could be moved through",
     segment: "the graph is already cut into kernels",
-    fold_columns: "no sum down columns reads the arrays of a kernel that goes through their rows",
+    fold_columns: "no kernel that goes through rows has the arrays and the room for a column's sum",
     recompute: "each tensor is needed under one index map only",
     cancel_reshapes: "no kernel's loops need another order to read its largest input",
     propagate_resizes: "each tensor already has its loops",

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from kernel_lab.views.graphs.axes import domain_graph, tensor_domains
     from kernel_lab.views.graphs.tensors import tensor_graph
     from kernel_lab.views.pictures.shared import shared_memory
+    from kernel_lab.views.pictures.tensor_cores import tensor_cores
     from kernel_lab.views.pictures.threads import thread_map
     from kernel_lab.views.pictures.warp import warp_access
     from kernel_lab.views.stepper.page import save_html
@@ -25,14 +26,15 @@ _HOMES = {
     "shared_memory": "pictures.shared",
     "show": "stepper.widget",
     "summary": "subject",
+    "tensor_cores": "pictures.tensor_cores",
     "tensor_domains": "graphs.axes",
     "tensor_graph": "graphs.tensors",
     "thread_map": "pictures.threads",
     "warp_access": "pictures.warp",
 }
 __all__ = [
-    "Drawing", "domain_graph", "save_html", "shared_memory", "show", "summary", "tensor_domains",
-    "tensor_graph", "thread_map", "warp_access",
+    "Drawing", "domain_graph", "save_html", "shared_memory", "show", "summary", "tensor_cores",
+    "tensor_domains", "tensor_graph", "thread_map", "warp_access",
 ]  # fmt: skip
 
 

@@ -66,6 +66,9 @@ def totals(profile: Profile) -> list[Total]:
         ("shared", show_bytes(profile.shared_bytes), "Shared memory of one block"),
         ("barriers", f"{profile.barriers:,}", "Barriers that one block executes"),
     ]
+    if profile.tensor_core_flops:
+        share = profile.tensor_core_flops / (profile.tensor_core_flops + profile.flops)
+        rows.append(("on tensor cores", f"{share:.0%}", "Their share of all flops"))
     return [Total(*row) for row in rows]
 
 

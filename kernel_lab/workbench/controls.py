@@ -29,12 +29,19 @@ TARGETS = ("cuda:sm_75", "cuda:sm_80", "cuda:sm_90", "webgpu")
 TILES = tuple(2**power for power in range(4, 14))
 OPTIONAL_PASSES = (
     "expand_powers",
+    "online_attention",
+    "index_masks",
     "online_softmax",
     "fold_columns",
     "cancel_reshapes",
     "reuse_temporaries",
     "roll_launches",
     "eliminate_pad_predicates",
+    "use_tensor_cores",
+    "stage_results",
+    "swizzle_tiles",
+    "load_matrices",
+    "pipeline_copies",
     "simplify",
     "vectorize",
     "hoist_reciprocals",
@@ -151,7 +158,10 @@ def _as_given(value: Any, example: Any) -> Any:
 def _menu(label: str, values: Sequence[Any], chosen: Any, applies: bool = True) -> w.Dropdown:
     options = [("auto" if v is None else str(v), v) for v in dict.fromkeys([*values, chosen])]
     index = [value for _, value in options].index(chosen)
-    return w.Dropdown(options=options, index=index, description=label, disabled=not applies)
+    menu = w.Dropdown(options=options, index=index, description=label, disabled=not applies)
+    # ipywidgets takes the value None for no choice at all, and would leave the menu blank.
+    menu.observe(lambda _: setattr(menu, "index", menu.index or 0), "value")
+    return menu
 
 
 def _size_fields(arrays: Mapping[str, Any], named: Mapping[str, Any]) -> dict[Size, w.IntText]:

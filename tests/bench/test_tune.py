@@ -135,3 +135,10 @@ def test_the_simulator_never_stands_in(monkeypatch):
     monkeypatch.setattr(outcomes, "device_of", lambda prog: None)
     with pytest.raises(kl.Error, match="no device"):
         tune(double, counts(8))
+
+
+@needs_webgpu
+def test_the_settings_keep_the_options_of_the_search():
+    fn, x = lambda x: x.cumsum(0), np.ones((64, 300), "float32")
+    best = kl.tune(fn, x, scan="transpose", target="webgpu", seconds=0.5, progress=False).best
+    assert kl.compile(fn, x, target=best.target, **best.settings).source == best.program.source

@@ -30,6 +30,8 @@ MEANINGS = {
     "2_polls": (np.cumsum, counts(5000)),
     "2_rounded": (lambda x: x * 3 - (x * 3).max(), counts(64)),
     "3_cluster": (lambda x: x / x.max(-1, keepdims=True), counts(1, 4096)),
+    "3_warp_dot": (np.matmul, counts(16, 40, dtype="float16"), counts(40, 16, dtype="float16")),
+    "3_mma": (np.matmul, counts(16, 40, dtype="float16"), counts(40, 16, dtype="float16")),
     "2_threads": (lambda x: np.roll(x, -1), counts(32, dtype="int32")),
 }
 
@@ -46,4 +48,4 @@ def test_saved_text_keeps_its_meaning(name):
 
 def test_the_samples_hold_every_kind_of_statement():
     found = {type(node) for name in MEANINGS for node in kl.ir.walk(saved(name))}
-    assert set(kl.ir.Stmt.__subclasses__()) <= found
+    assert {*kl.ir.Stmt.__subclasses__(), *kl.ir.Move.__subclasses__()} <= found

@@ -128,3 +128,18 @@ def test_a_product_scheduled_by_hand_keeps_its_shared_tiles():
     prog = assert_runs(lambda a, b: a @ b, *args, schedule=in_tiles)
     assert "T.dot" in prog.stages["lower_to_loops"].text
     assert_clean(prog, *args)
+
+
+@pytest.mark.parametrize(
+    "fn, tile, config",
+    [
+        (lambda x: x @ x.T, 64, {"strategy": "product", "tile_depth": 8}),
+        (lambda x: x + 1, 8192, {"threads": 32, "rounds": 1, "width": 1}),
+        (lambda x: x.cumsum(1), 256, {"warps": 1, "lanes": 8, "rounds": 1, "run": 1}),
+        (lambda x: x.T + 1, 4096, {"strategy": "tiled", "tile_rows": 16, "tile_columns": 16}),
+        (lambda x: x.cumsum(1), 64, {"strategy": "sweep"}),
+    ],
+)
+def test_a_tile_that_the_knobs_contradict_is_refused(fn, tile, config):
+    with pytest.raises(kl.Error, match=r"make a tile of|has no tiles"):
+        kl.compile(fn, kl.spec((64, 300), "float32"), target="cuda", tile=tile, config=config)

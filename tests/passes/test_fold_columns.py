@@ -49,3 +49,34 @@ def test_neighbours_of_such_a_kernel_are_right():
     for config in prog.neighbours()[:8]:
         assert_runs(backward, *args, config=config)
     assert np.prod(prog.launches()[0].blocks) < 1024 // 16 + 1
+
+
+def recomputing_backward(x, gain, dy):
+    mean = x.mean(-1, keepdims=True)
+    scale = 1 / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+    normed, g = (x - mean) * scale, dy * gain
+    dx = scale * (g - g.mean(-1, keepdims=True) - normed * (g * normed).mean(-1, keepdims=True))
+    return dx, (dy * normed).sum(0), dy.sum(0)
+
+
+def test_sums_that_need_each_rows_own_totals():
+    args = floats(2053, 64), floats(64), floats(2053, 64)
+    prog = assert_runs(recomputing_backward, *args)
+    assert prog.stages["fold_columns"].changed
+    assert (profile := prog.profile(*args)).dram_bytes < 1.15 * profile.floor_bytes
+
+
+def test_sums_that_need_another_rows_totals_stay_apart():
+    def crossed(x):
+        peak = x.max(-1, keepdims=True)
+        return x - peak, (x * peak[::-1]).sum(0)
+
+    assert not assert_runs(crossed, floats(2053, 64)).stages["fold_columns"].changed
+
+
+def test_a_square_is_no_special_case():
+    def both_ways(x):
+        return x - x.mean(1, keepdims=True), x.sum(0)
+
+    prog = kl.compile(both_ways, kl.spec((4096, 4096), "float32"), target="cuda")
+    assert prog.stages["fold_columns"].changed

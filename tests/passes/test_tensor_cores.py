@@ -269,3 +269,11 @@ def test_the_instructions_are_refused_where_there_are_none():
     text = kl.compile(tiled, *factors(), target="cuda").stages[-1].text
     with pytest.raises(kl.Error, match="needs cuda:sm_80 or later"):
         kl.compile(kl.parse(text.replace("sm_90", "sm_75")), target="cuda:sm_75").source  # noqa: B018
+
+
+def test_a_trace_follows_a_sum_through_the_lanes():
+    a, b, _ = factors(16, 16, 16)
+    prog = kl.compile(product, a, b, target="cuda")
+    story = repr(prog.trace(a, b).why("out", (9, 3)))
+    assert "a[9, 15]" in story and "b[15, 3]" in story
+    assert "a[8, " not in story and "b[15, 2]" not in story

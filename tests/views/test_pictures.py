@@ -107,3 +107,24 @@ def test_each_load_of_a_buffer_has_its_own_thread_map():
     assert "x[0, 5]: thread 0, round 5" in tips(columns) and "32 rounds" in columns.caption
     with pytest.raises(kl.Error, match="access=1: read x"):
         views.thread_map(prog, buffer="x", access=2)
+
+
+def half_product():
+    a, b = kl.spec((64, 256), "float16"), kl.spec((256, 64), "float16")
+    return kl.compile(lambda a, b: a @ b, a, b, target="cuda")
+
+
+@pytest.mark.parametrize(
+    "picture, words",
+    [
+        # As NVIDIA's tables have it, in tests/host/vendor_layouts.h.
+        ("lanes", ["a[9, 10]: lane 5", "b[1, 11]: lane 5", "_tile[15, 0]: lane 28"]),
+        ("swizzle", ["left[7, 24:32]", "in 4 passes on the left and in 1 on the right"]),
+        ("pipeline", ["stage 2", "copy tile 6", "but for the latest 1 group"]),
+    ],
+)
+def test_what_feeds_tensor_cores(picture, words):
+    drawing = views.tensor_cores(half_product(), picture)
+    assert all(word in drawing.svg + drawing.caption for word in words)
+    with pytest.raises(kl.Error, match="nothing to draw"):
+        views.tensor_cores(kl.compile(np.cumsum, kl.spec(64, "float32")), picture)

@@ -36,8 +36,6 @@ from kernel_lab.ir.polynomial import normalize
 MIN_ELEMENTS = 1 << 16
 """A smaller array is copied in less time than one more launch takes."""
 MAX_SHARE, MAX_PATCHES = 1 / 4, 8
-MAX_INDICES = 4096
-"""Each is compared with all later ones, to find the last write to an element."""
 
 
 def in_place(r: Recorder, changed: Mapping[str, Tracer]) -> dict[str, str]:
@@ -71,7 +69,8 @@ def _is_worth_it(x: Tracer, checks: Collection[g.Tensor]) -> bool:
     def suits(patch: Patch) -> bool:
         if patch.op != "store":  # It needs an atomic.
             return patch.op in g.SCATTERS and dtypes.itemsize(patch.values.dtype) >= 4
-        return not patch.places or size(patch.places.common) <= MAX_INDICES
+        # Each index is compared with all later ones, to find the last write to an element.
+        return not patch.places or size(patch.places.common) ** 2 <= whole
 
     patches, whole = x.memory.patches, size(x.tensor.shape)
     touched = sum(size(tensor.shape) for tensor in (*checks, *(it.values for it in patches)))

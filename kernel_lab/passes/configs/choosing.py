@@ -53,7 +53,7 @@ def _chosen(p: Problem, asked: Asked, hints: Asked) -> Choice:
         own = {knob: value for knob, value in given.items() if knob in knobs}
         f = suited(choice.config, own, p, given.get("tile"))
         lacking = {k for k in given.keys() & KNOBS if getattr(f, k) != given[k] and k not in knobs}
-        if reason := _misfit(f, asked, lacking) or objection(f, p):
+        if reason := _misfit(f, asked, own, lacking) or objection(f, p):
             reasons.append(reason)
         elif lacking:
             found.append(choice._replace(config=f))
@@ -64,10 +64,13 @@ def _chosen(p: Problem, asked: Asked, hints: Asked) -> Choice:
     return found[0]
 
 
-def _misfit(f: Config, asked: Asked, lacking: Collection[str]) -> str:
+def _misfit(f: Config, asked: Asked, own: Asked, lacking: Collection[str]) -> str:
     for knob in asked.keys() & lacking:
         return f"with strategy={f.strategy!r} it has no knob {knob}, but {', '.join(f.knobs)}"
-    is_set = not asked.keys().isdisjoint(KNOBS.keys() - WORDS.keys())
+    if asked.get("tile") and f.strategy == "sweep":
+        return "'sweep' has no tiles"
+    is_set = not own.keys().isdisjoint(KNOBS.keys() - WORDS.keys() - {"threads"})
+    is_set |= "threads" in asked
     if (tile := asked.get("tile")) and is_set and not tile <= tile_size(f) < 2 * tile:
         return f"these knobs make a tile of {tile_size(f):,}"
     return ""

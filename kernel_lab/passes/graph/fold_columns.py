@@ -1,21 +1,25 @@
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from kernel_lab.analysis.positions import Positions
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.sizes import large, typical
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Domain, axes_of
-from kernel_lab.ir.expr import product, static
+from kernel_lab.ir.expr import ZERO, product, static
 from kernel_lab.ir.names import Names
 from kernel_lab.passes.configs.defaults import rows_for_each_total
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.graph.demands import prologue
+from kernel_lab.passes.graph.canonicalize import without_dead
+from kernel_lab.passes.graph.demands import Demand, prologue
 
 Segment = Sequence[g.Tensor]
+MAX_WAYS = 16
 
 
 def fold_columns(graph: g.Graph, ctx: PassContext) -> g.Graph:
@@ -77,11 +81,37 @@ def _rows_for_each_total(graph: g.Graph, first: int, second: int, ctx: PassConte
 
 def _can_move(graph: g.Graph, reads: Segment, first: int, second: int) -> bool:
     """What the second kernel reads must be there before the first, and it must be able to wait."""
-    makers = (graph[read.args[0]].kernel for read in reads)
+    totals = _totals_of_own_row(graph, first, second)
+    makers = (graph[read.args[0]].kernel for read in reads if read.name not in totals)
     written = {tensor.name for tensor in graph.segments[second]}
     between = (tensor for segment in graph.segments[second + 1 : first + 1] for tensor in segment)
     is_ready = all(kernel is None or kernel < first for kernel in makers)
     return is_ready and all(written.isdisjoint(tensor.args) for tensor in between)
+
+
+def _totals_of_own_row(graph: g.Graph, first: int, second: int) -> dict[str, str]:
+    """The second kernel's reads of what the first computes for each row, such as its mean.
+
+    For each that is needed only in that row, gives the tensor that the first kernel has it in.
+    """
+    at, segment, wanted = (
+        Positions(graph),
+        graph.segments[second],
+        defaultdict[str, list[Demand]](list),
+    )
+    for tensor in reversed(segment):
+        own = [Demand.of(tensor)] if isinstance(tensor, g.Anchor) else wanted[tensor.name]
+        for name in tensor.operands:
+            wanted[name] += [demand.inherited(tensor, graph) for demand in own][:MAX_WAYS]
+    found = {}
+    for read in (tensor for tensor in segment if type(tensor) is g.Read and not tensor.at):
+        write, ways = graph[read.args[0]], wanted[read.name]
+        if type(write) is g.Write and write.kernel == first and 0 < len(ways) < MAX_WAYS:
+            row = at(Domain(ways[0].domain.loops)).indices[:-1]
+            is_own = (at(way.domain).indices in (row, (*row, ZERO)) for way in ways)
+            if all(is_own) and at(write.scheduled).indices[: len(row)] == row:
+                found[read.name] = write.args[0]
+    return found
 
 
 def _folded(graph: g.Graph, first: int, second: int, count: int) -> g.Graph:
@@ -90,8 +120,9 @@ def _folded(graph: g.Graph, first: int, second: int, count: int) -> g.Graph:
 
     names, feeding = Names.of(graph), prologue(graph.segments[second])
     rows, columns = list(graph.segments[first]), list[g.Tensor]()
-    known, moved = {work(tensor): tensor.name for tensor in rows}, dict[str, str]()
-    for tensor in graph.segments[second]:
+    known = {work(tensor): tensor.name for tensor in rows}
+    moved = _totals_of_own_row(graph, first, second)
+    for tensor in [tensor for tensor in graph.segments[second] if tensor.name not in moved]:
         tensor = replace(tensor, args=tuple(moved.get(name, name) for name in tensor.args))
         if tensor.name in feeding:
             moved[tensor.name] = known.setdefault(work(tensor), tensor.name)
@@ -115,6 +146,5 @@ def _folded(graph: g.Graph, first: int, second: int, count: int) -> g.Graph:
     order = sorted(segments, key=lambda n: max(n, first + 0.5) if n == second else n)
     sources = [tensor for tensor in graph.tensors if tensor.kernel is None]
     tensors = [replace(t, kernel=new) for new, old in enumerate(order) for t in segments[old]]
-    return replace(
-        graph, tensors=(*sources, *tensors), kernels=tuple(graph.kernels[n] for n in order)
-    )
+    kernels = tuple(graph.kernels[n] for n in order)
+    return without_dead(replace(graph, tensors=(*sources, *tensors), kernels=kernels))

@@ -24,7 +24,7 @@ def swizzle_tiles(module: k.Module, ctx: PassContext) -> k.Module:
 
     A row of 64 such floats fills all 32 banks, so the 8 rows of a matrix would lie in the same 4
     banks, and take 8 passes. Now run n of row r lies at n ^ r % 8, and they take one. Unlike
-    padding, that wastes no memory. The Shared memory tab draws it.
+    padding, that wastes no memory. The Tensor cores tab draws it.
     """
 
     def swizzle(grid: k.Grid, _: Scope) -> k.Grid:

@@ -25,7 +25,7 @@ def use_tensor_cores(module: k.Module, ctx: PassContext) -> k.Module:
                                              T.warp_dot(a, b, into=c)
 
     `a` and `b` are fragments, with the layouts that `mma.sync` asks for. Warps that need the same
-    part of a factor each load a copy. The Threads tab shows which lane holds which element.
+    part of a factor each load a copy. The Tensor cores tab shows which lane holds which element.
     """
     dots = [dot for grid in grids(module) for dot in dots_for_tensor_cores(grid, ctx.target)]
     for dot in (dot for dot in dots if not Warps.of(dot.total)):

@@ -158,7 +158,8 @@ def _draw(site: Site, launch: Launch, block: int, traced: Rounds) -> Drawing:
 
 def _shape(buffer: Buffer, launch: Launch) -> tuple[int, ...]:
     """The shape in which to lay out flat offsets, or nothing if they should stay flat."""
-    is_regular = all(is_known(n, launch.scalars) for n in buffer.shape) and not buffer.padding
+    is_plain = not (buffer.padding or buffer.swizzle)
+    is_regular = is_plain and all(is_known(n, launch.scalars) for n in buffer.shape)
     return extents(buffer.shape, launch.scalars) if is_regular else ()
 
 

@@ -31,6 +31,7 @@ from kernel_lab.views.graphs.axes import domain_graph, tensor_domains
 from kernel_lab.views.graphs.tensors import require_graph, tensor_graph
 from kernel_lab.views.inputs import Inputs, made_up_like
 from kernel_lab.views.pictures.shared import draw_shared
+from kernel_lab.views.pictures.tensor_cores import pictures_of, tensor_cores
 from kernel_lab.views.pictures.threads import ThreadMaps
 from kernel_lab.views.pictures.warp import draw_site, drawable, waste
 from kernel_lab.views.run.cases import Cases
@@ -83,6 +84,7 @@ class Parts:
             "graph": self._graph,
             "threads": self._threads,
             "shared": self._shared,
+            "cores": self._cores,
             "traffic": self._traffic,
             "values": self._values,
             "profiles": self._profiles,
@@ -127,6 +129,8 @@ class Parts:
         if not isinstance(self._subject, Program):
             return
         yield from ("threads", "shared")
+        if pictures := pictures_of(self._program):
+            yield from ("cores", *(f"cores/{name}" for name in pictures))
         yield from ["ptx", "sass"] * (compilation_of(self._program).target.kind == "cuda")
         sites = range(len(self["threads"].get("labels", ())))[:EXPORTED_SITES]
         yield from (f"threads/{site}/{block}" for site in sites for block in (0, -1))
@@ -184,6 +188,11 @@ class Parts:
     def _shared(self) -> Record:
         inputs = self.inputs
         return self._picture(draw_shared(self._program, inputs.scalars), inputs)
+
+    def _cores(self, picture: str = "") -> Record:
+        if not picture:
+            return {"pictures": pictures_of(self._program)}
+        return tensor_cores(self._program, picture).record()
 
     def _profiles(self, position: str) -> Record:
         assert isinstance(self._subject, Difference)

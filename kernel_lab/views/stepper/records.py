@@ -13,6 +13,7 @@ from kernel_lab.errors import Error, unknown
 from kernel_lab.ir.graph import Graph, Tensor
 from kernel_lab.target import Target
 from kernel_lab.views.difference import Difference
+from kernel_lab.views.pictures.tensor_cores import pictures_of
 from kernel_lab.views.stepper.lines import Record, Tables
 from kernel_lab.views.stepper.verdicts import describe_check, latest_check
 from kernel_lab.views.subject import (
@@ -66,7 +67,8 @@ def _compilation(subject: Subject, tables: Tables) -> Record:
     if isinstance(subject, PassError):
         return record | {"tabs": tabs, "failure": str(subject)}
     compiled = compilation_of(subject)
-    tabs += ["threads", "shared", "traffic", "values", "source"]
+    tabs += ["threads", "shared", *(["cores"] if pictures_of(subject) else [])]
+    tabs += ["traffic", "values", "source"]
     return record | {
         "tabs": tabs + ["ptx", "sass"] * (compiled.target.kind == "cuda") + ["run"],
         "badges": _badges(subject),

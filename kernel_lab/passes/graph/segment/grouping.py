@@ -62,6 +62,17 @@ def why_apart(fusion: Fusion, first: Cone, second: Cone) -> str:
         heavy = {tensor.name for tensor in large([graph[name] for name in reads], fusion.scope)}
         if not (shares_work or heavy & first.reads & second.reads):
             return "they read different arrays, so one kernel would save nothing"
+    if not shares_work and _go_different_ways(fusion, first, second):
+        return "their lines cross, so one kernel would read one of them across memory"
     if obstacle := fusion.obstacle(first | second):
         return f"a scan or a reduction of theirs does not fuse with both, as {obstacle}"
     return ""
+
+
+def _go_different_ways(fusion: Fusion, first: Cone, second: Cone) -> bool:
+    """In a square, a block could take both a row and the column with the same number."""
+    mine, theirs = (
+        {(fusion.graph[anchor.args[0]].shape, g.along(anchor)) for anchor in fusion.anchors(cone)}
+        for cone in (first, second)
+    )
+    return mine.isdisjoint(theirs) and bool(dict(mine).keys() & dict(theirs).keys())

@@ -9,7 +9,7 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.expr import ONE, ZERO, Buffer, Const, Expr, Load, all_of, select
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import map_statements, rewrite, statements, substitute
+from kernel_lab.ir.traversal import map_operands, map_statements, rewrite, statements, substitute
 from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_grids, map_scoped
@@ -31,7 +31,7 @@ def pipeline_copies(module: k.Module, ctx: PassContext) -> k.Module:
                                                        use(s[stage])
 
     Each tile becomes a ring of stages. The one barrier does two jobs: all threads see the stage
-    that has arrived, and none still reads the stage that is filled next. The Shared memory tab
+    that has arrived, and none still reads the stage that is filled next. The Tensor cores tab
     draws the ring over time.
     """
     if not any(isinstance(stmt, k.For) and stmt.stages > 1 for stmt in statements(module.body)):
@@ -112,7 +112,8 @@ def _emit(b: LoopBuilder, loop: k.For, copies: list[Copy], rings: Rings, is_expl
         for copy in copies:
             wide: Any = substitute(copy.wide, {loop.var: trip})
             (move,) = wide.body
-            move = replace(move, mask=b.scope.simplify(all_of([trip < loop.stop, move.mask])))
+            move = replace(move, mask=all_of([trip < loop.stop, move.mask]))
+            move = map_operands(move, b.scope.enter(wide).simplify)
             b.statements.extend(_in_stage((replace(wide, body=(move,)),), rings, stage))
         b.emit(k.CommitCopies())
 

@@ -4,7 +4,7 @@
 // `draw` may set `ui.driver`, to take keys and clicks on lines before the stepper does.
 
 import { assemblyPane, irPane, sourcePane } from "./listings.js";
-import { graphPane, sharedPane, threadsPane } from "./pictures.js";
+import { coresPane, graphPane, sharedPane, threadsPane } from "./pictures.js";
 import { runPane } from "./run.js";
 import { profilesPane, trafficPane } from "./traffic.js";
 import { valuesPane } from "./values.js";
@@ -14,6 +14,7 @@ export const PANES = {
   graph: { label: () => "Graphs", draw: graphPane, part: "graph" },
   threads: { label: () => "Threads", draw: threadsPane, part: "threads" },
   shared: { label: () => "Shared memory", draw: sharedPane, part: "shared" },
+  cores: { label: () => "Tensor cores", draw: coresPane, part: "cores" },
   traffic: { label: () => "Traffic", draw: trafficPane, part: "traffic" },
   values: { label: () => "Values", draw: valuesPane, part: "values" },
   profiles: { label: () => "Profiles", draw: profilesPane, part: "profiles" },

@@ -1,4 +1,4 @@
-// The tabs that show drawings: graphs, threads and shared memory.
+// The tabs that show drawings: graphs, threads, shared memory and tensor cores.
 
 import { h, menu, switches } from "./dom.js";
 import { figure } from "./figure.js";
@@ -59,6 +59,14 @@ export function threadsPane(ui) {
 }
 
 export const sharedPane = (ui) => ui.withPart("shared", (drawing) => figure(drawing));
+
+export const coresPane = (ui) =>
+  ui.withPart("cores", ({ pictures }) => {
+    const options = pictures.map((name) => [name, name[0].toUpperCase() + name.slice(1)]);
+    const picture = among(options, ui.state.picture);
+    const tools = [switches(options, picture, (value) => ui.set({ picture: value }))];
+    return ui.withPart(`cores/${picture}`, (drawing) => figure(drawing, { tools }), tools);
+  });
 
 /** The value that is wanted if it is one of the options, and else the first option's. */
 function among(options, wanted) {
