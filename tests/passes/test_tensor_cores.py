@@ -271,9 +271,8 @@ def test_the_instructions_are_refused_where_there_are_none():
         kl.compile(kl.parse(text.replace("sm_90", "sm_75")), target="cuda:sm_75").source  # noqa: B018
 
 
-def test_a_trace_follows_a_sum_through_the_lanes():
-    a, b, _ = factors(16, 16, 16)
-    prog = kl.compile(product, a, b, target="cuda")
-    story = repr(prog.trace(a, b).why("out", (9, 3)))
-    assert "a[9, 15]" in story and "b[15, 3]" in story
-    assert "a[8, " not in story and "b[15, 2]" not in story
+@pytest.mark.parametrize("stage", ["lower_to_loops", "use_tensor_cores", "insert_barriers"])
+def test_a_trace_follows_a_sum_through_the_lanes(stage):
+    a, b, _ = factors(16, 48, 16)
+    why = kl.compile(product, a, b, target="cuda").trace(a, b, stage=stage).why("out", (9, 3))
+    assert why.sources == {it for k in range(48) for it in (("a", (9, k)), ("b", (k, 3)))}

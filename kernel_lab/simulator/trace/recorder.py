@@ -58,7 +58,8 @@ class Recorder(Observer):
             case k.Let(var, value) | k.Assign(var, value):
                 self._write(var, 0, mask, self._feeds(value, mask))
             case k.Store(buffer, indices, value):
-                self._write(*self._locate(buffer, indices, mask), mask, self._feeds(value, mask))
+                place = self._locate(buffer, indices, mask)
+                self._write(*place, mask, [*self._earlier_terms(stmt), *self._feeds(value, mask)])
             case k.LoadMatrices():
                 self._load_matrices(stmt, mask)
             case k.Mma():
@@ -134,6 +135,12 @@ class Recorder(Observer):
         for lane in range(stmt.lanes):
             feeds = [Feed(self._load(source, start + lane, chosen))] if source else []
             self._write(target, offset + lane, mask, feeds)
+
+    def _earlier_terms(self, stmt: k.Store) -> list[Feed]:
+        """A product is one step, in which a sum is stored once for each of its terms."""
+        is_a_sum = isinstance(self._listing.printed(stmt), k.Dot | k.WarpDot)
+        last = self.steps[-1].writes[-1:] if is_a_sum else []
+        return [feed for touch in last if touch.lanes is self._frame.lanes for feed in touch.feeds]
 
     def _load_matrices(self, stmt: k.LoadMatrices, mask: Mask) -> None:
         source, start = self._locate(stmt.source, stmt.source_indices, mask, stmt.lanes)
