@@ -12,6 +12,7 @@ from kernel_lab.frontend.specs import spec
 from kernel_lab.frontend.text import parse
 from kernel_lab.frontend.tracing.associative import reduce, scan
 from kernel_lab.frontend.tracing.indexing import materialize
+from kernel_lab.frontend.tracing.loops import loop
 from kernel_lab.passes.pipeline import Pipeline
 from kernel_lab.runtime import devices, synchronize
 from kernel_lab.views.difference import diff
@@ -31,6 +32,7 @@ __all__ = [
     "for_torch",
     "ir",
     "jit",
+    "loop",
     "materialize",
     "parse",
     "reduce",

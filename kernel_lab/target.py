@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kernel_lab.errors import Error, unknown
-from kernel_lab.support.integers import round_up
+from kernel_lab.support.integers import ceil_div, round_up
 
 WARP_SIZE = 32
 VECTOR_BYTES = 16
@@ -45,6 +45,7 @@ class Target:
     software: bool = False
     """A CPU that plays GPU: barriers are dear there, and caches hide strided accesses."""
     multiprocessor: Multiprocessor | None = None
+    max_binding_bytes: int = 2**63
 
     def __str__(self) -> str:
         return self.name
@@ -102,6 +103,11 @@ class Target:
         """Whether arrays beyond `max_buffers` can share a binding."""
         return self.kind == "webgpu"
 
+    def parts(self, length: int | None, itemsize: int) -> int:
+        """The bindings that an array takes. A length that is not static counts for one."""
+        size = (length or 1) * (itemsize if itemsize == 2 else self.stored_size(itemsize))
+        return ceil_div(size, self.max_binding_bytes)
+
     def has_shuffles(self, threads: int) -> bool:
         """In a block of so many. A warp that is not full has lanes that cannot be read."""
         return self.has_warps and threads % WARP_SIZE == 0
@@ -135,7 +141,7 @@ _ISSUED_A_CLOCK = 4 * WARP_SIZE
 _COPY_SHARE = 0.9
 """What a copy reaches of a data sheet's bandwidth."""
 
-WEBGPU = Target("webgpu", "webgpu", 32, 256, 16 * 1024, 8, 65_535)
+WEBGPU = Target("webgpu", "webgpu", 32, 256, 16 * 1024, 8, 65_535, max_binding_bytes=2**27)
 SOFTWARE_WEBGPU = replace(WEBGPU, name="webgpu:software", cores=4, software=True)
 
 

@@ -10,7 +10,7 @@
                 if b * 1024 + i < n:
                     out[b * 1024 + i] = 2 * x[b * 1024 + i]
 
-| Loops       | grid, forall, unroll, vectorized, pipelined, independent                  |
+| Loops       | grid, forall, unroll, vectorized, pipelined, independent, relaunch        |
 | Memory      | shared, fragment, local, temporary, var, load                             |
 | Whole tiles | copy, arange, cumsum, scan, reduce, sum, prod, max, min, dot, look_back   |
 | Threads     | thread_id, warp_size, barrier, warp_barrier, sleep                        |

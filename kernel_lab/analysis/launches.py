@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernel_lab.errors import Error
@@ -28,6 +28,11 @@ class Launch:
     shared: Mapping[Buffer, int]
     """The length of each shared allocation."""
     shared_bytes: int
+    arrays: Mapping[Buffer, Buffer] = field(default_factory=dict)
+    """Those that a `Relaunch` gives it in place of its own."""
+
+    def given(self, buffer: Buffer) -> Buffer:
+        return self.arrays.get(buffer, buffer)
 
     @property
     def blocks(self) -> int:
@@ -48,6 +53,12 @@ def plan(module: k.Module, scalars: Mapping[str, Any], target: Target) -> Plan:
     values, steps = dict(scalars), iter(range(MAX_HOST_STEPS))
     made = Plan(scalars=values)
     numbers = {id(grid): number for number, grid in enumerate(grids(module))}
+    named = {grid.name: grid for grid in grids(module)}
+
+    def launch(grid: k.Grid, arrays: Mapping[Buffer, Buffer]) -> None:
+        if min(sides := extents(grid.extents, values)) > 0:
+            own = _launch(numbers[id(grid)], grid, sides, values, target)
+            made.launches.append(replace(own, arrays=arrays) if arrays else own)
 
     def run(body: k.Body, within: k.Stmt | None = None) -> None:
         if within and next(steps, None) is None:
@@ -72,8 +83,10 @@ def plan(module: k.Module, scalars: Mapping[str, Any], target: Target) -> Plan:
                         raise Error(f"The step {step} is 0 for these arguments.", stmt.origin)
                     for values[var.name] in range(first, last, stride):
                         run(inner, stmt)
-                case k.Grid() if min(sides := extents(stmt.extents, values)) > 0:
-                    made.launches.append(_launch(numbers[id(stmt)], stmt, sides, values, target))
+                case k.Grid():
+                    launch(stmt, {})
+                case k.Relaunch(name):
+                    launch(named[name], stmt.arrays)
 
     run(module.body)
     return made

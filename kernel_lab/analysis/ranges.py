@@ -54,7 +54,12 @@ class Scope(Bounds):
     @staticmethod
     def of(program: k.Module | Graph) -> Scope:
         """What holds at the start: extents are not negative, and a graph's facts are true."""
-        return Scope.given(program.symbols, program.facts if isinstance(program, Graph) else ())
+        if not isinstance(program, Graph):
+            return Scope.given(program.symbols)
+        scope = Scope.given(program.symbols, program.facts)
+        for loop in program.loops:
+            scope.count(loop.trip, loop.trips)
+        return scope
 
     @staticmethod
     def given(extents: Iterable[Var], facts: Iterable[Expr] = ()) -> Scope:

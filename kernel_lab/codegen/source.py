@@ -42,6 +42,8 @@ class Source:
     report: Report
     """Its buffer is the last of the `buffers` of each kernel that has an assertion."""
     packs: tuple[Pack, ...] = ()
+    part_bytes: int = 2**63
+    """A larger array is bound in parts, and stands in a kernel's `buffers` once for each."""
 
     @cached_property
     def text(self) -> str:

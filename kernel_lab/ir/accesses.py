@@ -51,6 +51,8 @@ def _accesses(stmt: k.Stmt) -> Iterator[Access]:
             yield from _whole(reads=[left.buffer, right, total], writes=[total])
         case k.Mma(left, right, total):
             yield from _whole([left.buffer, right.buffer, total.buffer], writes=[total.buffer])
+        case k.Relaunch(_, reads, writes):
+            yield from _whole(dict(reads).values(), dict(writes).values())
         case k.DivideRows(values, divisors):
             yield from _whole(reads=[values, divisors], writes=[values])
         case k.ClusterGather(own, parts):

@@ -290,6 +290,49 @@ class PartialTotals(Write):
         return groups, *[ONE] * (len(self.shape) - 2), self.shape[-1]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Repeated(Write):
+    """What the kernel of the write `like` gives, if it reads `args` in place of its own `arrays`.
+
+    It belongs to no kernel, and runs after the one with the number `after`.
+    """
+
+    like: str
+    arrays: tuple[str, ...]
+    after: int
+    is_update: bool = False
+
+
+@dataclass(frozen=True)
+class Loop:
+    """All that depends on its `trip` or on its state is computed again on each trip."""
+
+    trip: Var
+    trips: Expr
+    path: tuple[int, ...]
+    """An odd number for each loop around it, and its own. Later loops have greater ones."""
+
+
+@dataclass(frozen=True)
+class Previous(Tensor):
+    """An array with a loop's state from the trip before. It is undefined on the first trip."""
+
+    loop: Loop
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopWrite(Write):
+    """What leaves a trip: the next trip's `state`, a `row` of a stack, or else the last state."""
+
+    loop: Loop
+    state: str = ""
+    row: Expr | None = None
+
+    @property
+    def stored_shape(self) -> tuple[Expr, ...]:
+        return (self.loop.trips, *self.shape) if self.row else self.shape
+
+
 @dataclass(frozen=True)
 class KernelSchedule:
     """What is decided for one kernel, beyond what its tensors' domains say."""
@@ -325,11 +368,15 @@ class Graph:
     def __getitem__(self, name: str) -> Tensor:
         return self._by_name[name]
 
-    @property
+    @cached_property
     def symbols(self) -> tuple[Var, ...]:
         """The named extents."""
         shapes = (tensor.shape for tensor in self.tensors if isinstance(tensor, Argument))
         return tuple(dict.fromkeys(n for shape in shapes for n in shape if isinstance(n, Var)))
+
+    @cached_property
+    def loops(self) -> tuple[Loop, ...]:
+        return tuple(dict.fromkeys(t.loop for t in self.tensors if isinstance(t, LoopWrite)))
 
     @property
     def operators(self) -> list[Operator]:
@@ -347,7 +394,7 @@ class Graph:
 
     def updated_by(self, tensor: Tensor) -> str:
         """The argument at the start of a chain of updates."""
-        return self.updated_by(self[tensor.args[0]]) if isinstance(tensor, Update) else tensor.name
+        return self.updated_by(self[tensor.args[0]]) if is_update(tensor) else tensor.name
 
     def is_persistent(self, tensor: Tensor) -> bool:
         return tensor.kernel is not None and self.kernels[tensor.kernel].is_persistent
@@ -380,6 +427,10 @@ class Graph:
         from kernel_lab.ir.graph_printer import graph_lines
 
         return "".join(f"{line.text}\n" for line in graph_lines(self))
+
+
+def is_update(tensor: Tensor) -> bool:
+    return isinstance(tensor, Update) or (isinstance(tensor, Repeated) and tensor.is_update)
 
 
 def anchors_of(tensors: Iterable[Tensor]) -> list[Anchor]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from typing import NamedTuple
 
 from kernel_lab.ir import graph as g
@@ -84,13 +85,17 @@ def graph_lines(graph: g.Graph) -> list[Line]:
     lines = [Line(f"graph {graph.name}({', '.join(params)}){index}:")]
     lines += [Line(f"    {text}", None, at) for op in graph.operators for text, at in op.lines()]
     lines += [Line(f"    assert {fact}") for fact in graph.facts]
+    lines += [Line(f"    loop {loop.trip} in range({loop.trips})") for loop in graph.loops]
+    again = {(graph[t.like].kernel, t.args) for t in graph.tensors if isinstance(t, g.Repeated)}
+    runs = Counter(kernel for kernel, _ in again)
     # Where several tensors share a way to the loops, the last of them spells it out.
     owners = {tensor.domain: tensor.name for tensor in graph.tensors if tensor.domain}
     numbering = Numbering()
     for kernel, tensors in itertools.groupby(graph.tensors, lambda tensor: tensor.kernel):
         indent = "    " if kernel is None else "        "
         if kernel is not None:
-            lines.append(Line(f"    kernel {kernel}{_decisions(graph.kernels[kernel])}:"))
+            count = f"  # launched {runs[kernel] + 1} times" if runs[kernel] else ""
+            lines.append(Line(f"    kernel {kernel}{_decisions(graph.kernels[kernel])}:{count}"))
         for tensor in tensors:
             lines += [Line(indent + text, tensor) for text in _tensor(tensor, numbering, owners)]
         if kernel is not None and (totals := graph.kernels[kernel].totals):
@@ -187,6 +192,14 @@ def describe(tensor: g.Tensor) -> str:
             name, extra = f"{op}.scatter", [f"size={size}", *(["staged"] if staged else [])]
         case g.PartialTotals(op=op, rows=rows):
             name, extra = f"{op}.partial_totals", [f"rows={rows}"]
+        case g.Repeated(like=like, arrays=arrays):
+            pairs = (f"{a}={b}" for a, b in zip(arrays, tensor.args, strict=True) if a != b)
+            return f"as_{like}({', '.join(pairs)})"
+        case g.Previous(loop):
+            extra = [f"before {loop.trip}"]
+        case g.LoopWrite(loop=loop, state=state, row=row):
+            name = "stack" if row else "carry" if state else "last"
+            extra = [f"row={row}" if row else f"as {state}" if state else f"of {loop.trip}"]
         case g.Read(staged) | g.Write(staged):
             extra = ["staged"] * staged
         case g.Fetch(staged, only):

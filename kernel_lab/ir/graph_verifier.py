@@ -13,7 +13,7 @@ from kernel_lab.ir.operations import COMBINERS, OPERATIONS
 from kernel_lab.ir.operator import Operator
 from kernel_lab.ir.polynomial import Polynomial
 
-_IN_MEMORY = (g.Argument, g.Captured, g.Write)
+_IN_MEMORY = (g.Argument, g.Captured, g.Previous, g.Write)
 
 
 def verify_graph(graph: g.Graph) -> None:
@@ -47,8 +47,10 @@ def _operation_fault(tensor: g.Tensor, args: list[g.Tensor]) -> str:
     match tensor:
         case g.Captured(values) if values.shape != tuple(map(static, tensor.shape)):
             return f"has values of the shape {values.shape}"
-        case g.Argument() | g.Captured() | g.Iota():
+        case g.Argument() | g.Captured() | g.Previous() | g.Iota():
             kinds = []
+        case g.Repeated(arrays=arrays):
+            return "" if len(arrays) == len(args) else "needs an operand for each array"
         case g.Full(value):
             kinds = []
             if value.dtype != dtypes.computed_as(tensor.dtype):
@@ -83,11 +85,14 @@ def _operation_fault(tensor: g.Tensor, args: list[g.Tensor]) -> str:
         case g.Update(op=op, whole=whole) if len(args) == 3:
             shapes[0] = args[0].shape
             kinds += [tensor.dtype, args[2].dtype if args[2].dtype in dtypes.INTEGERS else "int32"]
-            if not isinstance(args[0], g.Argument | g.Update) or args[0].stored_shape != whole:
+            if (
+                not isinstance(args[0], g.Argument | g.Update | g.Repeated)
+                or args[0].stored_shape != whole
+            ):
                 return "updates what is no argument of its shape"
             if op not in (*g.SCATTERS, "store"):
                 return f"cannot update with {op}"
-        case g.Read(_, ()) if args and isinstance(args[0], g.PartialTotals):
+        case g.Read(_, ()) if args and isinstance(args[0], g.PartialTotals | g.LoopWrite):
             shapes = [args[0].shape]
             if args[0].stored_shape != tensor.shape:
                 return "has an operand of the wrong shape"
@@ -126,7 +131,7 @@ def _operation_fault(tensor: g.Tensor, args: list[g.Tensor]) -> str:
 def _kernel_fault(tensor: g.Tensor, args: list[g.Tensor], graph: g.Graph) -> str:
     if tensor.domain and _differ((axis.extent for axis in tensor.domain.axes), tensor.shape):
         return "has a loop domain that does not start from its logical axes"
-    if not graph.kernels or isinstance(tensor, g.Argument | g.Captured):
+    if not graph.kernels or isinstance(tensor, g.Argument | g.Captured | g.Previous | g.Repeated):
         return ""
     if tensor.kernel not in range(len(graph.kernels)):
         return "is in no kernel"

@@ -181,6 +181,21 @@ class Grid(Stmt):
     """Whether blocks start in the order of their indices, so that one may wait for an earlier."""
     cluster: int = 1
     """So many neighbours along the last axis run at the same time, and can exchange tiles."""
+    name: str = ""
+    """For a `Relaunch` to call it by."""
+
+
+@dataclass(frozen=True)
+class Relaunch(Stmt):
+    """Launches an earlier grid again. Each pair is one of its arrays, and the one to use now."""
+
+    name: str
+    reads: tuple[tuple[Buffer, Buffer], ...]
+    writes: tuple[tuple[Buffer, Buffer], ...]
+
+    @property
+    def arrays(self) -> dict[Buffer, Buffer]:
+        return dict((*self.reads, *self.writes))
 
 
 @dataclass(frozen=True)

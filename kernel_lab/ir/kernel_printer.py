@@ -106,7 +106,11 @@ def show_statement(stmt: k.Stmt) -> str:
             options = f"threads={threads}" + ("" if sync == "steps" else f', sync="{sync}"')
             options += ", ordered=True" * ordered
             options += f", cluster={stmt.cluster}" if stmt.cluster > 1 else ""
+            options += f", name={stmt.name!r}" if stmt.name else ""
             return f"for {_list(variables)} in T.grid({_list(extents)}, {options}):"
+        case k.Relaunch(name, reads, writes):
+            given = (", ".join(f"({a.name}, {b.name})" for a, b in own) for own in (reads, writes))
+            return "T.relaunch({!r}, reads=[{}], writes=[{}])".format(name, *given)
         case k.Forall(variables, extents):
             return f"for {_list(variables)} in T.forall({_list(extents)}):"
         case k.Independent():

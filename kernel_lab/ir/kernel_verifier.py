@@ -38,7 +38,7 @@ _OF_WARPS = (k.Shuffle, k.LoadMatrices, k.Mma)
 _WAITS = (k.Barrier, k.WarpBarrier, k.CommitCopies, k.WaitCopies)
 _TOGETHER = (*_WAITS, *_OF_WARPS, k.Alias, *k.COLLECTIVE)
 _ALLOWED: dict[Place, tuple[type[k.Stmt], ...]] = {
-    "host": (*_ANYWHERE, k.Grid),
+    "host": (*_ANYWHERE, k.Grid, k.Relaunch),
     "block": (*_IN_A_THREAD, *_TOGETHER),
     "step": _IN_A_THREAD,
 }
@@ -64,6 +64,8 @@ class _Verifier:
         self.visible: dict[str, Var | Buffer] = {}
         self.read_only = {param.buffer for param in module.arrays if param.role == "In"}
         self.host_variables: set[Var | Buffer] = set()
+        self.grids: dict[str, k.Grid] = {}
+        self.unaligned = {param.buffer for param in module.arrays if not param.aligned}
         self.declare(module.symbols)
         self.declare(p.buffer if isinstance(p, k.Param) else p for p in module.params)
 
@@ -94,13 +96,19 @@ class _Verifier:
         for operand in operands(stmt):
             self.expression(operand)
         for access in accesses(stmt):
-            _require(place != "host", "Code outside T.grid is the host's, and cannot read arrays")
+            is_in_a_grid = place != "host" or isinstance(stmt, k.Relaunch)
+            _require(is_in_a_grid, "Code outside T.grid is the host's, and cannot read arrays")
             self.access(access)
         _check_types(stmt)
         if isinstance(stmt, k.Assign) and place != "host":
             _require(stmt.target not in self.host_variables, "A grid cannot assign a host variable")
         if isinstance(stmt, k.Alloc | k.Alias):
             self.allocation(stmt, place, is_top)
+        elif isinstance(stmt, k.Relaunch):
+            self.relaunch(stmt)
+        elif isinstance(stmt, k.Grid) and stmt.name:
+            _require(stmt.name not in self.grids, f"Two grids have the name {stmt.name!r}")
+            self.grids[stmt.name] = stmt
         count = len(self.visible)
         self.declare(bound_by(stmt))
         if isinstance(stmt, k.Grid):
@@ -111,6 +119,22 @@ class _Verifier:
             self.block(block, _place_within(stmt, place))
         if blocks(stmt):
             self.forget(count)
+
+    def relaunch(self, stmt: k.Relaunch) -> None:
+        _require(stmt.name in self.grids, f"No earlier grid has the name {stmt.name!r}")
+        reads, writes, outside, waits = _needs(self.grids[stmt.name])
+        _require(not waits, "A grid whose blocks wait cannot be launched again")
+        for var in outside:
+            self.use(var)
+        is_whole = reads <= stmt.arrays.keys() and writes <= dict(stmt.writes).keys()
+        _require(is_whole, "It needs a pair for each array that the grid reads or writes")
+        for own, other in stmt.arrays.items():
+            self.use(own)
+            is_alike = replace(other, name=own.name) is own
+            is_alike = is_alike and (own in self.unaligned or other not in self.unaligned)
+            _require(is_alike, f"{other.name} needs the dtype, shape and alignment of {own.name}")
+        given = list(stmt.arrays.values())
+        _require(all(given.count(x) == 1 for _, x in stmt.writes), "A result is given twice")
 
     def allocation(self, stmt: k.Alloc | k.Alias, place: Place, is_top: bool) -> None:
         buffer = stmt.buffer
@@ -155,6 +179,17 @@ class _Verifier:
     def expression(self, expr: Expr) -> None:
         for var in expr.variables:
             self.use(var)
+
+
+@once
+def _needs(grid: k.Stmt) -> tuple[set[Buffer], set[Buffer], set[Var], bool]:
+    """The arrays that it touches and writes, the host's variables, and whether its blocks wait."""
+    inside = list(statements([grid]))
+    touched = [x for stmt in inside for x in accesses(stmt) if x.buffer.space == "global"]
+    used = {var for stmt in inside for operand in operands(stmt) for var in operand.variables}
+    own = {THREAD, *(var for stmt in inside for var in bound_by(stmt))}
+    waits = any(isinstance(x, k.LookBack) or getattr(x, "ordered", False) for x in inside)
+    return {x.buffer for x in touched}, {x.buffer for x in touched if x.writes}, used - own, waits
 
 
 def _check_grid(grid: k.Grid, is_top: bool) -> None:

@@ -32,6 +32,7 @@ class Names:
         taken = [x if isinstance(x, str) else x.name for x in (*program.params, *program.symbols)]
         if isinstance(program, Graph):
             taken += [op.name for op in program.operators]
+            taken += [loop.trip.name for loop in program.loops]
             return Names([*taken, *(tensor.name for tensor in program.tensors)])
         return Names([*taken, *chain.from_iterable(map(_names_in, program.body))])
 

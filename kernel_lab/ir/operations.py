@@ -1,11 +1,13 @@
 """The scalar operations: what each is called, how it is typed, and how it is evaluated.
 
 An operation has the name and the meaning of a NumPy ufunc. Its operands all have one type. The only
-additions are two markers, which give their operand, and tell a device's compiler how to compute it.
+additions are `erf`, and two markers, which give their operand, and tell a device's compiler how to
+compute it.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +39,9 @@ class Operation:
 
     @property
     def ufunc(self) -> np.ufunc:
-        ufunc: np.ufunc = np.positive if self.name in MARKERS else getattr(np, self.name)
+        """NumPy has no `erf`, whose operands and types are those of `tanh`."""
+        name = "positive" if self.name in MARKERS else "tanh" if self.name == "erf" else self.name
+        ufunc: np.ufunc = getattr(np, name)
         return ufunc
 
     def takes(self, dtype: str) -> bool:
@@ -47,6 +51,9 @@ class Operation:
         if self.name == "power" and np.asarray(operands[1]).dtype.kind == "i":
             # NumPy raises on a negative exponent. A device cannot, and counts it as zero.
             return np.power(operands[0], np.maximum(operands[1], 0))
+        if self.name == "erf":
+            x = np.asarray(operands[0])
+            return np.vectorize(math.erf, [np.result_type(x, np.float16)])(x)[()]
         return self.ufunc(*operands)
 
 
@@ -80,6 +87,7 @@ _ROWS = (
     *(_math(name) for name in ("sqrt", "exp", "exp2", "log", "log2")),
     *(_math(name) for name in ("sin", "cos", "tan", "sinh", "cosh")),
     *(_math(name, in_wgsl=False) for name in ("tanh", "expm1", "log1p", "log10", "cbrt", "hypot")),
+    _math("erf", in_wgsl=False),
     *(_math(f"arc{name}", f"a{name}") for name in ("sin", "cos", "tan", "tan2")),
     *(_math(f"arc{name}", f"a{name}") for name in ("sinh", "cosh", "tanh")),
     _operator("bitwise_and", "i", "&"),

@@ -42,6 +42,7 @@ from kernel_lab.passes.graph.push_gathers import push_gathers
 from kernel_lab.passes.graph.recompute import recompute
 from kernel_lab.passes.graph.schedule import schedule
 from kernel_lab.passes.graph.segment import segment
+from kernel_lab.passes.graph.share_kernels import share_kernels
 from kernel_lab.passes.kernel.assign_layouts import assign_layouts
 from kernel_lab.passes.kernel.distribute_forall import distribute_forall
 from kernel_lab.passes.kernel.eliminate_pad_predicates import eliminate_pad_predicates
@@ -85,6 +86,7 @@ GRAPH_PASSES: tuple[Pass, ...] = (
     push_gathers,
     segment,
     fold_columns,
+    share_kernels,
     recompute,
     cancel_reshapes,
     propagate_resizes,
@@ -136,6 +138,7 @@ _IDLE: dict[Pass, str] = {
     push_gathers: "no gather reads a tensor that it could be moved through",
     segment: "the graph is already cut into kernels",
     fold_columns: "no kernel that goes through rows has the arrays and the room for a column's sum",
+    share_kernels: "no two kernels that could be one differ only in their arrays",
     recompute: "each tensor is needed under one index map only",
     cancel_reshapes: "no kernel's loops need another order to read its largest input",
     propagate_resizes: "each tensor already has its loops",
@@ -355,7 +358,7 @@ def _verify_module(module: IR) -> None:
 
 def _interface(graph: Graph) -> object:
     results = map(graph.__getitem__, graph.results)
-    return graph.params, [(tensor.dtype, len(tensor.shape)) for tensor in results]
+    return graph.params, [(tensor.dtype, len(tensor.stored_shape)) for tensor in results]
 
 
 def _parameters(module: Module) -> object:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from kernel_lab.analysis.algebra import without_division
@@ -55,6 +55,8 @@ class TileLoops:
         self.b, self.tiles, self.threads, self.shape = b, tiles, threads, tiles.shape
         self._loops, self.cluster = tiles.domain.loops, 1
         self._at: list[Expr] = [ZERO] * len(self._loops)
+        self.in_each_thread: Callable[[], AbstractContextManager[None]] = nullcontext
+        """What stands around the loops that a thread has for itself."""
 
     # The loops around a tile
 
@@ -197,6 +199,7 @@ class TileLoops:
         with ExitStack() as nest:
             element = nest.enter_context(self.b.forall("ij" + "k" * len(shape), shape))
             at = list(self._loops_at(element))
+            nest.enter_context(self.in_each_thread())
             for n, kind in self.tiles.own:
                 at[n] = nest.enter_context(
                     self.b.loop(_OWN_LOOPS[kind], self._loops[n].extent, kind)

@@ -21,6 +21,7 @@ ALIGNMENT = 256
 
 class CudaLaunch(NamedTuple):
     kernel: Kernel
+    arrays: tuple[str, ...]
     blocks: int
     threads: int
     dynamic_bytes: int
@@ -62,4 +63,5 @@ def _launch(module: k.Module, kernel: Kernel, launch: Launch, target: Target) ->
             values.append(NUMPY["int32"].type(size))
         size += aligned(launch.shared[buffer] * buffer.itemsize)
     check_shared(size, launch.grid, target)
-    return CudaLaunch(kernel, launch.blocks, launch.grid.threads, size, tuple(values))
+    arrays = tuple(launch.given(buffer).name for buffer in kernel.buffers)
+    return CudaLaunch(kernel, arrays, launch.blocks, launch.grid.threads, size, tuple(values))

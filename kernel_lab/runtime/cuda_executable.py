@@ -164,8 +164,8 @@ class CudaExecutable:
         return prepared
 
     def _step(self, launch: CudaLaunch) -> _Step:
-        kernel, blocks, threads, shared_bytes, values = launch
-        places = list(enumerate(buffer.name for buffer in kernel.buffers))
+        kernel, arrays, blocks, threads, shared_bytes, values = launch
+        places = list(enumerate(arrays))
         scalars = enumerate((var.name for var in kernel.scalars), len(places))
         arguments = [*[None] * len(places), *values]
         places += [(position, name) for position, name in scalars if name in self._late.names]

@@ -12,7 +12,7 @@ from kernel_lab.codegen import Kernel
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.traversal import grids, statements
-from kernel_lab.runtime.webgpu_memory import stored_dtype
+from kernel_lab.runtime.webgpu_memory import part_name, stored_dtype
 from kernel_lab.support.integers import ceil_div
 from kernel_lab.support.notices import announce
 from kernel_lab.target import Target
@@ -40,7 +40,13 @@ def dispatch_of(module: k.Module, kernel: Kernel, launch: Launch, target: Target
         kinds.append("uniform")
     rows = ceil_div(launch.blocks, target.max_grid_side)
     sides = ceil_div(launch.blocks, rows), rows
-    return Dispatch(kernel.name, constants, [b.name for b in kernel.buffers], kinds, uniform, sides)
+    names = [
+        part_name(launch.given(buffer).name, kernel.buffers[:n].count(buffer))
+        if kernel.buffers.count(buffer) > 1
+        else launch.given(buffer).name
+        for n, buffer in enumerate(kernel.buffers)
+    ]
+    return Dispatch(kernel.name, constants, names, kinds, uniform, sides)
 
 
 def announce_prints(module: k.Module) -> None:

@@ -45,6 +45,10 @@ def _whole_vectors(size: int) -> int:
     return round_up(max(size, 1), VECTOR_BYTES)
 
 
+def part_name(name: str, number: int) -> str:
+    return f"{name}, part {number}"
+
+
 def slots_of(module: Module, source: Source, made: Plan) -> dict[str, Slot]:
     """For each argument, temporary and pack."""
     whole = [*(param.buffer for param in module.arrays), *(it.buffer for it in source.packs)]
@@ -56,6 +60,12 @@ def slots_of(module: Module, source: Source, made: Plan) -> dict[str, Slot]:
         )
         for buffer, shape in shapes.items()
     }
+    for name, slot in list(slots.items()):
+        if slot.size > source.part_bytes:
+            most = source.part_bytes // slot.dtype.itemsize
+            for n, first in enumerate(range(0, slot.length, most)):
+                offset, length = first * slot.dtype.itemsize, min(most, slot.length - first)
+                slots[part_name(name, n)] = slot._replace(offset=offset, length=length)
     for pack in source.packs:
         outer = slots[pack.buffer.name]
         for member, start in pack.starts.items():
@@ -80,21 +90,29 @@ class Memory:
         return self._created[-1]
 
     def allocate(self, slots: dict[str, Slot]) -> None:
-        self._slots, limit = slots, self._gpu.limits["max-storage-buffer-binding-size"]
+        self._slots = slots
         for name in dict.fromkeys(slot.storage for slot in slots.values()):
-            if (size := slots[name].size) > limit:
-                members = [n for n, slot in slots.items() if slot.storage == name and n != name]
-                what = f"One binding for {' and '.join(members)}" if members else name
-                raise Error(
-                    f"{what} takes {size:,} bytes on the device, and {self._device_name} binds "
-                    f"at most {limit:,} at once. Work on it in parts."
-                )
-            self._storage[name] = self.create(size, "STORAGE|COPY_SRC|COPY_DST")
+            self._require(name, "max-buffer-size", "allocates")
+            self._storage[name] = self.create(slots[name].size, "STORAGE|COPY_SRC|COPY_DST")
 
     def resource(self, name: str) -> dict[str, Any]:
         """An array, as a bind group takes it."""
+        self._require(name, "max-storage-buffer-binding-size", "binds")
         slot = self._slots[name]
         return {"buffer": self._storage[slot.storage], "offset": slot.offset, "size": slot.size}
+
+    def _require(self, name: str, limit: str, verb: str) -> None:
+        if (size := self._slots[name].size) > (most := self._gpu.limits[limit]):
+            members = [
+                n
+                for n, slot in self._slots.items()
+                if slot.storage == name and "," not in n and n != name
+            ]
+            what = f"One binding for {' and '.join(members)}" if members else name
+            raise Error(
+                f"{what} takes {size:,} bytes on the device, and {self._device_name} {verb} at "
+                f"most {most:,} at once. Work on it in parts, or make its shape static."
+            )
 
     def uniform(self, record: bytes) -> Any:
         made = self.create(len(record), "UNIFORM|COPY_DST")

@@ -25,6 +25,7 @@ from kernel_lab.simulator.findings import Fault, Kind, Listing, element
 from kernel_lab.simulator.memory import check_size, garbage
 from kernel_lab.simulator.progress import Progress
 from kernel_lab.simulator.rounding import scan, total
+from kernel_lab.simulator.sequence import Evaluation
 from kernel_lab.simulator.values import first
 from kernel_lab.support.prefixes import as_last_axis
 
@@ -36,7 +37,7 @@ class Indexer:
     """Walks transforms backward on arrays of indices."""
 
     def __init__(self, scalars: Mapping[str, Any]) -> None:
-        self.scalars = scalars
+        self.scalars = dict(scalars)
         self._places: dict[Domain, Place] = {}
 
     def number(self, expr: Expr) -> Any:
@@ -181,7 +182,6 @@ class GraphRun:
         self.graph, self.arrays, self.checks_laws = graph, arrays, checks_laws
         self.listing = Listing(stage, graph_lines(graph))
         self.indexer = Indexer(scalars)
-        self.values: dict[str, Array] = {}
         self._factors = set[str]()
         """All that feeds an inner product."""
         for tensor in reversed(graph.tensors):
@@ -191,19 +191,22 @@ class GraphRun:
     def run(self, progress: Progress) -> tuple[Array, ...]:
         graph = self.graph
         scheduled = [all(tensor.domain for tensor in segment) for segment in graph.segments]
-        last_use = {name: tensor for tensor in graph.tensors for name in tensor.args}
+
+        def compute(tensor: g.Tensor, values: list[Array]) -> Array:
+            pairs = zip(tensor.args, values, strict=True)
+            args = [self._handed(graph[name], tensor, value) for name, value in pairs]
+            in_loops = tensor.kernel is not None and scheduled[tensor.kernel]
+            return (self._in_loops if in_loops else self._whole)(tensor, args)
+
+        def undefined(state: g.Tensor) -> Array:
+            return garbage(self.indexer.shape(state), dtypes.computed_as(state.dtype))
+
+        run = Evaluation(graph, self.indexer.scalars, compute, undefined, np.stack)
         with np.errstate(all="ignore"):
-            for position, tensor in enumerate(graph.tensors):
-                args = [self._handed(graph[name], tensor) for name in tensor.args]
-                in_loops = tensor.kernel is not None and scheduled[tensor.kernel]
-                compute = self._in_loops if in_loops else self._whole
-                self.values[tensor.name] = compute(tensor, args)
-                for name in set(tensor.args) - set(graph.results):
-                    if last_use[name] is tensor:
-                        del self.values[name]
-                progress.at(position / len(graph.tensors))
+            for position, _ in enumerate(run):
+                progress.at(min(position / len(graph.tensors), 0.99))
             results = (graph[name] for name in graph.results)
-            return tuple(self.values[t.name].astype(dtypes.NUMPY[t.dtype], "C") for t in results)
+            return tuple(run.values[t.name].astype(dtypes.NUMPY[t.dtype], "C") for t in results)
 
     def _whole(self, tensor: g.Tensor, args: list[Array]) -> Array:
         indexer = self.indexer
@@ -301,8 +304,7 @@ class GraphRun:
                 return dtypes.convert(self._scatter(tensor, args[0]), tensor.dtype)
         return args[0]
 
-    def _handed(self, producer: g.Tensor, consumer: g.Tensor) -> Array:
-        values = self.values[producer.name]
+    def _handed(self, producer: g.Tensor, consumer: g.Tensor, values: Array) -> Array:
         if not self._changes_threads(producer, consumer):
             return values
         wanted = replace(producer, domain=self.graph.operand_domain(consumer))

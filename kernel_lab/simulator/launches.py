@@ -147,7 +147,8 @@ class Simulation:
     ) -> None:
         """A block that waits is parked, while the others go on. Block `only` is its own cohort."""
         machine = Machine(self.setup, launch.grid, launch.extents)
-        names: dict[Any, Any] = {**self.views, **_host_variables(launch, machine)}
+        given = {own: self.views[other] for own, other in launch.arrays.items()}
+        names: dict[Any, Any] = {**self.views, **given, **_host_variables(launch, machine)}
         order, capacity = self._order(launch, machine, only), _cohort_size(launch)
         if machine.waiting_loops:
             # One block on each core is all that a kernel may count on.

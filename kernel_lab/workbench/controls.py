@@ -33,6 +33,7 @@ OPTIONAL_PASSES = (
     "index_masks",
     "online_softmax",
     "fold_columns",
+    "share_kernels",
     "cancel_reshapes",
     "reuse_temporaries",
     "roll_launches",

@@ -61,8 +61,8 @@ class _Executable:
         buffers |= {name: (0, b"\xff" * size) for name, size in call.temporaries.items()}
         buffers |= {name: (0, bytes(part.stop - part.start)) for name, part in call.zeroed.items()}
         launches = [
-            (self.source.kernels.index(kernel), *sizes, [b.name for b in kernel.buffers], values)
-            for kernel, *sizes, values in call.launches
+            (self.source.kernels.index(kernel), *sizes, names, values)
+            for kernel, names, *sizes, values in call.launches
         ]
         entries = tuple(f"host::call({kernel.name}, args)" for kernel in self.source.kernels)
         binary = build(f'#include "cuda_on_host.h"\n{self.source.text}', entries)

@@ -41,6 +41,7 @@ class LauncherPrinter(HostPrinter):
     def __init__(self, interface: Interface, source: Source, target: Target) -> None:
         self.interface, self._source = interface, source
         super().__init__(interface.module, target)
+        self._named: dict[str, k.Grid] = {}
         self._kernels = dict(zip(map(id, grids(self.module)), source.kernels, strict=True))
         self._pointers: dict[str, str] = {}
         """Each array as the kernels take it."""
@@ -151,7 +152,10 @@ class LauncherPrinter(HostPrinter):
                 self.statement(k.Assert(apply("not_equal", step, 0)))
                 self.for_loop(stmt)
             case k.Grid():
-                self._launch_unless_empty(stmt)
+                self._named[stmt.name] = stmt
+                self._launch_unless_empty(stmt, {})
+            case k.Relaunch(name):
+                self._launch_unless_empty(self._named[name], stmt.arrays)
             case _:
                 super().statement(stmt)
 
@@ -176,21 +180,21 @@ class LauncherPrinter(HostPrinter):
             taken = f"{workspace}.take<{self._stored(alloc.buffer.dtype)}>({size});"
             self.draft.add(f"auto* const {name} = {taken}", name, if_unused=taken)
 
-    def _launch_unless_empty(self, grid: k.Grid) -> None:
+    def _launch_unless_empty(self, grid: k.Grid, arrays: Mapping[Buffer, Buffer]) -> None:
         doubtful = (n > 0 for n in grid.extents if not self.facts.never_negative(n - 1))
         if (has_blocks := all_of(doubtful)) is TRUE:
-            self._launch(grid)
+            self._launch(grid, arrays)
         else:
             with self.braces(self.head("if", self.code(has_blocks))):
-                self._launch(grid)
+                self._launch(grid, arrays)
 
-    def _launch(self, grid: k.Grid) -> None:
+    def _launch(self, grid: k.Grid, arrays: Mapping[Buffer, Buffer]) -> None:
         kernel = self._kernels[id(grid)]
         *offsets, shared_bytes = self._lay_out(grid, kernel)
         if kernel.dynamic:
             self.draft.add(f"TRY(allow_shared({kernel.name}, {shared_bytes}));")
         blocks = self.code(product(grid.extents))
-        args = [self._pointers[buffer.name] for buffer in kernel.buffers]
+        args = [self._pointers[arrays.get(buffer, buffer).name] for buffer in kernel.buffers]
         args += [str(value) for value in (*map(self.code, kernel.scalars), *offsets)]
         how = kernel.name, blocks, grid.threads, shared_bytes, "stream"
         self.add_call("TRY(enqueue(", [*how, *args], "));")

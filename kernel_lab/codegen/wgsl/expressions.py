@@ -20,6 +20,7 @@ from kernel_lab.codegen.registers import width
 from kernel_lab.codegen.syntax import ATOM, SUM, TERNARY, Code, binary, call
 from kernel_lab.codegen.wgsl.infinities import Infinities
 from kernel_lab.codegen.wgsl.memory import MemoryUse, holds_pairs
+from kernel_lab.ir import dtypes
 from kernel_lab.ir.dtypes import BOOL
 from kernel_lab.ir.expr import (
     FALSE,
@@ -48,6 +49,12 @@ class Place(NamedTuple):
 
     name: str
     start: Code | None = None
+    more: tuple[str, ...] = ()
+    """The other parts of an array that is too large for one binding."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.more
 
 
 class WgslExpressions(Printer):
@@ -215,16 +222,48 @@ class WgslExpressions(Printer):
 
     def read(self, buffer: Buffer, offset: Expr) -> Code:
         """A word, in the buffer's stored type."""
-        element = self.element(buffer, offset)
+        element = self.fetch(buffer, offset)
         word = call("atomicLoad", f"&{element}") if self.is_atomic(buffer) else element
         return self.from_memory(buffer, word)
 
     def write(self, buffer: Buffer, offset: Expr, value: Code) -> None:
-        element, word = self.element(buffer, offset), self.to_memory(buffer, value)
+        word = self.to_memory(buffer, value)
         if self.is_atomic(buffer):
-            self.draft.add(f"atomicStore(&{element}, {word});")
+            self.draft.add(f"atomicStore(&{self.element(buffer, offset)}, {word});")
         else:
-            self.draft.add(f"{element} = {word};")
+            self.assign(buffer, offset, word)
+
+    def fetch(self, buffer: Buffer, offset: Expr) -> Code:
+        """An element of the binding. Of an array in parts, each is read, and one is chosen."""
+        if not self.places[buffer].more:
+            return self.element(buffer, offset)
+        (_, value), *others = self._in_parts(buffer, offset)
+        for is_there, element in others:
+            value = call("select", value, element, is_there)
+        return value
+
+    def assign(self, buffer: Buffer, offset: Expr, value: Code) -> None:
+        if not self.places[buffer].more:
+            self.draft.add(f"{self.element(buffer, offset)} = {value};")
+            return
+        for is_there, element in self._in_parts(buffer, offset):
+            self.draft.add(f"if {is_there} {{ {element} = {value}; }}")
+
+    def _in_parts(self, buffer: Buffer, offset: Expr) -> list[tuple[str, Code]]:
+        """For each part, whether it has the element, and its own at that place."""
+        size = max(dtypes.stored_size(buffer.dtype, self.target), 4) * self.memory.lanes(buffer)
+        at, count = (
+            call("u32", self.code(self.folded(offset))),
+            self.target.max_binding_bytes // size,
+        )
+        names = enumerate(self.places[buffer].names)
+        return [
+            (
+                f"{at} / {count}u == {n}u",
+                Code(f"{name}[min({at} % {count}u, arrayLength(&{name}) - 1u)]"),
+            )
+            for n, name in names
+        ]
 
     def write_half(self, buffer: Buffer, offset: Expr, value: Code) -> None:
         """Two atomics change one half of a word, whatever happens to the other meanwhile."""

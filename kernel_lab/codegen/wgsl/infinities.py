@@ -29,6 +29,10 @@ class Infinities:
             for stmt in statements(grid.body):
                 for source, holder in _flows(stmt):
                     flows[_key(source, grid)].add(_key(holder, grid))
+        for stmt in (stmt for stmt in statements(module.body) if isinstance(stmt, k.Relaunch)):
+            for own, other in stmt.arrays.items():
+                flows[own].add(other)
+                flows[other].add(own)
         self._reached: set[Hashable] = {_CONSTANTS}
         pending = list(self._reached)
         while pending:

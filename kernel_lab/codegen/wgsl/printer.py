@@ -22,6 +22,8 @@ from kernel_lab.codegen.wgsl.expressions import (
 from kernel_lab.codegen.wgsl.infinities import Infinities
 from kernel_lab.codegen.wgsl.memory import MemoryUse, holds_pairs
 from kernel_lab.codegen.wgsl.packing import groups_of, pack
+from kernel_lab.errors import Error
+from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import BOOL, FLOATS, HALVES, INDEX
 from kernel_lab.ir.expr import (
@@ -57,9 +59,16 @@ class WgslPrinter(WgslExpressions):
         self.infinities = Infinities(module)
         types = {b: self.stored_type(b) for b in self.arrays if b is not self.report.buffer}
         self._packs = tuple(pack(it, self.names.fresh) for it in groups_of(module, types, target))
+        packed = {member for it in self._packs for member in it.starts}
+        for stmt in (stmt for stmt in statements(module.body) if isinstance(stmt, k.Relaunch)):
+            if any(a is not b and {a, b} & packed for a, b in stmt.arrays.items()):
+                cause = "A grid whose arrays share a binding cannot be launched on other arrays."
+                raise Error(f"{cause} Leave share_kernels out of the pipeline.", stmt.origin)
 
     def source(self) -> Source:
-        return replace(super().source(), packs=self._packs)
+        return replace(
+            super().source(), packs=self._packs, part_bytes=self.target.max_binding_bytes
+        )
 
     # Kernels
 
@@ -76,8 +85,11 @@ class WgslPrinter(WgslExpressions):
         self.epilogue()
         body, used, scalars = self.finish()
 
-        buffers = tuple(buffer for buffer in roots if self.places[buffer].name in used)
-        head = [self._binding(number, buffer) for number, buffer in enumerate(buffers)]
+        bound = [
+            (x, own) for x in roots if self.places[x].name in used for own in self.places[x].names
+        ]
+        buffers = tuple(buffer for buffer, _ in bound)
+        head = [self._binding(number, *binding) for number, binding in enumerate(bound)]
         fields = self._uniform(len(buffers), scalars, head)
         lines, overrides = self._workgroup_memory(used)
         if self._agreed:
@@ -103,6 +115,13 @@ class WgslPrinter(WgslExpressions):
         self.as_integers = memory.atomic | set(map(memory.root, infinite))
         roots = list(dict.fromkeys(map(memory.root, self.arrays)))
         self.places = {root: Place(self._global(root.name)) for root in roots}
+        for root in (root for root in roots if root not in memory.atomic):
+            count = self.target.parts(
+                static(root.length), dtypes.stored_size(root.dtype, self.target)
+            )
+            more = (self.names.fresh(f"{root.name}_part") for _ in range(1, count))
+            if not any(root is packed.buffer for packed in self._packs):
+                self.places[root] = self.places[root]._replace(more=tuple(more))
         for packed in self._packs:
             if not self.written.isdisjoint(packed.starts):
                 self.written |= {packed.buffer, *packed.starts}
@@ -136,9 +155,9 @@ class WgslPrinter(WgslExpressions):
         with self.braces(f"if {binary(number, '>=', self.code(count))}"):
             self.draft.add("return;")
 
-    def _binding(self, number: int, buffer: Buffer) -> str:
+    def _binding(self, number: int, buffer: Buffer, name: str) -> str:
         access = "read_write" if buffer in self.written else "read"
-        array = f"{self.places[buffer].name}: array<{self._element_type(buffer)}>"
+        array = f"{name}: array<{self._element_type(buffer)}>"
         return f"@group(0) @binding({number}) var<storage, {access}> {array};"
 
     def _element_type(self, buffer: Buffer) -> str:
@@ -320,7 +339,7 @@ class WgslPrinter(WgslExpressions):
         if self.memory.lanes(source) == 1:
             values = [self.read(source, offset // each + n) for n in range(stmt.lanes // each)]
         else:
-            vector = self.temporary("lanes", self.element(source, offset // stmt.lanes))
+            vector = self.temporary("lanes", self.fetch(source, offset // stmt.lanes))
             lanes = (Code(f"{vector}.{lane}") for lane in _LANES[: stmt.lanes // each])
             values = [self.from_memory(source, lane) for lane in lanes]
         if holds_pairs(source):
@@ -340,7 +359,7 @@ class WgslPrinter(WgslExpressions):
             values = [call(f"pack_{target.dtype}", *pair) for pair in pairs]
         if self.memory.lanes(target) > 1:
             vector = call(f"vec{len(values)}", *(self.to_memory(target, x) for x in values))
-            self.draft.add(f"{self.element(target, offset // stmt.lanes)} = {vector};")
+            self.assign(target, offset // stmt.lanes, vector)
             return
         for n, value in enumerate(values):
             self.write(target, offset // (1 + holds_pairs(target)) + n, value)

@@ -148,3 +148,28 @@ fn arctanh_$float(a: $T) -> $T { return (log1p_$T(a) - log1p_$T(-a)) / 2; }
 
 // Beyond this range a driver's exponentials overflow, and the result is 1 anyway.
 fn approximate_tanh_f32(a: f32) -> f32 { return select(tanh(clamp(a, -15, 15)), a, isnan_f32(a)); }
+
+// Near 0 its Taylor series, and elsewhere formula 7.1.26 of Abramowitz and Stegun.
+fn erf_f32(a: f32) -> f32 {
+    let x = min(abs(a), 5);
+    let s = x * x;
+    let high = 1.0 / 216 + s * (-1.0 / 1320 + s * (1.0 / 9360 + s * (-1.0 / 75600 + s / 685440)));
+    let series = x * (1 + s * (-1.0 / 3 + s * (0.1 + s * (-1.0 / 42 + s * high))));
+    let t = 1 / (1 + 0.3275911 * x);
+    let tail = 0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)));
+    let size = select(1 - t * tail * exp(-s), 1.1283791671 * series, x < 0.9);
+    return select(copysign_f32(size, a), a, isnan_f32(a));
+}
+
+// A series whose terms are all positive, so that none cancel.
+fn erf_f64(a: f64) -> f64 {
+    if isnan_f64(a) { return a; }
+    if abs(a) >= 6 { return copysign_f64(1, a); }
+    var term = a;
+    var total = a;
+    for (var n = 3; abs(term) > abs(total) * 1e-17lf; n += 2) {
+        term *= 2 * a * a / f64(n);
+        total += term;
+    }
+    return 1.1283791670955126lf * exp_f64(-a * a) * total;
+}

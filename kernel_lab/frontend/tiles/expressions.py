@@ -24,6 +24,7 @@ from kernel_lab.frontend.tiles import (
     loops,
     ordering,
     printing,
+    products,
     spellings,
 )
 from kernel_lab.frontend.tiles.builder import ONLY_INSIDE, Builder, Macro
@@ -234,6 +235,8 @@ class ExpressionParser:
         return natively(operator.getitem, owner, key)
 
     def operate(self, op: ast.AST, *operands: Any) -> Any:
+        if isinstance(op, ast.MatMult):
+            return products.dot.build(self.b, *operands)
         if type(op) not in _OPERATORS:
             raise unsupported(op)
         name, function = _OPERATORS[type(op)]
@@ -387,7 +390,6 @@ def unsupported(node: ast.AST) -> Error:
         "FunctionDef": "nested functions. Define the helper outside the kernel",
         "Lambda": "lambdas. Define the helper outside the kernel",
         **dict.fromkeys(("For", "While"), "else on a loop"),
-        "MatMult": "@",
         "With": "`with`, but for T.independent(). A launch is `for b in T.grid(...)`",
     }
     kind = type(node).__name__

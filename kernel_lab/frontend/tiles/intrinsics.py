@@ -85,6 +85,7 @@ def grid(
     sync: k.Sync = "steps",
     ordered: bool = False,
     cluster: int = 1,
+    name: str = "",
 ) -> Loop:
     """Launch a block for each index. `threads` is a number, or one for each of up to 3 axes."""
     shape = threads if isinstance(threads, tuple | list) else [threads]
@@ -96,8 +97,20 @@ def grid(
     if sync not in ("steps", "shared", "explicit"):
         raise unknown("sync", sync, ["steps", "shared", "explicit"])
     sides, size = tuple(map(b.index, extents)), b.threads
-    how = sync, bool(constant(ordered, "ordered")), constant(cluster, "cluster")
+    how = sync, bool(constant(ordered, "ordered")), constant(cluster, "cluster"), str(name)
     return Loop(len(sides), lambda indices, body: k.Grid(indices, sides, size, body, *how), True)
+
+
+@intrinsic
+def relaunch(b: Builder, name: str, *, reads: Any = (), writes: Any = ()) -> None:
+    """Launch the grid of that name again. Each pair is one of its arrays, and one to use now."""
+    given = [
+        tuple(tuple(pair) if isinstance(pair, tuple | list) else () for pair in pairs)
+        for pairs in (reads, writes)
+    ]
+    if any([*map(type, pair)] != [Buffer, Buffer] for pairs in given for pair in pairs):
+        raise Error("reads= and writes= take pairs of arrays, as in reads=[(x, y)].")
+    b.emit(k.Relaunch(str(name), given[0], given[1]))
 
 
 @intrinsic

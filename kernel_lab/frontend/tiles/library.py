@@ -108,12 +108,12 @@ _IN_MATH = {
     **{name: name for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log2", "log10", "log1p")},
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot")},
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    **{name: name for name in ("copysign", "fmod", "isnan", "isinf")},
+    **{name: name for name in ("copysign", "erf", "fmod", "isnan", "isinf")},
     "fabs": "absolute",
     "pow": "power",
 }
 _RULES: dict[Any, Rule] = {
-    **{row.ufunc: functools.partial(_ufunc, name) for name, row in OPERATIONS.items()},
+    **{getattr(np, op): functools.partial(_ufunc, op) for op in OPERATIONS if hasattr(np, op)},
     **{getattr(math, name): functools.partial(_on_floats, op) for name, op in _IN_MATH.items()},
     **{f: functools.partial(_ufunc, f.__name__) for f in (math.floor, math.ceil, math.trunc)},
     **{dtypes.NUMPY[name].type: functools.partial(_conversion, name) for name in dtypes.STORABLE},

@@ -11,14 +11,12 @@ from kernel_lab.frontend.tracing import scatters, shapes
 from kernel_lab.frontend.tracing.flat import Flat
 from kernel_lab.frontend.tracing.indexing import Places, Subscript, along_axis, selected
 from kernel_lab.frontend.tracing.layouts import Shape
-from kernel_lab.frontend.tracing.memory import Patch
 from kernel_lab.frontend.tracing.pointwise import example, typed
 from kernel_lab.frontend.tracing.recorder import Recorder
-from kernel_lab.frontend.tracing.resizes import sliced
 from kernel_lab.frontend.tracing.rules import traces, unsupported, updates
 from kernel_lab.frontend.tracing.symbol import Symbol
 from kernel_lab.frontend.tracing.tracer import WEAK, Number, Tracer, as_tracer, convert
-from kernel_lab.ir.expr import ONE, ZERO
+from kernel_lab.ir.expr import ONE
 
 
 def assign(target: Tracer, value: Any, where: Any = True) -> None:
@@ -52,7 +50,7 @@ def _as_dtype(target: Tracer, value: Any) -> Tracer:
 @updates("setitem")
 def setitem(r: Recorder, x: Tracer, key: Any, value: Any) -> None:
     subscript = Subscript(x, key)
-    part = sliced(x, subscript.basic)
+    part = subscript.view_of(x)
     if subscript.mask:
         selection = selected(part, *subscript.mask)
         assign(part, selection.in_place(value), selection.mask)
@@ -67,15 +65,7 @@ def setitem(r: Recorder, x: Tracer, key: Any, value: Any) -> None:
 def _assign_at(x: Tracer, arrays: dict[int, Any], value: Any, is_adjacent: bool = True) -> None:
     places = Places(x, arrays, is_adjacent)
     values = _fitted(x, value, places.shape)
-    _store_at(places, scatters.assigned(places, values), values, "store")
-
-
-def _store_at(places: Places, whole: Tracer, values: Tracer, op: str) -> None:
-    """Only so much of the `whole` has changed, which an update in place will want to know."""
-    x, count = places.x, len(places.x.memory.patches)
-    x.store(whole)
-    if len(x.memory.patches) > count and ZERO not in places.shape:
-        x.memory.patches[-1] = Patch(x.window, values.tensor, places, op)
+    places.store(scatters.assigned(places, values), values, "store")
 
 
 @traces("out")
@@ -137,11 +127,11 @@ def at(r: Recorder, ufunc: np.ufunc, a: Tracer, key: Any, b: Any = None) -> None
     if not subscript.arrays:  # No element is named twice.
         a[key] = ufunc(a[key], *[b][: ufunc.nin - 1])
         return
-    part = sliced(a, subscript.basic)
+    part = subscript.view_of(a)
     places = Places(part, subscript.arrays, subscript.is_adjacent)
     if b is None:
         raise unsupported(f"np.{ufunc.__name__}.at without values")
     operand = b if type(b) in WEAK else as_tracer(r, b)
     ufunc(example(a), example(operand), out=example(a))  # Raises NumPy's own errors.
     values = _fitted(a, operand, places.shape)
-    _store_at(places, scatters.combined(places, ufunc, values), values, ufunc.__name__)
+    places.store(scatters.combined(places, ufunc, values), values, ufunc.__name__)

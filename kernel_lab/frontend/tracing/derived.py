@@ -9,10 +9,12 @@ import ml_dtypes
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from kernel_lab.frontend.tracing.pointwise import example, typed
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.rules import traces, unsupported
 from kernel_lab.frontend.tracing.shapes import at_least
-from kernel_lab.frontend.tracing.tracer import Tracer, as_tracer, unboxed
+from kernel_lab.frontend.tracing.tracer import WEAK, Tracer, as_tracer, unboxed
+from kernel_lab.ir import dtypes
 from kernel_lab.ir.dtypes import FLOATS
 from kernel_lab.support.trees import leaves_of
 
@@ -111,8 +113,31 @@ traces(np.diag_indices_from)(lambda r, arr: np.diag_indices(len(arr), arr.ndim))
 
 
 @traces(np.atleast_3d)
-def atleast_3d(r: Recorder, a: Any) -> Any:
-    return a if a.ndim >= 3 else np.atleast_2d(a)[..., None]
+def atleast_3d(r: Recorder, *arrays: Any) -> Any:
+    made = tuple(a if np.ndim(a) >= 3 else np.atleast_2d(a)[..., None] for a in arrays)
+    return made if made[1:] else made[0]
+
+
+traces(np.iscomplexobj)(lambda r, x: False)
+traces(np.isrealobj)(lambda r, x: True)
+
+
+def _parts(r: Recorder, items: tuple[Any, ...]) -> list[Any]:
+    """Of `np.r_[...]`, in their common dtype. A slice stands for a range."""
+    if any(isinstance(item, str) for item in items):
+        raise unsupported("np.r_ or np.c_ with a string")
+    parts = [np.r_[item] if isinstance(item, slice) else item for item in items]
+    parts = [part if type(part) in WEAK else as_tracer(r, part) for part in parts]
+    dtype = dtypes.name_of(np.result_type(*map(example, parts)))
+    return [typed(r, part, dtype) for part in parts]
+
+
+traces("r_")(lambda r, items: np.concatenate([np.atleast_1d(x) for x in _parts(r, items)]))
+traces("c_")(
+    lambda r, items: np.concatenate(
+        [x if x.ndim > 1 else x.reshape(-1, 1) for x in _parts(r, items)], -1
+    )
+)
 
 
 @traces(np.rot90)

@@ -12,12 +12,14 @@ from kernel_lab.errors import Error, unknown
 from kernel_lab.frontend.tracing import shapes
 from kernel_lab.frontend.tracing.constants import current, recorder_in
 from kernel_lab.frontend.tracing.layouts import Shape
+from kernel_lab.frontend.tracing.memory import Patch
+from kernel_lab.frontend.tracing.positions import Moving, is_moving, moving
 from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.resizes import sliced
 from kernel_lab.frontend.tracing.rules import traces
 from kernel_lab.frontend.tracing.selections import Selection
 from kernel_lab.frontend.tracing.shapes import broadcast, broadcast_shapes, show
-from kernel_lab.frontend.tracing.symbol import Symbol
+from kernel_lab.frontend.tracing.symbol import Symbol, number
 from kernel_lab.frontend.tracing.tracer import (
     Number,
     Tracer,
@@ -32,6 +34,7 @@ from kernel_lab.frontend.tracing.tracer import (
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.expr import ZERO, Const, Expr, static
+from kernel_lab.ir.polynomial import normalize
 
 EVERYTHING = slice(None)
 
@@ -71,10 +74,16 @@ class Subscript:
         """For some axes of that view, the indices."""
         self.mask: tuple[int, Tracer] | None = None
         """A mask that is data, with the first axis of that view that it selects from."""
+        self.windows: dict[int, Moving] = {}
+        """For some axes of that view, a slice that starts where data says."""
         extents = iter(x.tensor.shape)
         for k in keys if self.has_ellipsis else [*keys, ...]:
             taken = [next(extents) for _ in range(missing if k is ... else _axes_taken(k))]
-            if not (_is_array(k) if has_data_mask else self._is_advanced(k)):
+            if isinstance(k, slice) and is_moving(k):
+                axis = sum(b is None or isinstance(b, slice) for b in self.basic)
+                self.windows[axis] = moving(x.recorder, k)
+                self.basic.append(EVERYTHING)
+            elif not (_is_array(k) if has_data_mask else self._is_advanced(k)):
                 self.basic += [EVERYTHING] * missing if k is ... else [k]
             elif is_mask(k) and isinstance(k, Tracer):
                 _check_mask(k.tensor.shape, taken)
@@ -89,6 +98,16 @@ class Subscript:
                 "A mask that is data cannot stand beside another index array, or apart from an "
                 "integer. Combine them into one mask, or index in two steps."
             )
+
+    def view_of(self, x: Tracer) -> Tracer:
+        """What all but the arrays and the mask select."""
+        part = sliced(x, self.basic)
+        for axis, window in self.windows.items():
+            part = sliced(
+                _windowed(part, axis, window),
+                [*[EVERYTHING] * axis, slice(None, None, window.step)],
+            )
+        return part
 
     def _is_advanced(self, key: Any) -> bool:
         """Beside an array, an integer counts as one."""
@@ -139,7 +158,7 @@ def _check_mask(shape: Shape, extents: Sequence[Expr]) -> None:
 @traces("getitem")
 def getitem(r: Recorder, x: Tracer, key: Any) -> Tracer:
     subscript = Subscript(x, key)
-    result = sliced(x, subscript.basic)
+    result = subscript.view_of(x)
     if subscript.mask:
         return selected(result, *subscript.mask)
     if subscript.arrays and not subscript.is_view:
@@ -161,6 +180,31 @@ def _picked(x: Tracer, positions: dict[int, Any]) -> Tracer:
     )
 
 
+def _windowed(x: Tracer, axis: int, window: Moving) -> Tracer:
+    """Where NumPy would give fewer elements than its length, the call fails."""
+    r, extent, (given, length, _) = x.recorder, x.tensor.shape[axis], window
+    if not r.require(length <= extent):
+        raise Error(f"A slice of {length} elements does not fit an axis of size {extent}.")
+    dtype = "int64" if given.itemsize == 8 or given.dtype == "uint32" else index_dtype(r, extent)
+    position: Any = convert(given, dtype)
+    size, count = number(r, extent), number(r, length)
+    start = np.where(position < 0, position + size, position)
+    fits = (start >= 0) & (start <= size - count) & ((position >= 0) | (position < -count))
+    complaint = f"A slice of {length} elements goes past the end of an axis of size {extent}."
+    start = in_bounds(r, np.where(fits, start, size), normalize(extent - length + 1), complaint)
+    indices = {axis: start + iota(r, (length,), 0)}
+
+    def write(values: Tracer) -> None:
+        within = iota(r, (extent,), 0) - start
+        is_there = (fits & (within >= 0) & (within < count))[(..., *[None] * (x.ndim - axis - 1))]
+        spread = gathered(values, {axis: np.clip(within, 0, count - 1)}, are_valid=True)
+        places = Places(x, indices, are_valid=True)
+        places.are_distinct = True
+        places.store(np.where(is_there, spread, x), values, "store")
+
+    return x.remapped(lambda: gathered(x, indices, are_valid=True), lambda strides: strides, write)
+
+
 def selected(x: Tracer, axis: int, mask: Tracer) -> Selection:
     trailing = x.ndim - axis - mask.ndim
     return Selection(x.copy(), mask[(..., *[None] * trailing)].copy(), trailing)
@@ -173,7 +217,7 @@ class Places:
         self, x: Tracer, arrays: dict[int, Any], in_place: bool = True, are_valid: bool = False
     ) -> None:
         r, source = x.recorder, x.tensor.shape
-        self.x, self._given = x, arrays
+        self.x, self._given, self.are_distinct = x, arrays, False
         self.indices = {
             axis: index if are_valid else in_bounds(r, index, source[axis])
             for axis, index in arrays.items()
@@ -204,6 +248,13 @@ class Places:
             line = iota(x.recorder, (x.tensor.shape[axis],), 0)
             is_there = (line[(..., *[None] * (x.ndim - axis - 1))] == index) & is_there
         return np.where(self.dropping(is_there, False), np.expand_dims(values, [*self.indices]), x)
+
+    def store(self, whole: Any, values: Tracer, op: str) -> None:
+        """Only so much of the `whole` has changed, which an update in place will want to know."""
+        x, count = self.x, len(self.x.memory.patches)
+        x.store(whole)
+        if len(x.memory.patches) > count and ZERO not in self.shape:
+            x.memory.patches[-1] = Patch(x.window, values.tensor, self, op)
 
     def own_axis(self, kept: int) -> int:
         """Where one of the array's other axes ends up."""

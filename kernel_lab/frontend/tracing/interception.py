@@ -22,6 +22,7 @@ import numpy as np
 
 from kernel_lab.frontend.source import is_own
 from kernel_lab.frontend.tracing import constants
+from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.symbol import Symbol
 from kernel_lab.frontend.tracing.tracer import Tracer
 from kernel_lab.ir import dtypes
@@ -34,7 +35,8 @@ _FACTORIES = """
 _TYPES = "ndarray", "bool_", "double", *(name for name in dtypes.STORABLE if hasattr(np, name))
 """These get a stand-in only where they are called, since `dtype=np.float32` needs the type."""
 STAND_INS = Tracer, constants.Constant, Symbol
-_INTERCEPTED = {name: getattr(np, name) for name in (*_FACTORIES, *_TYPES)}
+_JOINERS = "r_", "c_"
+_INTERCEPTED = {name: getattr(np, name) for name in (*_FACTORIES, *_TYPES, *_JOINERS)}
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Interception:
     cached: Container[CodeType] = ()
     """The functions whose results outlive the trace, and which therefore get no stand-ins."""
     has_made_arrays: bool = False
+    recorder: Recorder | None = None
 
     def call(self, function: Any, /, *args: Any, **named: Any) -> Any:
         if r := constants.recorder_in(args, named):
@@ -68,10 +71,28 @@ _active: dict[int, list[Interception]] = {}
 _shadowed: list[dict[str, Any]] = []
 
 
+def active_recorder() -> Recorder | None:
+    """That of the function which this thread is tracing."""
+    active = _active.get(threading.get_ident())
+    return active[-1].recorder if active else None
+
+
+class _Joiner:
+    """`np.r_` and `np.c_`, which would make a plain array of each part."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getitem__(self, key: Any) -> Any:
+        if r := constants.recorder_in(key):
+            return r.dispatch(self._name, key if type(key) is tuple else (key,))
+        return _call(_INTERCEPTED[self._name].__getitem__, key)
+
+
 class _Intercepted(ModuleType):
     def __getattribute__(self, name: str) -> Any:
         if name in _INTERCEPTED and _is_traced(sys._getframe(1), name):
-            return partial(_call, _INTERCEPTED[name])
+            return _Joiner(name) if name in _JOINERS else partial(_call, _INTERCEPTED[name])
         return super().__getattribute__(name)
 
 

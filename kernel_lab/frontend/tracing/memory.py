@@ -48,7 +48,7 @@ class Memory:
     def __init__(self, recorder: Recorder, tensor: g.Tensor) -> None:
         self.recorder, self.tensor = recorder, tensor
         self.is_row_major = tensor.name not in recorder.transposed
-        self.is_assigned = False
+        self.is_assigned, self.loops = False, tuple(recorder.loops)
         self.borrowed: Array | None = None
         """The plain array that it stands for."""
         self.patches: list[Patch] = []

@@ -15,10 +15,11 @@ from kernel_lab.frontend.tracing.rules import apply_rule
 from kernel_lab.ir.domain import Reorder
 from kernel_lab.ir.dtypes import INDEX, Array, Number
 from kernel_lab.ir.expr import FALSE, TRUE, Expr, Var, apply, cast
-from kernel_lab.ir.graph import Read, Tensor, View
+from kernel_lab.ir.graph import Captured, Loop, Read, Tensor, View
 from kernel_lab.ir.names import Names, OperatorNames
 
 MAX_OPERATIONS = 50_000
+USE_A_LOOP = "A Python loop is traced trip by trip, and kl.loop only once."
 MAX_AXES = 63
 """The simulator uses an index array for each axis, and NumPy allows no more of them."""
 
@@ -42,13 +43,22 @@ class Recorder:
         """The first refusal that reached the function, which may have caught it."""
         self.borrowed: list[tuple[Array, Array]] = []
         """The plain arrays of which the function has traced views, each with its values then."""
+        self.captured: dict[object, Captured] = {}
+        """By the place and the shape of the plain array that each was last copied from."""
+        self.loops: list[Loop] = []
+        """Those whose step is being traced, from the outermost."""
+        self.loop_count, self.expired = 0, set[str]()
+        """The tensors that had a value only within a step."""
         self._depth, self._errors = 0, np.geterr()
 
     def add(self, kind: type[T], *attributes: Any, name: str = "", **common: Any) -> T:
         if not self.is_open:
             raise Error("A traced array was kept, and used after its function had returned.")
         if len(self.tensors) >= MAX_OPERATIONS:
-            raise self.refusal(f"The function has more than {MAX_OPERATIONS:,} operations.")
+            raise self.refusal(
+                f"The function has more than {MAX_OPERATIONS:,} operations. {USE_A_LOOP}"
+            )
+        self.require_alive(*common.get("args", ()))
         if (rank := len(common["shape"])) > MAX_AXES:
             raise Error(f"An array has {rank} axes, and the limit is {MAX_AXES}. Squeeze or merge.")
         name = self.names.fresh(name or f"t{len(self.tensors)}")
@@ -56,6 +66,13 @@ class Recorder:
         if len(tensor.shape) > 1 and (_transposes(tensor) or self.transposed & {*tensor.args}):
             self.transposed.add(name)
         return tensor
+
+    def require_alive(self, *names: str) -> None:
+        if not self.expired.isdisjoint(names):
+            raise self.refusal(
+                "A value from within the step of kl.loop is used after the loop. The step is "
+                "traced only once, so return that value in its state, or as its y."
+            )
 
     def dispatch(self, function: Any, *args: Any, **named: Any) -> Any:
         self._depth += 1

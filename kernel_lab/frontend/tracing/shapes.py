@@ -228,8 +228,16 @@ def at_least(x: Tracer, ndim: int) -> Tracer:
     return x.alias([Broadcast(0)] * (ndim - x.ndim)) if x.ndim < ndim or x.is_scalar else x
 
 
-traces(np.atleast_1d)(lambda r, a: at_least(as_tracer(r, a), 1))
-traces(np.atleast_2d)(lambda r, a: at_least(as_tracer(r, a), 2))
+def _with_axes(count: int) -> Callable[..., Any]:
+    def rule(r: Recorder, *arrays: Any) -> Any:
+        made = tuple(at_least(as_tracer(r, a), count) for a in arrays)
+        return made if made[1:] else made[0]
+
+    return rule
+
+
+traces(np.atleast_1d)(_with_axes(1))
+traces(np.atleast_2d)(_with_axes(2))
 
 
 def _repeated(r: Recorder, axis: int, count: Expr, is_outer: bool) -> list[Transform]:

@@ -68,7 +68,7 @@ def trace(name: str, call: Call, given: Mapping[str, Any], function: Any, module
     before = Snapshot({name: function, **given}, package)
     how = Interception(package, not before.can_be_restored, before.cached)
     while True:
-        r = _recorder(given)
+        r = how.recorder = _recorder(given)
         try:
             with intercepting(how, before.asking_types):
                 traced = _recorded(r, name, call, given)
@@ -117,6 +117,7 @@ def _recorded(r: Recorder, name: str, call: Call, given: Mapping[str, Any]) -> T
         x = as_tracer(r, leaf)
         if changed := [n for key, n in updates.items() if x is arguments[key]]:
             return changed[0]
+        r.require_alive(x.tensor.name)
         results.append(x.tensor.name)
         return len(results) - 1
 

@@ -85,6 +85,11 @@ class Tracer(NDArrayOperatorsMixin):
         if self.is_scalar or self.read_only:
             kind = NeedsValues if self.read_only == _PLAIN else Error
             raise kind(self.read_only or "A scalar cannot be changed in place.")
+        if not set(self.recorder.loops) <= set(self.memory.root.loops):
+            raise Error(
+                "The step of kl.loop changes an array from outside. Put that array in the state, "
+                "and return it."
+            )
         self.memory.write(self.window, value.tensor)
 
     def alias(self, transforms: Iterable[Transform]) -> Tracer:
@@ -103,14 +108,15 @@ class Tracer(NDArrayOperatorsMixin):
         self,
         read: Callable[[], Tracer],
         strides: Callable[[layouts.Strides], Iterable[Expr]],
-        write: Callable[[Tracer], Tracer] | None = None,
+        write: Callable[[Tracer], Tracer | None] | None = None,
     ) -> Tracer:
-        """Such a view by any map. `write` gives this array's values, from the view's new ones."""
+        """Such a view by any map. From its new values, `write` gives or stores this array's."""
         r = self.recorder
 
         def passed_on(tensor: g.Tensor) -> None:
             assert write
-            self.store(write(Tracer(r, tensor)))
+            if (whole := write(Tracer(r, tensor))) is not None:
+                self.store(whole)
 
         memory = Remapped(self.memory, lambda: read().tensor, passed_on)
         memory.set_strides(None if (own := self.layout) is None else tuple(strides(own)))
@@ -239,7 +245,8 @@ class Tracer(NDArrayOperatorsMixin):
         if position == MAX_HOPELESS_TRIPS and (length := len(self)) > MAX_OPERATIONS:
             raise self.recorder.refusal(
                 f"A Python loop over {length:,} rows or elements would pass the limit of "
-                f"{MAX_OPERATIONS:,} operations. Work on the whole array, as x.sum(0) does."
+                f"{MAX_OPERATIONS:,} operations. Work on the whole array, as x.sum(0) does, or "
+                "use kl.loop."
             )
         return self[position]
 
@@ -364,13 +371,25 @@ def as_tracer(r: Recorder, value: Any) -> Tracer:
     if array.ndim == 0:
         x = full(r, array[()], dtype, ())
     else:
-        values = np.array(array, dtypes.NUMPY[dtype], order="C")
-        shape = tuple(map(Const, values.shape))
-        x = Tracer(r, r.add(g.Captured, values, name="captured", dtype=dtype, shape=shape))
-        laid_out(x, strides_of(array))
+        x = laid_out(Tracer(r, _captured(r, array, dtype)), strides_of(array))
     if isinstance(value, np.ndarray):
         x.read_only, x.memory.borrowed = _PLAIN, value
     return x
+
+
+def _captured(r: Recorder, array: np.ndarray, dtype: str) -> g.Captured:
+    """An array that is used again, and has not changed, is not copied again."""
+    key, bits = (array.ctypes.data, array.shape, array.strides, array.dtype), f"u{array.itemsize}"
+    known = r.captured.get(key)
+    if not (known and np.array_equal(known.values.view(bits), array.view(bits))):
+        values, shape = (
+            np.array(array, dtypes.NUMPY[dtype], order="C"),
+            tuple(map(Const, array.shape)),
+        )
+        known = r.captured[key] = r.add(
+            g.Captured, values, name="captured", dtype=dtype, shape=shape
+        )
+    return known
 
 
 def laid_out(x: Tracer, strides: Sequence[int] | None) -> Tracer:

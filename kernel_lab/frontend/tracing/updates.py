@@ -70,7 +70,9 @@ def _is_worth_it(x: Tracer, checks: Collection[g.Tensor]) -> bool:
         if patch.op != "store":  # It needs an atomic.
             return patch.op in g.SCATTERS and dtypes.itemsize(patch.values.dtype) >= 4
         # Each index is compared with all later ones, to find the last write to an element.
-        return not patch.places or size(patch.places.common) ** 2 <= whole
+        return (
+            not patch.places or patch.places.are_distinct or size(patch.places.common) ** 2 <= whole
+        )
 
     patches, whole = x.memory.patches, size(x.tensor.shape)
     touched = sum(size(tensor.shape) for tensor in (*checks, *(it.values for it in patches)))
@@ -109,7 +111,7 @@ def _offsets(r: Recorder, patch: Patch, whole: tuple[Expr, ...]) -> Any:
     offsets = traced(
         scope.simplify(linearize(Indexer(positions, scope)(window.way).indices, whole))
     )
-    if not places or patch.op != "store" or product(places.common) is ONE:
+    if not places or places.are_distinct or patch.op != "store" or product(places.common) is ONE:
         return offsets
     return np.where(_is_overwritten(places), -1, offsets)
 

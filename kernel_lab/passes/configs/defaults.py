@@ -324,6 +324,8 @@ def _chunks(p: Lines, f: Config) -> int:
 
 
 def against_look_back(p: Lines, tiles: Tiles | None = None) -> str:
+    if p.is_in_a_loop:
+        return "the tiles' statuses are cleared once for a call, and not for each trip of a loop"
     if tiles and not tiles.suits_look_back:
         return "look-back needs a block a tile, whole warps, and a thread for each line"
     return _MUST_REPEAT if p.must_repeat and not p.target.blocks_may_wait else ""
@@ -779,6 +781,16 @@ def rows_for_each_total(rows: int, columns: int, words: int, target: Target) -> 
     if not fits or rows < MIN_FOLDED_ROWS or columns < WARP_SIZE:
         return 0
     return max(MIN_TURNS, ceil_div(rows, BLOCKS_PER_CORE * max(target.cores, 32)))
+
+
+# Loops
+
+
+def against_long_loops(trips: int | None, f: Config, target: Target) -> str:
+    """Mesa's software adapter silently ends a thread's loops after 65,535 trips in all."""
+    each = 2 if f.strategy == "pointwise" else 8 * f.items + 64
+    is_too_long = target.software and not 0 < (trips or 0) * each < 2**15
+    return "a software adapter may not let a thread make so many trips" if is_too_long else ""
 
 
 # Matrix products

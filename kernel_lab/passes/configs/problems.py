@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from kernel_lab.analysis import products
 from kernel_lab.analysis.contiguity import is_uniform_or_vector
+from kernel_lab.analysis.loops import epochs
 from kernel_lab.analysis.positions import Positions
 from kernel_lab.analysis.products import products_among
 from kernel_lab.analysis.ranges import Scope
@@ -133,6 +134,7 @@ class Lines:
     """The dtypes of its components."""
     must_repeat: bool = False
     """Whether the order of the operations may not vary from run to run."""
+    is_in_a_loop: bool = False
     in_memory_order: Lines | None = None
     """The same with its axes in the order of the largest input's memory, if that is another."""
     crossed: str = ""
@@ -437,7 +439,8 @@ def _streaming(
         groups = outer, [axis for axis in order if axis in along], order[last + 1 :]
         kind, loops = "scan" if is_scan else "reduction", as_lines(shape, groups, scope)
         lines = Lines.of(target, kind, loops, scope, itemsize, value_size)
-        return replace(lines, state=state, must_repeat=must_repeat)
+        is_in_a_loop = bool(graph.loops) and len(epochs(graph)[segment[-1].name]) > 1
+        return replace(lines, state=state, must_repeat=must_repeat, is_in_a_loop=is_in_a_loop)
 
     lines, feeding = seen(logical := list(range(len(shape)))), prologue(segment)
     if not (inputs := _moved([t for t in segment if t.name in feeding], scope)):

@@ -1,9 +1,11 @@
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from kernel_lab.analysis.products import as_stored
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.sizes import typical
 from kernel_lab.ir import dtypes
@@ -51,23 +53,47 @@ def canonicalize(graph: g.Graph, ctx: PassContext) -> g.Graph:
     done["Removed {} that no result needs."] += len(made) - len(graph.tensors)
     for what, count in (+done).items():
         ctx.note(what.format(counted(count, "tensor")))
+    ctx.notes += _on_float64(graph)
     graph = _split_reductions(graph, ctx)
     return _transpose_scans(graph, ctx) if ctx.options.scan in BASELINES else graph
 
 
+def _on_float64(graph: g.Graph) -> list[str]:
+    """NumPy's scalars and arrays are float64 by default, and widen whatever they meet."""
+    if any(isinstance(t, g.Argument) and t.dtype == "float64" for t in graph.tensors):
+        return []
+    for tensor in (t for t in graph.tensors if t.dtype == "float64" and len(t.args) == 2):
+        sources = [as_stored(graph, name) for name in tensor.args]
+        constants = [
+            t for t in sources if isinstance(t, g.Full | g.Captured) and t.dtype == "float64"
+        ]
+        narrow = [t.dtype for t in sources if t.dtype in dtypes.FLOATS and t.dtype != "float64"]
+        if constants and narrow:
+            where = f" on line {tensor.origin.line}" if tensor.origin else ""
+            return [
+                f"A float64 constant makes {narrow[0]} values float64{where}, as it does in NumPy. "
+                "That is far slower on a GPU. Use a Python float, as math.sqrt gives, or astype."
+            ]
+    return []
+
+
 def without_dead(graph: g.Graph) -> g.Graph:
     live = {*graph.results, *(param for param in graph.params if isinstance(param, str))}
-    for tensor in reversed(graph.tensors):
-        if tensor.name in live:
-            live.update(tensor.args)
+    carries = {t.state: t.name for t in graph.tensors if isinstance(t, g.LoopWrite) and t.state}
+    pending = list(live)
+    while pending:
+        name = pending.pop()
+        needed = {*graph[name].args, carries.get(name, name)} - live
+        live |= needed
+        pending += needed
     return replace(graph, tensors=tuple(t for t in graph.tensors if t.name in live))
 
 
 def _work(tensor: g.Tensor) -> Any:
     """A key that is equal for tensors that surely have the same value."""
     if isinstance(tensor, g.Captured):
-        return tensor.dtype, tensor.shape, tensor.values.tobytes()
-    return tensor if isinstance(tensor, g.Argument) else replace(tensor, name="")
+        return tensor.dtype, tensor.shape, hashlib.sha256(tensor.values.view("uint8").data).digest()
+    return tensor if isinstance(tensor, g.Argument | g.Previous) else replace(tensor, name="")
 
 
 def _constant(tensor: g.Tensor, args: list[g.Tensor]) -> Expr | None:
@@ -78,7 +104,7 @@ def _constant(tensor: g.Tensor, args: list[g.Tensor]) -> Expr | None:
         return Const(0, tensor.dtype)
     values = [arg.value for arg in args if isinstance(arg, g.Full)]
     match tensor:
-        case g.Captured(array) if array.tobytes() == array.ravel()[:1].tobytes() * array.size:
+        case g.Captured(array) if (bits := array.view(f"u{array.itemsize}")).min() == bits.max():
             return Const(array.ravel()[0], tensor.dtype)
         case g.View(root, _, fill) if ZERO in root:
             return fill

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -85,5 +86,8 @@ def needs_segments(graph: g.Graph, this: str) -> None:
 
 
 def with_segments(graph: g.Graph, segments: list[list[g.Tensor]]) -> g.Graph:
-    sources = (tensor for tensor in graph.tensors if tensor.kernel is None)
-    return replace(graph, tensors=(*sources, *(t for segment in segments for t in segment)))
+    after: dict[int, list[g.Tensor]] = defaultdict(list)
+    for tensor in (tensor for tensor in graph.tensors if tensor.kernel is None):
+        after[tensor.after if isinstance(tensor, g.Repeated) else -1].append(tensor)
+    own = (tensor for n, segment in enumerate(segments) for tensor in (*segment, *after[n]))
+    return replace(graph, tensors=(*after[-1], *own))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from kernel_lab.analysis.loops import epochs
 from kernel_lab.analysis.positions import Positions
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.sizes import large, typical
@@ -67,6 +68,8 @@ def _rows_for_each_total(graph: g.Graph, first: int, second: int, ctx: PassConte
         is_down = isinstance(total, g.Reduction) and total.axes == tuple(range(last))
         if not (is_plain and is_down and graph[total.args[0]].shape == shape):
             return 0
+    if (when := epochs(graph))[along[0].name] != when[down[0].name]:
+        return 0
     feeding, scope = prologue(columns), Scope.of(graph)
     own = [t for t in columns if isinstance(t, g.Read) and t.name in feeding]
     read = large([t for t in rows if isinstance(t, g.Read)], scope)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.expr import Buffer
-from kernel_lab.ir.traversal import substitute
+from kernel_lab.ir.traversal import statements, substitute
 from kernel_lab.passes.context import PassContext
 
 
@@ -36,7 +36,8 @@ def reuse_temporaries(module: k.Module, ctx: PassContext) -> k.Module:
             homes[stmt.buffer] = allocations[heapq.heappop(spare)].buffer if spare else stmt.buffer
             if homes[stmt.buffer] is not stmt.buffer:
                 continue
-        moved = {buffer: homes[buffer] for buffer in used if homes[buffer] is not buffer}
+        named = (x for it in statements([stmt]) if isinstance(it, k.Relaunch) for x in it.arrays)
+        moved = {x: homes[x] for x in (*used, *named) if homes.get(x, x) is not x}
         body.append(substitute(stmt, moved) if moved else stmt)
         for buffer in (buffer for buffer in used if last_use[buffer] == position):
             heapq.heappush(free[buffer.dtype, buffer.shape], ages[homes[buffer]])

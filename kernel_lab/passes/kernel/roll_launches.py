@@ -24,7 +24,7 @@ def roll_launches(module: k.Module, ctx: PassContext) -> k.Module:
     This is loop rerolling. Tracing unrolls a loop over time, and this undoes that wherever the
     steps differ only in the names of their variables.
     """
-    if sum(isinstance(stmt, k.Grid) for stmt in module.body) < 2:
+    if sum(isinstance(stmt, k.Grid | k.Relaunch) for stmt in module.body) < 2:
         return module
     numbers: dict[k.Stmt | int, int] = {}
     kinds = [numbers.setdefault(_anonymous(stmt), len(numbers)) for stmt in module.body]
@@ -54,6 +54,8 @@ def roll_launches(module: k.Module, ctx: PassContext) -> k.Module:
 
 def _anonymous(stmt: k.Stmt) -> k.Stmt | int:
     """Equal for grids that do the same. Any other statement equals nothing."""
+    if isinstance(stmt, k.Relaunch):
+        return stmt
     if not isinstance(stmt, k.Grid) or stmt.ordered:
         return id(stmt)
     if any(isinstance(inner, k.LookBack) for inner in statements(stmt.body)):

@@ -26,6 +26,7 @@ from kernel_lab.ir.operator import Operator
 from kernel_lab.simulator import operators
 from kernel_lab.simulator.graphs import Indexer, as_lines, combine, from_lines, source
 from kernel_lab.simulator.rounding import epsilon, is_whole, largest, smallest
+from kernel_lab.simulator.sequence import Evaluation
 
 _LIBRARY_ULPS = 8
 """How far a function such as `exp` may be from the true value."""
@@ -114,35 +115,40 @@ def result_intervals(
     """In the `loose` dtypes it also covers a reference that computes in another precision: with
     no rounding, even of constants, or with sums made in 16 bits.
     """
-    indexer, known = Indexer(scalars), dict[str, Interval]()
-    last_use = {name: tensor for tensor in graph.tensors for name in tensor.args}
-    online = list(softmaxes(graph))
+    indexer, online = Indexer(scalars), list(softmaxes(graph))
     regrouped, has_infinities = {name for it in online for name in it.steps}, False
+
+    def compute(tensor: g.Tensor, args: list[Interval]) -> Interval:
+        nonlocal has_infinities
+        if isinstance(tensor, g.Argument | g.Captured):
+            made = point(source(tensor, arrays), tensor.dtype)
+        else:
+            made = _interval(
+                tensor, args, indexer, tensor.dtype in loose or tensor.name in regrouped
+            )
+        for it in online:
+            is_scores = tensor.name not in regrouped and is_a_product(graph, tensor)
+            if tensor is it.weights:
+                made = _as_weights(made, {graph[name].dtype for name in it.steps})
+            elif tensor is it.values.tensor or is_scores:
+                has_infinities |= not np.isfinite(made.magnitude).all()
+            elif tensor is it.total and has_infinities:
+                # NumPy makes NaN of a masked key that is not finite. Its tile may be skipped.
+                made = made.or_anything(~np.isfinite(made.magnitude))
+        shape = tensor.shape if isinstance(tensor, g.LoopWrite) else tensor.stored_shape
+        return Interval(*(np.broadcast_to(end, extents(shape, scalars)) for end in made))
+
+    def undefined(state: g.Tensor) -> Interval:
+        return point(np.zeros(indexer.shape(state)), state.dtype)
+
+    def stack(rows: list[Interval]) -> Interval:
+        return Interval(*map(np.stack, zip(*rows, strict=True)))
+
+    run = Evaluation(graph, indexer.scalars, compute, undefined, stack)
     with np.errstate(all="ignore"):
-        for tensor in graph.tensors:
-            args = [known[name] for name in tensor.args]
-            if isinstance(tensor, g.Argument | g.Captured):
-                made = point(source(tensor, arrays), tensor.dtype)
-            else:
-                made = _interval(
-                    tensor, args, indexer, tensor.dtype in loose or tensor.name in regrouped
-                )
-            for it in online:
-                if tensor is it.weights:
-                    made = _as_weights(made, {graph[name].dtype for name in it.steps})
-                elif tensor is it.values.tensor or (
-                    tensor.name not in regrouped and is_a_product(graph, tensor)
-                ):
-                    has_infinities |= not np.isfinite(made.magnitude).all()
-                elif tensor is it.total and has_infinities:
-                    # NumPy makes NaN of a masked key that is not finite. Its tile may be skipped.
-                    made = made.or_anything(~np.isfinite(made.magnitude))
-            shape = extents(tensor.stored_shape, scalars)
-            known[tensor.name] = Interval(*(np.broadcast_to(end, shape) for end in made))
-            for name in set(tensor.args) - set(graph.results):
-                if last_use[name] is tensor:
-                    del known[name]
-        return [rounded(known[name], graph[name].dtype) for name in graph.results]
+        for _ in run:
+            pass
+        return [rounded(run.values[name], graph[name].dtype) for name in graph.results]
 
 
 def _as_weights(exact: Interval, kinds: Collection[str]) -> Interval:

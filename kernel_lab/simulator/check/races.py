@@ -112,8 +112,8 @@ class RaceDetector(Observer):
         self._close_launch()
         self._launch, self._launches = launch, self._launches + 1
         touched = list(all_accesses(launch.grid.body))
-        self._written = {access.buffer for access in touched if access.writes}
-        self._read = {access.buffer for access in touched if not access.writes or access.atomic}
+        self._written = {launch.given(it.buffer) for it in touched if it.writes}
+        self._read = {launch.given(it.buffer) for it in touched if not it.writes or it.atomic}
         self._has_warps = any(isinstance(s, k.WarpBarrier) for s in statements(launch.grid.body))
         self._numbers: dict[object, int] = {}
         self._sites: list[_Site] = []

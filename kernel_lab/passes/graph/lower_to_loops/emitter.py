@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from kernel_lab.analysis.indexing import Indexer, Position
+from kernel_lab.analysis.loops import variables_in
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
@@ -32,10 +33,14 @@ def _covered(graph: g.Graph) -> set[str]:
         mask = graph[tensor.args[0]] if getattr(tensor, "op", "") == "where" else None
         return isinstance(mask, g.View) and isinstance(graph[mask.args[0]], g.Full)
 
-    found = set[str]()
+    found, trips = set[str](), {loop.trip for loop in graph.loops}
     for tensor in reversed(graph.tensors):
+        sides: Sequence[str] = ()
         if is_assignment(tensor) or (isinstance(tensor, g.View) and tensor.name in found):
-            old = graph[tensor.args[-1]]
+            sides = tensor.args[-1:]
+        elif getattr(tensor, "op", "") == "where" and trips & variables_in(graph[tensor.args[0]]):
+            sides = tensor.args[1:]  # A loop's first state, or else the one from the trip before.
+        for old in map(graph.__getitem__, sides):
             if uses[old.name] == 1 and (isinstance(old, g.Read | g.View) or is_assignment(old)):
                 found.add(old.name)
     return found
@@ -49,7 +54,8 @@ class Emitter:
 
     def bind_host_values(self, segment: Sequence[g.Tensor]) -> None:
         """Work on scalar arguments is done once, on the host, and in Python's precision."""
-        for tensor in segment:
+        trips = {loop.trip for loop in self.graph.loops}
+        for tensor in (t for t in segment if not trips & variables_in(t)):
             value = tensor.value if isinstance(tensor, g.Full) else getattr(tensor, "fill", None)
             if value and value.operands and value not in self._host_values:
                 self._host_values[value] = self.b.let("scalar", value, at=tensor.origin)
@@ -93,6 +99,12 @@ class Emitter:
             if isinstance(write, g.Scatter):
                 op, indices = write.op, (cast(values[write.operands[1]], INDEX),)
                 guard = all_of([guard, indices[0] >= 0]) if isinstance(write, g.Update) else guard
+            elif isinstance(write, g.LoopWrite) and write.state:
+                buffer, indices = self.buffers[write.state], ((write.loop.trip + 1) % 2, *indices)
+            elif isinstance(write, g.LoopWrite) and write.row:
+                indices = write.row, *indices
+            elif isinstance(write, g.LoopWrite):
+                guard = all_of([apply("equal", write.loop.trip + 1, write.loop.trips), guard])
             with self.b.guarded(guard):
                 stmt: k.Stmt = k.Store(buffer, indices, value)
                 if op != "store":
@@ -108,6 +120,8 @@ class Emitter:
                 if tensor.at:
                     meanings = tensor.meanings(indices, [cast(arg, INDEX) for arg in args])
                     indices = tuple(map(self.b.scope.simplify, substitute(tensor.at, meanings)))
+                if isinstance(source := self.graph[tensor.args[0]], g.Previous):
+                    indices = source.loop.trip % 2, *indices
                 load = Load(self.buffers[tensor.args[0]], indices)
                 return select(guard, load, Const(0, load.dtype))
             case g.InBounds():

@@ -49,6 +49,8 @@ class OnChip:
         self._slots: dict[str, Buffer] = {}
         self._states: dict[str, State] = {}
         self._totals: dict[str, Bundle] = {}
+        self.states: dict[str, tuple[Buffer, Buffer]] = {}
+        """Of a loop within the kernel: where each is read, and where the next is written."""
 
     def values(self, tensors: Tensors, element: Indices, at: Indices) -> dict[str, Expr]:
         """The elements of those tensors that are not computed, since they are on the chip."""
@@ -58,7 +60,14 @@ class OnChip:
                 found[tensor.name] = self._fetch(tensor, element, at)
             elif isinstance(tensor, g.Read) and tensor.staged:
                 found[tensor.name] = Load(self._shared[tensor.name], self.loops.in_shared(element))
+            elif isinstance(tensor, g.Read) and tensor.args[0] in self.states:
+                state, _ = self.states[tensor.args[0]]
+                found[tensor.name] = Load(state, self._in_state(state, element, at))
         return found
+
+    def _in_state(self, state: Buffer, element: Indices, at: Indices) -> Indices:
+        own = tuple(at[n] for n, _ in self.loops.tiles.own)
+        return (own or (ZERO,)) if state.space == "local" else element
 
     def store(
         self, tensors: Tensors, element: Indices, at: Indices, values: Mapping[str, Expr]
@@ -71,6 +80,10 @@ class OnChip:
                 term = select(exists, values[write.name], _neutral(write))
                 total = apply(write.op, Load(so_far, element), term)
                 self.b.emit(k.Store(so_far, element, total), write.origin)
+            elif isinstance(write, g.LoopWrite) and write.state in self.states:
+                _, state = self.states[write.state]
+                place = self._in_state(state, element, at)
+                self.b.emit(k.Store(state, place, values[write.name]), write.origin)
             elif write.staged:
                 self.b.emit(k.Store(self._shared[write.name], element, values[write.name]))
             else:

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 
 from kernel_lab.analysis import work
@@ -9,6 +10,7 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir.dtypes import HALVES
 from kernel_lab.ir.operations import depends_on_grouping
 from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.graph.canonicalize import without_dead
 from kernel_lab.passes.graph.segment.assembly import assemble
 from kernel_lab.passes.graph.segment.cones import Cone, Fusion
 from kernel_lab.passes.graph.segment.cuts import find_cuts
@@ -30,7 +32,7 @@ def segment(graph: g.Graph, ctx: PassContext) -> g.Graph:
     if graph.kernels:
         return graph
     work.check_compiled(graph)
-    fusion = Fusion(graph, ctx)
+    fusion = Fusion(_without_copies(graph), ctx)
     forced: dict[str, str] = {}
     while True:
         cuts, cones = find_cuts(fusion, forced)
@@ -45,7 +47,9 @@ def segment(graph: g.Graph, ctx: PassContext) -> g.Graph:
     if len(kernels) == 1:
         ctx.note("Fused everything into one kernel, since nothing has to go through memory.")
     for earlier, kernel in pairwise(kernels):
-        if earlier.level == kernel.level and (ctx.options.fuse or not cuts):
+        if (earlier.epoch, earlier.level) == (kernel.epoch, kernel.level) and (
+            ctx.options.fuse or not cuts
+        ):
             names = f"{earlier.roots[0]} and {kernel.roots[0]}"
             ctx.note(f"Kept {names} in separate kernels: {why_apart(fusion, earlier, kernel)}.")
     for number, kernel in enumerate(kernels):
@@ -53,6 +57,16 @@ def segment(graph: g.Graph, ctx: PassContext) -> g.Graph:
             anchors = " and ".join(anchor.name for anchor in fusion.anchors(kernel))
             ctx.note(f"Kernel {number} is persistent: a block holds whole lines for {anchors}.")
     return assemble(fusion, kernels)
+
+
+def _without_copies(graph: g.Graph) -> g.Graph:
+    """A loop can write a result itself."""
+    results: list[str] = []
+    for result in map(graph.__getitem__, graph.results):
+        is_a_copy = type(result) is g.Read and not result.at and result.args[0] not in results
+        is_of_a_loop = is_a_copy and isinstance(graph[result.args[0]], g.LoopWrite)
+        results.append(result.args[0] if is_of_a_loop else result.name)
+    return without_dead(replace(graph, results=tuple(results))) if graph.loops else graph
 
 
 def _rounded_twice(fusion: Fusion, kernels: list[Cone]) -> list[str]:

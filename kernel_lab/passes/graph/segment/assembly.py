@@ -52,10 +52,12 @@ class _Assembly:
             if frame and isinstance(anchor := self.graph[name], g.Anchor):
                 self.tensors.append(replace(tensor, domain=frame.of_anchor(anchor)))
                 local[name] = self._add(g.Fetch, name, name, args=(tensor.name,), kernel=kernel)
+            elif frame and isinstance(tensor, g.LoopWrite):
+                self.tensors.append(replace(tensor, domain=frame.of_root(name)))
             else:
                 self.tensors.append(tensor)
         for name in cone.roots:
-            if isinstance(self.graph[name], g.Scatter):  # It is its own write.
+            if isinstance(self.graph[name], g.Scatter | g.LoopWrite):  # It is its own write.
                 self._in_memory[name] = local[name]
                 continue
             common = {"args": (local[name],), "kernel": kernel}

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from kernel_lab.analysis.loops import START, Epoch, epochs
 from kernel_lab.analysis.positions import Positions
 from kernel_lab.analysis.products import products_among
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.sizes import large
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
+from kernel_lab.ir.expr import product, static
 from kernel_lab.passes.configs import defaults
 from kernel_lab.passes.configs.problems import Lines, Product, Room
 from kernel_lab.passes.context import BASELINES, PassContext
@@ -17,7 +19,7 @@ from kernel_lab.passes.graph.segment.frames import Frame, Use
 
 MAX_ANCHORS = 16
 NO_FUSION = "fuse=False gives each operation a kernel of its own"
-SOURCES = (g.Argument, g.Captured)
+SOURCES = (g.Argument, g.Captured, g.Previous)
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Cone:
     """Of the scans and reductions among its members."""
     level: int = 0
     """How many kernels must run before it can."""
+    epoch: Epoch = START
 
     def __or__(self, other: Cone) -> Cone:
         return Cone(
@@ -39,6 +42,7 @@ class Cone:
             self.reads | other.reads,
             self.uses + other.uses,
             max(self.level, other.level),
+            self.epoch,
         )
 
 
@@ -47,6 +51,7 @@ class Fusion:
         self.graph, self.target, self.options = graph, ctx.target, ctx.options
         self.at, self.scope = Positions(graph), Scope.of(graph)
         self.order = {tensor.name: n for n, tensor in enumerate(graph.tensors)}
+        self.epochs = epochs(graph)
         self.inseparable = set[str]()
         """The way from an inner product to its attention, which must not go through memory."""
         for tensor in graph.tensors:
@@ -57,6 +62,11 @@ class Fusion:
         needy = g.Anchor, g.Accumulate, g.InBounds
         spare = (any(isinstance(tensor, kind) for tensor in graph.tensors) for kind in needy)
         self.max_buffers = ctx.target.max_buffers - sum(spare)
+        arrays = (t for t in graph.tensors if isinstance(t, SOURCES) or t.name in graph.results)
+        parts = sum(
+            ctx.target.parts(static(product(t.shape)), dtypes.itemsize(t.dtype)) - 1 for t in arrays
+        )
+        self.max_buffers = max(self.max_buffers - parts, min(self.max_buffers, 3))
 
     def anchors(self, cone: Cone) -> list[g.Anchor]:
         names = sorted({use.anchor for use in cone.uses}, key=self.order.__getitem__)

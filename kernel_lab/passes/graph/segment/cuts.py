@@ -33,8 +33,8 @@ def find_cuts(fusion: Fusion, forced: dict[str, str]) -> tuple[dict[str, str], d
         found = _cut(fusion, found.forced | more, may_overlap=False)
     cones = dict(sorted(found.cones.items(), key=lambda item: fusion.order[item[0]]))
     for cone in cones.values():
-        made_earlier = (cones[name].level + 1 for name in cone.reads if name in found.cuts)
-        cone.level = max(made_earlier, default=0)
+        made_earlier = (cones[name].level + 1 for name in cone.reads if name in cones)
+        cone.level, cone.epoch = max(made_earlier, default=0), fusion.epochs[cone.roots[0]]
     return dict(reversed(found.cuts.items())), cones
 
 
@@ -66,6 +66,8 @@ class _Cutter:
         self._is_thrifty, self._spent = is_thrifty, 0
         for name in self.graph.results:
             self._make_root(self.graph[name])
+        for write in (t for t in self.graph.tensors if isinstance(t, g.LoopWrite)):
+            self._make_root(write)
         for tensor in reversed(self.graph.tensors):
             self._visit(tensor)
             if not is_thrifty and self._spent > self._recomputation.budget:
@@ -105,7 +107,7 @@ class _Cutter:
             self._make_root(self.graph[tensor.args[0]])
         if isinstance(tensor, g.Read):
             cone.reads.add(array := tensor.args[0])
-            if not isinstance(self.graph[array], SOURCES):
+            if not isinstance(self.graph[array], (*SOURCES, g.LoopWrite)):
                 gathers = f"{tensor.name} gathers from it, and any block may need any element"
                 self.forced[array] = gathers if tensor.at else "kl.materialize asks for that"
         for demand in demands.values():
@@ -122,6 +124,13 @@ class _Cutter:
         for root, demands in users.items() if tensor.args else ():
             if len(demands) > (1 if self._clones[root] > MAX_CLONES else MAX_MAPS):
                 return f"recomputing it under {len(demands)} index maps is over the budget"
+        when = self.fusion.epochs
+        if isinstance(tensor, g.Anchor) and any(
+            len(when[r]) > 1 and when[r][:-1] != when[tensor.name][:-1] for r in users
+        ):
+            return "it is the same on every trip of a loop"
+        if tensor.name in self._recomputation.skips and len(users) > 1:
+            return "it is a residual stream, which each later layer would compute again"
         if tensor.cut or not self._is_thrifty:
             self._spent += max(len(self._copies(users)) - 1, 0) if is_work(tensor) else 0
             return tensor.cut
@@ -175,7 +184,7 @@ def _uses(anchor: g.Tensor, root: str, demands: Demands) -> list[Use]:
 def _is_an_operation(tensor: g.Tensor) -> bool:
     """Slices, reshapes and broadcasts are free in any framework. Transposes and pads are not."""
     if not isinstance(tensor, g.View):
-        return bool(tensor.args) and not isinstance(tensor, g.InBounds)
+        return bool(tensor.args) and not isinstance(tensor, g.InBounds | g.LoopWrite)
     return tensor.fill is not None or any(isinstance(t, Reorder) for t in tensor.transforms)
 
 

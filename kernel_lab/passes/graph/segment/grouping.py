@@ -14,8 +14,11 @@ from kernel_lab.passes.graph.segment.cones import NO_FUSION, Cone, Fusion
 def group(fusion: Fusion, cuts: Mapping[str, str], cones: Mapping[str, Cone]) -> list[Cone]:
     """The kernels, in the order of their launches. A result may wait for a later one."""
     updates = [name for name in cones if isinstance(fusion.graph[name], g.Update)]
+    results = [name for name in cones if isinstance(fusion.graph[name], g.LoopWrite)]
     results = [
-        name for name in dict.fromkeys(fusion.graph.results) if name not in (*cuts, *updates)
+        n
+        for n in dict.fromkeys([*fusion.graph.results, *results])
+        if n not in cuts and n not in updates
     ]
     kernels: list[Cone] = []
     alike: dict[object, list[int]] = defaultdict(list)
@@ -24,9 +27,10 @@ def group(fusion: Fusion, cuts: Mapping[str, str], cones: Mapping[str, Cone]) ->
         traits = [fusion.graph[name].shape, *cone.reads] if fusion.options.fuse else []
         for n in sorted({n for trait in traits for n in alike[trait]}):
             waits = kernels[n].level > cone.level and name not in cuts
-            if (kernels[n].level == cone.level or waits) and not why_apart(
-                fusion, kernels[n], cone
-            ):
+            is_in_time = kernels[n].epoch == cone.epoch and (
+                kernels[n].level == cone.level or waits
+            )
+            if is_in_time and not why_apart(fusion, kernels[n], cone):
                 kernels[n] |= cone
                 break
         else:
@@ -35,9 +39,12 @@ def group(fusion: Fusion, cuts: Mapping[str, str], cones: Mapping[str, Cone]) ->
         for trait in traits:
             alike[trait] += [n] * (n not in alike[trait][-1:])
     last = max((kernel.level for kernel in kernels), default=0)
+    end = (max((kernel.epoch[0] for kernel in kernels), default=0) + 1) // 2 * 2
     # An update in place comes after all that reads its argument, and after the one before it.
-    kernels += [replace(cones[name], level=last + n) for n, name in enumerate(updates, 1)]
-    return sorted(kernels, key=lambda kernel: kernel.level)
+    kernels += [
+        replace(cones[name], level=last + n, epoch=(end,)) for n, name in enumerate(updates, 1)
+    ]
+    return sorted(kernels, key=lambda kernel: (kernel.epoch, kernel.level))
 
 
 def why_apart(fusion: Fusion, first: Cone, second: Cone) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from kernel_lab.analysis.products import product_of
 from kernel_lab.analysis.sizes import typical
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Broadcast, Domain
@@ -27,6 +28,7 @@ class Recomputation:
         self._scope = fusion.scope
         operations = sum(map(is_work, fusion.graph.tensors))
         self.budget = max(FREE_CLONES, CLONES_PER_OPERATION * operations)
+        self.skips = skip_connections(fusion)
         self._fewest: dict[Domain, int] = {}
         self._depths: dict[str, int] = {}
         for tensor in fusion.graph.tensors:
@@ -52,6 +54,21 @@ class Recomputation:
             return own if later is None else min(own, later)
 
         return int(domain.fold(self._fewest, step))
+
+
+def skip_connections(fusion: Fusion) -> set[str]:
+    """What is made from one matrix product, and is needed again after a later one."""
+    graph, products, found = fusion.graph, dict[str, int](), set[str]()
+    for tensor in graph.tensors:
+        is_a_product = isinstance(tensor, g.Attention) or product_of(graph, tensor, fusion.at)
+        before = max((products[name] for name in tensor.args), default=0)
+        products[tensor.name] = before + bool(is_a_product)
+        for name in tensor.args if isinstance(tensor, g.Pointwise) else ():
+            while isinstance(graph[name], g.View) and not _starts_a_chain(graph[name]):
+                name = graph[name].args[0]
+            if 0 < products[name] < before and is_work(graph[name]):
+                found.add(name)
+    return found
 
 
 def is_work(tensor: g.Tensor) -> bool:
