@@ -1,7 +1,7 @@
 """GPT-2 in plain NumPy, on its published weights: one compile, and the same tokens as NumPy.
 
-    pip install huggingface_hub safetensors tokenizers
-    python benchmarks/gpt2.py --target webgpu
+pip install huggingface_hub safetensors "tokenizers>=1"
+python benchmarks/gpt2.py --target webgpu
 """
 
 from __future__ import annotations
@@ -100,11 +100,11 @@ def main() -> None:
     parser.add_argument("--prompt", default="A compiler is a program that")
     parser.add_argument("--tokens", type=int, default=16)
     args = parser.parse_args()
-    tokenizer = Tokenizer.from_file(hf_hub_download(args.model, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(args.model, "tokenizer.json")).compile()
     stored = load_file(hf_hub_download(args.model, "model.safetensors"))
     w = {name.removeprefix("transformer."): x for name, x in stored.items()}
     layers = sum(name.endswith("ln_1.weight") for name in w)
-    prompt = tokenizer.encode(args.prompt).ids
+    prompt = list(tokenizer.encode(args.prompt).ids)
     length = len(prompt) + args.tokens
 
     _, one = compiled(w, 1, length, args.target)
@@ -117,7 +117,7 @@ def main() -> None:
     theirs, their_time = generate(
         lambda *given: next_token(w, *given), prompt, args.tokens, empty_cache(w, layers, length)
     )
-    print(f"A token takes {our_time * 1e3:.0f} ms on {program.target.name}, ", end="")
+    print(f"A token takes {our_time * 1e3:.0f} ms on {program.target}, ", end="")
     print(f"and {their_time * 1e3:.0f} ms with NumPy.")
     print(tokenizer.decode(ours))
     if ours != theirs:

@@ -9,6 +9,7 @@ Views and conversions may stand anywhere. So elements are compared by their indi
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -152,6 +153,9 @@ class Walker:
         return operands if self._scope.equal(length, self._length[0]) else []
 
     def _peak(self, it: Element) -> Found:
+        for peak, initial in _either_way(self._of("maximum", it)):
+            if _is(self.source(initial).tensor, -math.inf):
+                return self._peak(peak)
         return [self.source(x, is_exact=True) for x in self._line("maximum", it)]
 
     def _shifted(self, it: Element) -> Found:
@@ -173,7 +177,7 @@ class Walker:
         if sides := self._of("divide", it):
             return (top := numerator(sides[0])) and _alike(top, self._sum(sides[1]))
         for a, b in _either_way(self._of("multiply", it)):
-            if (inverse := self._of("divide", b)) and _is_one(self.source(inverse[0]).tensor):
+            if (inverse := self._of("divide", b)) and _is(self.source(inverse[0]).tensor, 1):
                 return (top := numerator(a)) and _alike(top, self._sum(inverse[1]))
         return []
 
@@ -200,7 +204,6 @@ def _either_way(operands: list[Element]) -> list[list[Element]]:
     return [operands, operands[::-1]] if operands else []
 
 
-def _is_one(tensor: g.Tensor) -> bool:
-    return (
-        isinstance(tensor, g.Full) and isinstance(tensor.value, Const) and tensor.value.value == 1
-    )
+def _is(tensor: g.Tensor, number: float) -> bool:
+    value = tensor.value if isinstance(tensor, g.Full) else None
+    return isinstance(value, Const) and value.value == number

@@ -16,6 +16,7 @@ from typing import Any
 from kernel_lab.ir.kernel import Module
 from kernel_lab.runtime.device import Device, Executable
 from kernel_lab.runtime.webgpu_executable import FEATURES, WebGpuExecutable
+from kernel_lab.runtime.webgpu_memory import Resident
 from kernel_lab.target import SOFTWARE_WEBGPU, WEBGPU, Target
 
 _FEATURE_OF = {"int64": "shader-int64", "uint64": "shader-int64", "float64": "shader-f64"}
@@ -34,6 +35,9 @@ class WebGpuDevice(Device):
 
     def has_dtypes(self, dtypes: Iterable[str]) -> bool:
         return {_FEATURE_OF[d] for d in dtypes if d in _FEATURE_OF} <= set(self.adapter.features)
+
+    def resident(self, array: Any) -> Resident:
+        return Resident(array)
 
     def _load(self, module: Module, target: Target, defers_checks: bool) -> Executable:
         return WebGpuExecutable(self, self.handle, module, target)

@@ -24,7 +24,7 @@ from kernel_lab.runtime.webgpu_calls import (
     dispatch_of,
     require_uniform_barriers,
 )
-from kernel_lab.runtime.webgpu_memory import Memory, slots_of
+from kernel_lab.runtime.webgpu_memory import Memory, Resident, slots_of
 from kernel_lab.runtime.webgpu_probe import ProbedPrinter, check_probe
 from kernel_lab.runtime.webgpu_timing import time_pass
 from kernel_lab.support.integers import ceil_div
@@ -117,11 +117,14 @@ class WebGpuExecutable:
         probed = [self._check(launch) for launch in made.launches]
         call = _Call(memory := Memory(self._gpu, self._device.name))
         try:
-            memory.allocate(slots_of(self._module, self._source, made))
+            kept = {name: it for name, it in arrays.items() if isinstance(it, Resident)}
+            memory.allocate(slots_of(self._module, self._source, made), kept)
             for param in self._module.arrays:
-                if not isinstance(array := arrays[param.name], np.ndarray):
+                if isinstance(array := arrays[param.name], Resident):
+                    memory.keep(param.name, array)
+                elif not isinstance(array, np.ndarray):
                     raise Error(f"WebGPU takes NumPy arrays. Pass {param.name}.get().")
-                if param.role != "Out":
+                elif param.role != "Out":
                     memory.upload(param.name, array)
             call.zeroed = [memory.resource(a.buffer.name) for a, _ in made.temporaries if a.zeroed]
             for launch, is_probed in zip(made.launches, probed, strict=True):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,6 +79,14 @@ def slots_of(module: Module, source: Source, made: Plan) -> dict[str, Slot]:
     return slots
 
 
+@dataclass
+class Resident:
+    """A constant array, which only the first call uploads."""
+
+    array: Array
+    buffer: Any = None
+
+
 class Memory:
     def __init__(self, gpu: Any, device_name: str) -> None:
         self._gpu, self._device_name = gpu, device_name
@@ -89,11 +99,20 @@ class Memory:
         self._created.append(self._gpu.create_buffer(size=_whole_vectors(size), usage=usage))
         return self._created[-1]
 
-    def allocate(self, slots: dict[str, Slot]) -> None:
+    def allocate(self, slots: dict[str, Slot], kept: Mapping[str, Resident]) -> None:
         self._slots = slots
         for name in dict.fromkeys(slot.storage for slot in slots.values()):
             self._require(name, "max-buffer-size", "allocates")
-            self._storage[name] = self.create(slots[name].size, "STORAGE|COPY_SRC|COPY_DST")
+            own = kept[name].buffer if name in kept else None
+            self._storage[name] = own or self.create(slots[name].size, "STORAGE|COPY_SRC|COPY_DST")
+
+    def keep(self, name: str, resident: Resident) -> None:
+        """An array in a pack is uploaded for each call, since the pack is not kept."""
+        if not resident.buffer or name not in self._storage:
+            self.upload(name, resident.array)
+        if not resident.buffer and name in self._storage:
+            self._created.remove(self._storage[name])
+            resident.buffer = self._storage[name]
 
     def resource(self, name: str) -> dict[str, Any]:
         """An array, as a bind group takes it."""

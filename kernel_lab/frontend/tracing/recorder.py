@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -17,8 +18,11 @@ from kernel_lab.ir.dtypes import INDEX, Array, Number
 from kernel_lab.ir.expr import FALSE, TRUE, Expr, Var, apply, cast
 from kernel_lab.ir.graph import Captured, Loop, Read, Tensor, View
 from kernel_lab.ir.names import Names, OperatorNames
+from kernel_lab.support.notices import announce
 
 MAX_OPERATIONS = 50_000
+MANY_OPERATIONS = 2_000
+"""They take some seconds to compile. A line that makes half as many is in a long loop."""
 USE_A_LOOP = "A Python loop is traced trip by trip, and kl.loop only once."
 MAX_AXES = 63
 """The simulator uses an index array for each axis, and NumPy allows no more of them."""
@@ -66,6 +70,15 @@ class Recorder:
         if len(tensor.shape) > 1 and (_transposes(tensor) or self.transposed & {*tensor.args}):
             self.transposed.add(name)
         return tensor
+
+    def point_at_a_slow_loop(self) -> None:
+        """Before the passes start, so that the user need not wait to hear of it."""
+        if len(self.tensors) >= MANY_OPERATIONS:
+            made = Counter((t.origin, t.origin.callers) for t in self.tensors.values() if t.origin)
+            for (origin, _), count in made.most_common(1):
+                if count >= MANY_OPERATIONS // 2:
+                    cause = f"{origin.place} makes {count:,} operations, which are slow to compile."
+                    announce(f"{cause} {USE_A_LOOP}")
 
     def require_alive(self, *names: str) -> None:
         if not self.expired.isdisjoint(names):

@@ -84,6 +84,7 @@ def trace(name: str, call: Call, given: Mapping[str, Any], function: Any, module
             raise
         if leak := before.settle():
             raise leak
+        r.point_at_a_slow_loop()
         return traced
 
 

@@ -46,7 +46,7 @@ def _chosen(p: Problem, asked: Asked, hints: Asked) -> Choice:
         if values_of(knob, p) and given[knob] not in values_of(knob, p):
             raise Error(f"it has no {knob} {given[knob]!r}.")
     others = [{}, *({"strategy": name} for name in values_of("strategy", p) if name != "sweep")]
-    found, reasons = [], []
+    found, reasons, refused = [], [], set[str]()
     for other in (*others, *(other | {"staging": "none"} for other in others)):
         choice = defaults.default(p, other | given)
         knobs = knobs_of(choice.config, p)
@@ -55,10 +55,11 @@ def _chosen(p: Problem, asked: Asked, hints: Asked) -> Choice:
         lacking = {k for k in given.keys() & KNOBS if getattr(f, k) != given[k] and k not in knobs}
         if reason := _misfit(f, asked, own, lacking) or objection(f, p):
             reasons.append(reason)
-        elif lacking:
-            found.append(choice._replace(config=f))
-        else:
+            refused |= own.keys() if not other else set()
+        elif not lacking:
             return choice._replace(config=f)
+        elif refused.isdisjoint(lacking):  # To drop a knob is no way to make its value legal.
+            found.append(choice._replace(config=f))
     if not found:
         raise Error(f"{reasons[0]}.")
     return found[0]

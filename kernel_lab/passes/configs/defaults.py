@@ -877,7 +877,7 @@ def _fits(f: Config, p: Product) -> bool:
 def _attention_by_warps(p: Attention) -> Config:
     """As in FlashAttention-2: each warp has queries of its own, and needs no other's results."""
     columns = round_up(min(p.columns, 2 * SIDE), STEP)
-    is_large = p.batch * ceil_div(p.rows, 2 * SIDE) >= 2 * p.target.cores
+    is_large = p.batch * ceil_div(p.rows, 2 * SIDE) >= 2 * p.target.cores and not p.loads_a_mask
     down = min(power_of_two(ceil_div(p.rows, STEP)), 4)
     rows = down * STEP * (2 if is_large and max(columns, p.head) <= SIDE <= p.rows // 2 else 1)
     keys = min(power_of_two(round_up(p.depth, STEP)), SIDE)

@@ -23,7 +23,7 @@ from kernel_lab.ir.domain import Axes, Broadcast, Domain, Merge, Split, Squeeze,
 from kernel_lab.ir.expr import ONE, ZERO, Const, Expr, Op, linearize, product, static
 from kernel_lab.ir.operations import depends_on_grouping
 from kernel_lab.ir.polynomial import normalize
-from kernel_lab.passes.graph.demands import prologue
+from kernel_lab.passes.graph.demands import fan_in, prologue
 from kernel_lab.passes.graph.phases import Phases, routed
 from kernel_lab.passes.tiling import Loops, as_lines, flattened, tiled
 from kernel_lab.support.formatting import counted
@@ -251,6 +251,8 @@ class Attention(Product):
 
     head: int = 0
     """The length of a query and of a key, or 0 if that is not static."""
+    loads_a_mask: bool = False
+    """Whether the scores need an array with an element for each, which takes registers too."""
 
     @property
     def needs_whole_rows(self) -> bool:
@@ -266,11 +268,16 @@ class Attention(Product):
         )
         size = max(_size(tensor, target) for tensor in (total, inner, graph[total.args[0]]))
         suits = _are_halves(graph, inner.args, target) and _are_halves(graph, [values], target)
+        own = () if total.kernel is None else graph.segments[total.kernel]
+        steps = fan_in(own, total.args[:1], leaves=[inner.name])
         return Attention(
             *(target, terms, found.axes, batch, rows, depth, columns, size, None),
             suits_tensor_cores=suits and total.weights in dtypes.HALVES,
             can_prefetch=_any_is_copied(graph, [inner.args[1], values]),
             head=static(graph[inner.args[0]].shape[-1]) or 0,
+            loads_a_mask=any(
+                isinstance(t, g.Read) and sum(n is not ONE for n in t.shape) > 1 for t in steps
+            ),
         )
 
 
@@ -382,7 +389,7 @@ def _pointwise(
         typical(product(result.shape), scope),
         max(_size(tensor, target) for tensor in (*reads, result)),
         written,
-        next(filter(None, map(crossing, map(fastest, large(reads, scope)))), None),
+        next(filter(None, map(crossing, dict.fromkeys(map(fastest, large(reads, scope))))), None),
         {loop: count for loop, count in trips.items() if count > 1},
         functools.partial(_widest_vector, graph, segment, at, target),
         {

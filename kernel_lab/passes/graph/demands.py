@@ -20,13 +20,15 @@ class Demand(NamedTuple):
     domain: Domain
     feeds: str = ""
     """The scan or reduction over whose operand the loops go, if they do not go over a result."""
+    is_inner: bool = False
+    """Whether it is on the way to an inner product, which has one more loop."""
 
     @staticmethod
     def of(result: g.Tensor) -> Demand:
         return Demand(result.domain or Domain(axes_of(result.shape)))
 
-    def key(self, at: Positions) -> tuple[Position, str]:
-        return at(self.domain), self.feeds
+    def key(self, at: Positions) -> tuple[Position, str, bool]:
+        return at(self.domain), self.feeds, self.is_inner
 
     def inherited(self, consumer: g.Tensor, graph: g.Graph) -> Demand:
         """What a consumer asks of its operands. A view's transforms come first, then its own."""
@@ -35,7 +37,7 @@ class Demand(NamedTuple):
             return self._replace(domain=domain)
         if isinstance(consumer, g.InnerProduct):  # Its own axis stays last, after the loops.
             axes = axes_of(graph[consumer.args[0]].shape)
-            return self._replace(domain=Domain.of(axes, self.domain.transforms))
+            return self._replace(domain=Domain.of(axes, self.domain.transforms), is_inner=True)
         if not isinstance(consumer, g.Anchor):
             return self
         if graph.is_persistent(consumer):

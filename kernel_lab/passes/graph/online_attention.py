@@ -83,6 +83,11 @@ def _rewritten(
     )
     if total.weights in HALVES:
         ctx.note(f"The weights become {total.weights} before the division, for tensor cores.")
+    elif ctx.target.has_tensor_cores and as_stored(graph, key.tensor.name).dtype in HALVES:
+        ctx.note(
+            f"The weights are {it.weights.dtype}, by NumPy's rules of promotion, so tensor cores "
+            "stay unused. Convert them with .astype(v.dtype) before the second product."
+        )
     return made
 
 

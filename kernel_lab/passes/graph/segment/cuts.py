@@ -13,7 +13,7 @@ from kernel_lab.ir.expr import FALSE, product
 from kernel_lab.passes.graph.demands import Demand
 from kernel_lab.passes.graph.segment.cones import NO_FUSION, SOURCES, Cone, Fusion
 from kernel_lab.passes.graph.segment.frames import Use
-from kernel_lab.passes.graph.segment.recomputation import Recomputation, is_work
+from kernel_lab.passes.graph.segment.recomputation import Recomputation, clone_budget, is_work
 
 # How often one tensor may be recomputed in a kernel, and how many clones a kernel may have in all.
 MAX_MAPS = 64
@@ -68,9 +68,11 @@ class _Cutter:
             self._make_root(self.graph[name])
         for write in (t for t in self.graph.tensors if isinstance(t, g.LoopWrite)):
             self._make_root(write)
+        operations = 0
         for tensor in reversed(self.graph.tensors):
             self._visit(tensor)
-            if not is_thrifty and self._spent > self._recomputation.budget:
+            operations += is_work(tensor)
+            if not is_thrifty and self._spent > clone_budget(operations):
                 raise _TooManyClones
 
     def _make_root(self, tensor: g.Tensor) -> None:
@@ -141,7 +143,7 @@ class _Cutter:
         return {
             (root if root in self.cuts else self.graph[root].shape, self.fusion.at(domain)): domain
             for root, demands in users.items()
-            for domain, _ in demands.values()
+            for domain, *_ in demands.values()
         }.values()
 
     def _turned_away(self, tensor: g.Tensor, users: Mapping[str, Demands]) -> tuple[list[str], str]:

@@ -10,6 +10,9 @@ from kernel_lab.analysis.sizes import large
 from kernel_lab.ir import graph as g
 from kernel_lab.passes.graph.segment.cones import NO_FUSION, Cone, Fusion
 
+MAX_CANDIDATES = 16
+"""A root is tried with only the latest kernels that share its shape or one of its arrays."""
+
 
 def group(fusion: Fusion, cuts: Mapping[str, str], cones: Mapping[str, Cone]) -> list[Cone]:
     """The kernels, in the order of their launches. A result may wait for a later one."""
@@ -25,7 +28,7 @@ def group(fusion: Fusion, cuts: Mapping[str, str], cones: Mapping[str, Cone]) ->
     for name in [*cuts, *sorted(results, key=lambda name: -cones[name].level)]:
         cone = cones[name]
         traits = [fusion.graph[name].shape, *cone.reads] if fusion.options.fuse else []
-        for n in sorted({n for trait in traits for n in alike[trait]}):
+        for n in sorted({n for trait in traits for n in alike[trait][-MAX_CANDIDATES:]}):
             waits = kernels[n].level > cone.level and name not in cuts
             is_in_time = kernels[n].epoch == cone.epoch and (
                 kernels[n].level == cone.level or waits

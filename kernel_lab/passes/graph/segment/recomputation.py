@@ -26,8 +26,6 @@ class Recomputation:
 
     def __init__(self, fusion: Fusion) -> None:
         self._scope = fusion.scope
-        operations = sum(map(is_work, fusion.graph.tensors))
-        self.budget = max(FREE_CLONES, CLONES_PER_OPERATION * operations)
         self.skips = skip_connections(fusion)
         self._fewest: dict[Domain, int] = {}
         self._depths: dict[str, int] = {}
@@ -54,6 +52,10 @@ class Recomputation:
             return own if later is None else min(own, later)
 
         return int(domain.fold(self._fewest, step))
+
+
+def clone_budget(operations: int) -> int:
+    return max(FREE_CLONES, CLONES_PER_OPERATION * operations)
 
 
 def skip_connections(fusion: Fusion) -> set[str]:
