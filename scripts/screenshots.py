@@ -88,6 +88,11 @@ from kernel_lab.bench.models import causal_attention
 
 heads = [kl.spec((128, 64), "float16")] * 3
 kl.compile(causal_attention, *heads, target="cuda")""",
+    "loop": """\
+def rnn(h, xs):
+    return kl.loop(lambda h, x: (np.tanh(h + x), None), h, xs)[0]
+
+kl.compile(rnn, x[0], x, target="cuda")""",
     "tuning": "kl.tune(running_total, np.tile(x, (4, 4, 1)), seconds=15).plot()",
     "plot": "kl.compare(running_total, x).plot()",
 }
@@ -112,7 +117,8 @@ PUBLISHED = {
 def tour(page):
     """Walk through the views, and yield a name and an element at each."""
     outputs = page.locator(".jp-OutputArea").all()
-    scan, rope, tiles, race, explore, diff, domains, trace, stone, attention, tuning, plot = outputs
+    scan, rope, tiles, race, explore, diff, domains, trace, stone, *rest = outputs
+    attention, loop, tuning, plot = rest
 
     def go(view, stage, tab, *buttons):
         view.locator(".kl-pass", has_text=stage).last.click()
@@ -169,6 +175,9 @@ def tour(page):
     for picture in "Lanes", "Swizzle", "Pipeline":
         yield picture.lower(), go(attention, "pipeline_copies", "Tensor cores", picture)
     yield "fragments", go(attention, "use_tensor_cores", "Values")
+    yield "loop", go(loop, "segment", "Graphs", "Tensors")
+    yield "loop-ir", go(loop, "lower_to_loops", "IR")
+    yield "loop-values", go(loop, "lower_to_loops", "Values")
     race.get_by_role("button", name="Check").click()
     race.locator(".kl-alert").first.wait_for()
     yield "race", race.locator(".kl-root")
@@ -197,7 +206,7 @@ def after_a_restart(server, page):
     page.locator(".kl-workbench .kl-banner").wait_for()
     yield "restarted", page.locator(".kl-workbench")
     server.open(page, "views.ipynb")
-    page.wait_for_function("document.querySelectorAll('.kl-saved').length === 8")
+    page.wait_for_function("document.querySelectorAll('.kl-saved').length >= 8")
     yield "saved", page.locator(".kl-saved").first
     yield "saved-explore", page.locator(".kl-saved").nth(4)
 

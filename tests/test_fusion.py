@@ -142,7 +142,7 @@ def test_kernels_that_are_not_shared_say_why():
         return x.sum(1), x.max(0), y.max(0), -z[1:], -z[2:]
 
     notes = kl.compile(fn, *floats(3, 4, 6), target="cuda").stages["segment"].notes
-    reasons = ["outside its own line", *["read different arrays"] * 2, "their shapes differ"]
+    reasons = ["their lines cross", *["read different arrays"] * 2, "their shapes differ"]
     assert all(reason in note for reason, note in zip(reasons, notes, strict=True))
 
 

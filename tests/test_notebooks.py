@@ -49,13 +49,20 @@ SHOWS = {
         "may not have arrived",
         "'tensor_cores'",
     ],
+    "13_tuning": ["traffic 1.00", "traffic 2.00", "coalescing 50%", "Legal values of threads"],
     "14_attention": [
         "After 256 keys, it is attention over those: True",
         "By tiles it is the same: True",
         "online: launches 1, traffic 1.0",
         "It does 62%",
     ],
-    "13_tuning": ["traffic 1.00", "traffic 2.00", "coalescing 50%", "Legal values of threads"],
+    "15_loops": [
+        "for step in range(50):",
+        "a stencil: 50 launches",
+        "The same tokens as NumPy: True",
+        "Programs compiled: 1",
+        "goes past the end",
+    ],
 }
 WITHOUT_DEVICES_OR_NVRTC = "import sys; sys.modules.update(wgpu=None, cupy=None, cuda=None)"
 FEW_REPEATS = "from kernel_lab.runtime import timing; timing.SECONDS, timing.MIN_REPEATS = 0, 2"

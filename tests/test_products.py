@@ -103,7 +103,8 @@ TILED = {
 def test_a_product_is_one_tiled_kernel(name, target, on):
     fn, *args = TILED[name]
     prog = assert_runs(fn, *args, target=target, on=on, exact=True)
-    assert [kernel.strategy for kernel in prog.stages["schedule"].ir.kernels] == ["product"]
+    strategy = "tensor_cores" if (name, target) == ("halves", "cuda") else "product"
+    assert [kernel.strategy for kernel in prog.stages["schedule"].ir.kernels] == [strategy]
     if on == "sim":
         assert_clean(prog, *args)
 

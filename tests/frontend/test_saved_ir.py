@@ -32,6 +32,7 @@ MEANINGS = {
     "3_cluster": (lambda x: x / x.max(-1, keepdims=True), counts(1, 4096)),
     "3_warp_dot": (np.matmul, counts(16, 40, dtype="float16"), counts(40, 16, dtype="float16")),
     "3_mma": (np.matmul, counts(16, 40, dtype="float16"), counts(40, 16, dtype="float16")),
+    "3_relaunch": (lambda x, w: x @ w @ w, counts(4, 4), counts(4, 4)),
     "2_threads": (lambda x: np.roll(x, -1), counts(32, dtype="int32")),
 }
 

@@ -118,7 +118,7 @@ def half_product():
     "picture, words",
     [
         # As NVIDIA's tables have it, in tests/host/vendor_layouts.h.
-        ("lanes", ["a[9, 10]: lane 5", "b[1, 11]: lane 5", "_tile[15, 0]: lane 28"]),
+        ("lanes", ["a_2[9, 10]: lane 5", "b_2[1, 11]: lane 5", "_tile[15, 0]: lane 28"]),
         ("swizzle", ["left[7, 24:32]", "in 4 passes on the left and in 1 on the right"]),
         ("pipeline", ["stage 2", "copy tile 6", "but for the latest 1 group"]),
     ],

@@ -121,18 +121,22 @@ def _with_numpy(step: Step, state: Any, xs: Any, lengths: list[int], reverse: bo
                 raise _changes("shape", np.shape(old), np.shape(now))
             if hasattr(old, "dtype") and old.dtype != np.result_type(now):
                 raise _changes("dtype", old.dtype, np.result_type(now))
-        return new, _each(y, np.array)
+        return new, _each(y, own)
+
+    def stacked(rows: Sequence[Any]) -> Any:
+        """A Python number takes the dtype of the other rows, as it does in the state."""
+        return np.array(rows, np.result_type(rows[0], rows[-1]))
 
     if not lengths[0]:
         with np.errstate(all="ignore"):  # Only for the shapes of y.
             _, y = trip(state, 0, lambda x: np.zeros(x.shape[1:], x.dtype)[()])
-        return _each(state, own), _each(y, lambda x: x[None][:0])
+        return _each(state, own), _each(y, lambda x: stacked([x])[:0])
     ys = []
     for n in range(lengths[0])[:: -1 if reverse else 1]:
         state, y = trip(state, n, lambda x: own(x[n]))  # noqa: B023
         ys.append(_arrays(y))
     columns = zip(*ys[:: -1 if reverse else 1], strict=True)
-    return _each(state, own), _rebuilt(y, [np.stack(column) for column in columns])
+    return _each(state, own), _rebuilt(y, list(map(stacked, columns)))
 
 
 def _traced(r: Recorder, step: Step, state: Any, xs: Any, lengths: list[Any], reverse: bool) -> Any:
@@ -154,6 +158,8 @@ def _traced(r: Recorder, step: Step, state: Any, xs: Any, lengths: list[Any], re
         if all(a is b for a, b in zip(starts, settled, strict=True)):
             break
         starts = settled
+        for name in body.expire():
+            del r.tensors[name]
     ends, ys = body.close(_arrays(new), _arrays(y))
     ends = ends if trips is not ZERO else [x if type(x) in WEAK else x.copy() for x in starts]
     return _rebuilt(state, ends), _rebuilt(y, ys)
@@ -221,13 +227,20 @@ class _Body:
             made_from(as_tracer(r, y), g.LoopWrite, loop=self.loop, row=self._row).tensor
             for y in ys
         ]
+        # The reads stand outside the loop.
         ends = [self._read(write) for write in (*lasts, *stacks)]
-        own = list(r.tensors.values())[self._first : len(r.tensors) - len(ends)]
-        trips = {tensor.loop.trip for tensor in own if isinstance(tensor, g.LoopWrite)}
+        self.expire(len(ends))
+        return list(map(_like, states, ends)), ends[len(lasts) :]
+
+    def expire(self, but_the_last: int = 0) -> list[str]:
+        """Marks the tensors that have a value only within a trip, and gives their names."""
+        r = self.r
+        own = list(r.tensors.values())[self._first : len(r.tensors) - but_the_last]
+        trips = {self.loop.trip, *(t.loop.trip for t in own if isinstance(t, g.LoopWrite))}
         for tensor in own:
             if trips & variables_in(tensor) or not r.expired.isdisjoint(tensor.args):
                 r.expired.add(tensor.name)
-        return list(map(_like, states, ends)), ends[len(lasts) :]
+        return [tensor.name for tensor in own if tensor.name in r.expired]
 
     def _read(self, write: g.Tensor) -> Tracer:
         if self.loop.trips is ZERO:

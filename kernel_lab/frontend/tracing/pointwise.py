@@ -110,6 +110,8 @@ def call(r: Recorder, ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
     with np.errstate(all="ignore"):
         ufunc(*examples, dtype=dtype)
     given = [type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in examples]
+    if all(kind is int for kind in given):  # NumPy would compare them as objects.
+        given = [np.dtype(int)] * len(given)
     wanted = (None,) * ufunc.nin + (dtype and np.dtype(dtype),) * ufunc.nout
     loop = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), signature=wanted)
     kinds = [dtypes.name_of(kind) for kind in loop]

@@ -71,6 +71,8 @@ def default(p: Problem, asked: Asked) -> Choice:
             return _for_product(p, asked)
         case Lines(kind="persistent"):
             return _for_persistent(p, asked)
+        case Lines(kind="scan", is_in_a_loop=True):  # So that a thread keeps its own state.
+            return _for_scan(p, {"staging": "none", **asked})
     return _for_scan(p, asked) if p.kind == "scan" else _for_reduction(p, asked)
 
 
@@ -786,10 +788,13 @@ def rows_for_each_total(rows: int, columns: int, words: int, target: Target) -> 
 # Loops
 
 
-def against_long_loops(trips: int | None, f: Config, target: Target) -> str:
-    """Mesa's software adapter silently ends a thread's loops after 65,535 trips in all."""
+def against_long_loops(trips: int, f: Config, target: Target) -> str:
+    """Mesa's software adapter silently ends a thread's loops after 65,535 trips in all.
+
+    0 stands for a number that is not static.
+    """
     each = 2 if f.strategy == "pointwise" else 8 * f.items + 64
-    is_too_long = target.software and not 0 < (trips or 0) * each < 2**15
+    is_too_long = target.software and not 0 < trips * each < 2**15
     return "a software adapter may not let a thread make so many trips" if is_too_long else ""
 
 

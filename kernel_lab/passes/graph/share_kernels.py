@@ -28,14 +28,15 @@ def share_kernels(graph: g.Graph, ctx: PassContext) -> g.Graph:
     tensors = [tensor for tensor in graph.tensors if tensor.kernel is None]
     kernels, firsts, runs = list[g.KernelSchedule](), dict[object, int](), Counter[int]()
     numbers: dict[int, int] = {}
+    ordered = list(map(_from_the_writes, graph.segments))
     for n, (kernel, segment) in enumerate(zip(graph.kernels, graph.segments, strict=True)):
-        first = firsts.setdefault(_anonymous(graph, segment) or n, n)
+        first = firsts.setdefault(_anonymous(graph, ordered[n]) or n, n)
         runs[numbers.setdefault(first, len(kernels))] += 1
         if first == n:
             tensors += [t if n == numbers[n] else replace(t, kernel=numbers[n]) for t in segment]
             kernels.append(kernel)
         else:
-            tensors += _again(graph.segments[first], segment, len(kernels) - 1)
+            tensors += _again(ordered[first], ordered[n], len(kernels) - 1)
     for number, count in runs.items():
         if count > 1:
             ctx.note(f"Kernel {number} is launched {count} times, each time on other arrays.")
@@ -46,6 +47,15 @@ def _are_packed(graph: g.Graph, ctx: PassContext) -> bool:
     """Where arrays share a binding, their places in it are part of a kernel's source."""
     counts = (len(_arrays(s)) + sum(isinstance(t, g.Write) for t in s) for s in graph.segments)
     return ctx.target.packs and max(counts) > Fusion(graph, ctx).max_buffers
+
+
+def _from_the_writes(segment: Segment) -> list[g.Tensor]:
+    """In an order that does not depend on where in the function each was first needed."""
+    unseen = {tensor.name: tensor for tensor in segment}
+    found = [unseen.pop(tensor.name) for tensor in segment if isinstance(tensor, g.Write)]
+    for tensor in found:
+        found += [unseen.pop(name) for name in tensor.args if name in unseen]
+    return found
 
 
 def _arrays(segment: Segment) -> list[str]:

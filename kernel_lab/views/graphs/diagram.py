@@ -70,9 +70,9 @@ class Diagram(Drawing):
             f'subgraph cluster_{number} {{label="{_quoted(label)}"; style="rounded,dashed"; '
             f'color="{GREY}"'
         )
-        self._cluster = number
+        outer, self._cluster = self._cluster, number
         yield
-        self._cluster = None
+        self._cluster = outer
         self._statements.append("}")
 
     @property

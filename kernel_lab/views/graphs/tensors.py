@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterable
 from dataclasses import replace
 
+from kernel_lab.analysis.loops import Nest, epochs, nested
 from kernel_lab.errors import Error
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Resize, Transform
@@ -15,7 +17,7 @@ from kernel_lab.views.graphs.diagram import Diagram
 
 
 def tensor_graph(graph: g.Graph, before: g.Graph | None = None) -> Diagram:
-    """The tensors of a graph stage, boxed by kernel. What differs from `before` is marked."""
+    """The tensors of a graph stage, boxed by kernel and loop. Changes from `before` are marked."""
     graph = require_graph(graph)
     kernels = f" in {counted(len(graph.kernels), 'kernel')}" if graph.kernels else ""
     caption = f"{counted(len(graph.tensors), 'tensor')}{kernels}."
@@ -33,14 +35,25 @@ def tensor_graph(graph: g.Graph, before: g.Graph | None = None) -> Diagram:
         diagram.node(keys[tensor.name], lines, colour, changed)
         diagram.details[keys[tensor.name]] = _detail(tensor)
 
-    for tensor in graph.tensors:
-        if tensor.kernel not in range(len(graph.kernels)):
-            add(tensor)
-    for number, kernel in enumerate(graph.kernels):
-        with diagram.cluster(number, f"kernel {number} {kernel.strategy}".strip()):
-            for tensor in graph.tensors:
-                if tensor.kernel == number:
-                    add(tensor)
+    def place(items: Iterable[g.Tensor | int | Nest[g.Tensor | int]]) -> None:
+        for item in items:
+            if isinstance(item, Nest):
+                trip, trips = item.loop.trip, item.loop.trips
+                number = len(graph.kernels) + graph.loops.index(item.loop)
+                with diagram.cluster(number, f"loop {trip} in range({trips})"):
+                    place(item.body)
+            elif isinstance(item, int):
+                with diagram.cluster(item, f"kernel {item} {graph.kernels[item].strategy}".strip()):
+                    place(graph.segments[item])
+            else:
+                add(item)
+
+    when = epochs(graph)
+    loose = [(when[t.name], t) for t in graph.tensors if t.kernel not in range(len(graph.kernels))]
+    boxed = [(max(when[t.name] for t in own), n) for n, own in enumerate(graph.segments) if own]
+    place(nested(graph, [*loose, *boxed]))
+    for carry in (t for t in graph.tensors if isinstance(t, g.LoopWrite) and t.state):
+        diagram.edge(keys[carry.name], keys[carry.state], "style=dashed, constraint=false")
     for tensor in graph.tensors:
         for name in filter(keys.__contains__, dict.fromkeys(tensor.args)):
             crosses = graph[name].kernel != tensor.kernel
@@ -59,7 +72,7 @@ def require_graph(graph: object) -> g.Graph:
 
 def _role(tensor: g.Tensor) -> tuple[str, str]:
     match tensor:
-        case g.Argument() | g.Captured() | g.Read() | g.Write():
+        case g.Argument() | g.Captured() | g.Previous() | g.Read() | g.Write():
             return "memory", BLUE
         case g.View() | g.Join():
             return "indexing", GREEN

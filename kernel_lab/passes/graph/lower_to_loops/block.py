@@ -49,7 +49,7 @@ class Block:
 
     def run(self, **how: Any) -> None:
         """`how` says what comes before a scan's first tile. See `Totals`."""
-        for tensor in (t for t in self._segment if isinstance(t, g.Read | g.Write) and t.staged):
+        for tensor in filter(self.chip.is_staged, self._segment):
             with self.b.on_behalf_of([tensor]):
                 self.chip.stage(tensor)
         for phase in self.phases:
@@ -88,7 +88,7 @@ class Block:
                 with self.b.on_behalf_of(group):
                     self.chip.reduced(group, totals.finish())
         for write in (*phase.tensors, *phase.epilogue):
-            if isinstance(write, g.Write) and write.staged:
+            if isinstance(write, g.Write) and self.chip.is_staged(write):
                 self.chip.unstage(write)
 
     def totals_only(self, phase: Phase) -> Bundle:
@@ -212,17 +212,18 @@ class Block:
                 return
             (totals,) = combining
             values = totals.scanned(element)
-            self.results(
-                phase, at, self.b.let_each("result", values) if totals.looks_back else values
-            )
+            values = self.b.let_each("result", values) if totals.looks_back else values
+            self.results(phase, at, values, element)
 
-    def results(self, phase: Phase, at: Indices, values: Bundle) -> None:
+    def results(self, phase: Phase, at: Indices, values: Bundle, element: Indices = ()) -> None:
         """Takes one element of a scan through the epilogue, at a point of the epilogue's loops."""
         state, scan = self.state(phase.anchors), phase.anchors[0]
         if isinstance(scan, g.Accumulate) and scan.exclusive:
             position = self.emitter.position(phase.epilogue[-1], at).indices[scan.axis]
             values = state.op.starting(position, scan.shape[scan.axis], scan.reverse, values)
-        self._write(phase.epilogue, at, {a.name: state.result(a, values) for a in phase.anchors})
+        given = {anchor.name: state.result(anchor, values) for anchor in phase.anchors}
+        given |= self.chip.in_states(phase.epilogue, element, at)
+        self._write(phase.epilogue, at, given, element)
 
     def _write(
         self, tensors: Sequence[g.Tensor], at: Indices, given: Values, element: Indices = ()

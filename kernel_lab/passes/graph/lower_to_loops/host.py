@@ -14,7 +14,7 @@ from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.config import kernel_name
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.lower_to_loops.emitter import Emitter
-from kernel_lab.passes.graph.lower_to_loops.kernels import emit_kernel
+from kernel_lab.passes.graph.lower_to_loops.kernels import block_of, emit_kernel
 from kernel_lab.passes.graph.lower_to_loops.recurrences import against_one_kernel
 
 Run = int | Sequence[g.Repeated]
@@ -95,11 +95,11 @@ class Host:
         b, loop = self.b, nest.loop
         reason = "each trip takes several launches"
         match nest.body:
-            case [int(number)] if not (
-                reason := against_one_kernel(self.graph, number, loop, self.ctx.target)
-            ):
-                emit_kernel(self.emitter, number, self._axes, self.ctx, loop)
-                return
+            case [int(number)] if (kernel := self.graph.kernels[number]).strategy != "empty":
+                block = block_of(self.emitter, kernel, self.graph.segments[number], self._axes)
+                if not (reason := against_one_kernel(block, number, loop, self.ctx.target)):
+                    emit_kernel(self.emitter, number, self._axes, self.ctx, loop)
+                    return
         self.ctx.note(f"The loop over {loop.trip} runs on the host, since {reason}.")
         states = [t for t in self.graph.tensors if isinstance(t, g.Previous) and t.loop == loop]
         for state in states:

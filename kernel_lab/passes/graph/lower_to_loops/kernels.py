@@ -46,7 +46,7 @@ def emit_kernel(
         ctx.note(f"{segment[-1].name} is empty, so it gets no launch.")
         return
     emitter.bind_host_values(segment)
-    block = _block(emitter, kernel, segment, axes)
+    block = block_of(emitter, kernel, segment, axes)
     how = recur(block, segment, loop) if loop else _launch(block, kernel)
     ctx.note(f"{(g.anchor_of(segment) or segment[-1]).name}: {_described(block, kernel)}{how}")
     if block.skips_tiles:
@@ -80,7 +80,7 @@ def _start_scatter(
                 b.emit(k.Store(buffer, (position,), start), scatter.origin)
 
 
-def _block(
+def block_of(
     emitter: Emitter, kernel: g.KernelSchedule, segment: Sequence[g.Tensor], axes: AxisGraph
 ) -> Block:
     graph, scan = emitter.graph, g.anchor_of(segment)

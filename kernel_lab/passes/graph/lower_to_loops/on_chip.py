@@ -52,22 +52,30 @@ class OnChip:
         self.states: dict[str, tuple[Buffer, Buffer]] = {}
         """Of a loop within the kernel: where each is read, and where the next is written."""
 
-    def values(self, tensors: Tensors, element: Indices, at: Indices) -> dict[str, Expr]:
+    def values(self, tensors: Sequence[g.Tensor], element: Indices, at: Indices) -> dict[str, Expr]:
         """The elements of those tensors that are not computed, since they are on the chip."""
-        found = {}
+        found = self.in_states(tensors, element, at)
         for tensor in tensors:
             if isinstance(tensor, g.Fetch | g.Anchor):
                 found[tensor.name] = self._fetch(tensor, element, at)
-            elif isinstance(tensor, g.Read) and tensor.staged:
+            elif isinstance(tensor, g.Read) and self.is_staged(tensor):
                 found[tensor.name] = Load(self._shared[tensor.name], self.loops.in_shared(element))
-            elif isinstance(tensor, g.Read) and tensor.args[0] in self.states:
-                state, _ = self.states[tensor.args[0]]
-                found[tensor.name] = Load(state, self._in_state(state, element, at))
         return found
 
+    def is_staged(self, tensor: g.Tensor) -> bool:
+        """A state that stays in registers needs no way to memory."""
+        array = tensor.args[0] if isinstance(tensor, g.Read) else getattr(tensor, "state", "")
+        return isinstance(tensor, g.Read | g.Write) and tensor.staged and array not in self.states
+
+    def in_states(self, tensors: Tensors, element: Indices, at: Indices) -> dict[str, Expr]:
+        reads = (t for t in tensors if isinstance(t, g.Read) and t.args[0] in self.states)
+        states = {read.name: self.states[read.args[0]][0] for read in reads}
+        return {name: Load(x, self._in_state(x, element, at)) for name, x in states.items()}
+
     def _in_state(self, state: Buffer, element: Indices, at: Indices) -> Indices:
-        own = tuple(at[n] for n, _ in self.loops.tiles.own)
-        return (own or (ZERO,)) if state.space == "local" else element
+        if state.space == "local":
+            return tuple(at[n] for n, _ in self.loops.tiles.own) or (ZERO,)
+        return element if state.shape == self.loops.shape else self.loops.line_of(element)
 
     def store(
         self, tensors: Tensors, element: Indices, at: Indices, values: Mapping[str, Expr]

@@ -1,12 +1,12 @@
-"""A loop within one kernel, whose state stays in the registers of the thread that made it."""
+"""A loop within one kernel, each of whose blocks needs only the state that it made itself."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from kernel_lab.analysis.positions import Positions
-from kernel_lab.analysis.tiles import Tiles
 from kernel_lab.frontend.tiles.bundles import Bundle
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
@@ -15,51 +15,79 @@ from kernel_lab.passes.configs.defaults import against_long_loops
 from kernel_lab.passes.graph.lower_to_loops.block import Block
 from kernel_lab.target import Target
 
+_STRATEGIES = "pointwise", "persistent", "rows", "columns", "serial"
+
 
 def _carries(segment: Sequence[g.Tensor]) -> dict[str, g.LoopWrite]:
     return {t.state: t for t in segment if isinstance(t, g.LoopWrite) and t.state}
 
 
-def against_one_kernel(graph: g.Graph, number: int, loop: g.Loop, target: Target) -> str:
+def _of_lines(block: Block) -> set[g.Tensor]:
+    return {tensor for phase in block.phases for tensor in phase.of_lines}
+
+
+def against_one_kernel(block: Block, number: int, loop: g.Loop, target: Target) -> str:
     """Why the only kernel of a loop's trip cannot make all the trips, if it cannot."""
-    kernel, segment, at = graph.kernels[number], graph.segments[number], Positions(graph)
-    carries = _carries(segment)
+    graph, tiles, at = block.graph, block.loops.tiles, Positions(block.graph)
+    kernel, segment = graph.kernels[number], graph.segments[number]
+    carries, anchor = _carries(segment), g.anchor_of(segment)
     for read in (t for t in segment if isinstance(t, g.Read) and t.args[0] in carries):
-        if read.at or at(read.scheduled) != at(carries[read.args[0]].scheduled):
+        if read.at or at(read.scheduled).indices != at(carries[read.args[0]].scheduled).indices:
             return f"a thread needs elements of {read.args[0]} that other threads make"
-    assert kernel.config
-    if kernel.strategy not in ("pointwise", "persistent") or kernel.config.staged:
+    is_turned = any(not getattr(graph[name], "staged", False) for name in block.staged)
+    if kernel.strategy not in _STRATEGIES or is_turned or (anchor and tiles.own):
         return "its kernel does not keep each element in one thread"
-    tiles = Tiles.of(graph, kernel, segment)
-    trips = (
-        extent
-        for n, (extent, kind) in enumerate(tiles.domain.loops)
-        if kind == "repeat" or n in tiles.steps
-    )
-    frame = graph[anchor.args[0]].shape if (anchor := g.anchor_of(segment)) else segment[-1].shape
-    if product(trips) is not ONE or any(carry.shape != frame for carry in carries.values()):
-        return "a block does not hold its whole part of the state at once"
-    return against_long_loops(static(loop.trips), kernel.config, target)
+    assert kernel.config
+    steps = static(product(tiles.domain.loops[n].extent for n in tiles.steps))
+    return against_long_loops((static(loop.trips) or 0) * (steps or 0), kernel.config, target)
 
 
 def recur(block: Block, segment: Sequence[g.Tensor], loop: g.Loop) -> str:
     """Emits the kernel's grid."""
+    anchor, carries = g.anchor_of(segment), _carries(segment)
+    frame = block.graph[anchor.args[0]].shape if anchor else segment[-1].shape
+    of_elements = set(carries.values()) - _of_lines(block)
+    if any(block.loops.has_steps or carry.shape != frame for carry in of_elements):
+        _through_memory(block, carries, loop)
+        return f"The loop over {loop.trip} is within it, and a block reads back its own state."
+    _in_registers(block, segment, loop)
+    return f"The loop over {loop.trip} is within it, with the state in registers."
+
+
+def _through_memory(block: Block, states: Iterable[str], loop: g.Loop) -> None:
+    """For a line that is longer than a tile."""
+    b, loops = block.b, block.loops
+    for name in states:
+        b.emit(k.Alloc(block.emitter.buffers[name]))
+    with loops.grid(), loops.lines():
+        with b.block() as body:
+            block.run()
+        b.emit(k.For(loop.trip, loop.trips, tuple(body)))
+    grid = b.statements.pop()
+    assert isinstance(grid, k.Grid)
+    b.statements.append(replace(grid, sync="steps"))
+
+
+def _in_registers(block: Block, segment: Sequence[g.Tensor], loop: g.Loop) -> None:
     b, loops, carries = block.b, block.loops, _carries(segment)
     is_pointwise = not g.anchors_of(segment)
 
-    def allocate(name: str, dtype: str) -> Buffer:
-        if not is_pointwise:
-            fragment: Buffer = loops.fragment(name, Bundle([dtype]), Bundle([Const(0, dtype)]))[0]
-            return fragment
-        shape = tuple(loops.tiles.domain.loops[n].extent for n, _ in loops.tiles.own)
-        b.emit(k.Alloc(local := Buffer(b.names.fresh(name), dtype, shape or (ONE,), "local"), True))
-        return local
+    def allocate(name: str, carry: g.Tensor) -> Buffer:
+        zero = Const(0, carry.dtype)
+        if is_pointwise:
+            shape = tuple(loops.tiles.domain.loops[n].extent for n, _ in loops.tiles.own)
+            local = Buffer(b.names.fresh(name), carry.dtype, shape or (ONE,), "local")
+            b.emit(k.Alloc(local))
+            return local
+        make = loops.per_line if carry in _of_lines(block) else loops.fragment
+        fragment: Buffer = make(name, Bundle([carry.dtype]), Bundle([zero]))[0]
+        return fragment
 
     @contextmanager
     def trips() -> Iterator[None]:
         """A later phase may read the state again, so a persistent kernel keeps the next apart."""
-        old = {name: allocate(f"{name}_now", carry.dtype) for name, carry in carries.items()}
-        new = old if is_pointwise else {n: allocate(f"{n}_next", x.dtype) for n, x in old.items()}
+        old = {name: allocate(f"{name}_now", carry) for name, carry in carries.items()}
+        new = old if is_pointwise else {n: allocate(f"{n}_next", x) for n, x in carries.items()}
         block.chip.states = {name: (old[name], new[name]) for name in old}
         with b.block() as body:
             yield
@@ -74,4 +102,3 @@ def recur(block: Block, segment: Sequence[g.Tensor], loop: g.Loop) -> str:
         else:
             with trips():
                 block.run()
-    return f"The loop over {loop.trip} is within it, with the state in registers."
