@@ -78,6 +78,7 @@ UPPER, DISTANCE = (
     np.triu(np.full((40, 70), -np.inf, "f4"), 1),
     np.arange(40)[:, None] - np.arange(70),
 )
+PAGES = np.int32([5, 69, 0, 33, 7, 8, 21])
 SPELLINGS = {
     "plain": lambda q, k, v: softmax(q @ k.mT * 0.25) @ v,
     "float64 scale": lambda q, k, v: (softmax(q @ k.swapaxes(1, 2) / np.sqrt(16)) @ v).astype(
@@ -99,6 +100,12 @@ SPELLINGS = {
     "fused": lambda q, k, v: softmax(rotated(q) @ rotated(k).mT) @ (v + 1) * 2 + q,
     "one query": lambda q, k, v: attention(q[:, :1], k, v),
     "one matrix": lambda q, k, v: attention(q[0], k[0], v[0, :, :5]),
+    "paged": lambda q, k, v: attention(q, k[:, PAGES], v[:, PAGES]),
+    "an initial maximum": lambda q, k, v: (
+        (e := np.exp((s := q @ k.mT) - s.max(-1, keepdims=True, initial=-np.inf)))
+        / e.sum(-1, keepdims=True)
+        @ v
+    ),
     "shared keys": lambda q, k, v: attention(q, k[:1], v[:1]),
     "repeated keys": lambda q, k, v: causal(q.reshape(4, 20, 16), k.repeat(2, 0), v.repeat(2, 0)),
     "grouped": lambda q, k, v: causal(q.reshape(2, 4, 10, 16), k[:, None], v[:, None]),

@@ -276,3 +276,10 @@ def test_a_trace_follows_a_sum_through_the_lanes(stage):
     a, b, _ = factors(16, 48, 16)
     why = kl.compile(product, a, b, target="cuda").trace(a, b, stage=stage).why("out", (9, 3))
     assert why.sources == {it for k in range(48) for it in (("a", (9, k)), ("b", (k, 3)))}
+
+
+@pytest.mark.parametrize("knobs", [{"stages": 9}, {"tile_columns": 8}])
+def test_an_illegal_knob_is_refused_and_not_dropped(knobs):
+    a = kl.spec((512, 512), "float16")
+    with pytest.raises(kl.Error, match="Legal values"):
+        kl.compile(np.matmul, a, a, target="cuda:sm_80", config=knobs)
