@@ -3,13 +3,23 @@
 python benchmarks/calls.py
 """
 
+import statistics
+import time
+import timeit
+
+import idle_cupy
 import numpy as np
+from idle_cupy import array
 
 import kernel_lab as kl
 import kernel_lab.tile as T
-from kernel_lab.bench import idle_cupy
-from kernel_lab.bench.costs import repeated_call
-from kernel_lab.bench.idle_cupy import array
+
+
+def repeated_call(fn, *args, calls=2000):
+    """The processor time of one call after the first."""
+    fn(*args)
+    samples = timeit.repeat(lambda: fn(*args), timer=time.process_time, repeat=5, number=calls)
+    return statistics.median(samples) / calls
 
 
 def layer_norm(x, weight, bias, eps):

@@ -74,7 +74,7 @@ class Tiles:
         beside = [n for n in beside if domain.loops[n].extent is not ONE]
         before = [n for n in beside if n < min(inside, default=0)]
         after = beside[len(before) :]
-        self.axes = [*[before] * bool(before), inside, *[after] * bool(after)]
+        self.axes = [*([before] if before else []), inside, *([after] if after else [])]
         """The loops that make up each axis of a tile."""
         self.axis = int(bool(before))
         """The tile's axis along the scan."""

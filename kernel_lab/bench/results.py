@@ -92,11 +92,11 @@ class Results:
             made += tables.headlines(self.rows, title)
         elif self.rows:
             is_timed = any(row.median for row in self.rows)
-            title = self._timed_on() + " ± is half the interquartile range." * is_timed
+            title = self._timed_on() + (" ± is half the interquartile range." if is_timed else "")
             made.append(tables.every_row(self.rows, title))
         for target in dict.fromkeys(c.target for c in self.counts):
             counts = [c for c in self.counts if c.target == target]
-            tools = "the simulator" + " and NVRTC" * any(c.registers for c in counts)
+            tools = "the simulator" + (" and NVRTC" if any(c.registers for c in counts) else "")
             made.append(tables.counted(counts, f"Counted for {target} by {tools}, not timed."))
         if self.costs:
             made.append(tables.spent(self.costs, f"Time on the host: {self.machine.host}."))

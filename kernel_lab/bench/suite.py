@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
 from kernel_lab import runtime
-from kernel_lab.bench import costs, growth, libraries, workloads
+from kernel_lab.bench import libraries, workloads
 from kernel_lab.bench.benchmark import Benchmark, Case, described
 from kernel_lab.bench.contenders import Contender
-from kernel_lab.bench.records import Cost, Counts, Device, Machine
+from kernel_lab.bench.records import Counts, Device, Machine
 from kernel_lab.bench.results import Results
 from kernel_lab.bench.trials import try_device
 from kernel_lab.bench.tune import tune
@@ -21,7 +21,7 @@ from kernel_lab.errors import Error
 from kernel_lab.passes.context import STRATEGIES
 from kernel_lab.views.subject import strategies_of
 
-PARTS = ("scans", "rope", "models", "counts", "costs")
+PARTS = ("scans", "rope", "models", "counts")
 # Forced on fewer lines than this, `serial` takes seconds a call and teaches nothing new.
 FEWEST_SERIAL_LINES = 32
 # Scales for the rest and for RoPE. A GPU must get more than its cache holds: 256 MiB of input on
@@ -80,7 +80,7 @@ def plan(
                     seconds,
                 )
             )
-    elif seconds or not {"counts", "costs"} & set(parts):
+    elif seconds or "counts" not in parts:
         raise Error("There is no device to time on. Run `kernel-lab doctor` to see what adds one.")
     if "counts" in parts:
         scans, rope = COUNTED_SCALES
@@ -92,8 +92,6 @@ def plan(
             steps.append(Step(f"count {each.name}", partial(_count, each, H100)))
         for each in workloads.scans(scans * scale):
             steps.append(Step(f"count {each.name} for WebGPU", partial(_count, each, "webgpu:gpu")))
-    for measure in (*costs.MEASUREMENTS, *growth.MEASUREMENTS) if "costs" in parts else ():
-        steps.append(Step(f"cost of {measure.__name__}", partial(_cost, measure)))
     machine = Machine.here(Device.of(device) if device and timed else None)
     return Suite(machine, (sorted(parts), target, scale, seconds), steps)
 
@@ -104,10 +102,6 @@ def _rank(workload: Workload) -> int:
 
 def _count(workload: Workload, target: str) -> Results:
     return Results(Machine.here(None), counts=(count(workload, target),))
-
-
-def _cost(measure: Callable[[], Iterable[Cost]]) -> Results:
-    return Results(Machine.here(None), costs=tuple(measure()))
 
 
 def _time(workload: Workload, target: str, seconds_to_tune: float = 0) -> Results:

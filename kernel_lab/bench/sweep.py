@@ -134,7 +134,8 @@ def _labels(combinations: list[Settings]) -> list[str]:
 
     def word(name: str, value: Any) -> str:
         values = seen.setdefault(name, [])
-        values += [value] * (value not in values)
+        if value not in values:
+            values.append(value)
         text = name_of(value)
         return (
             f"{name}={text}"

@@ -35,7 +35,7 @@ def bench(options: argparse.Namespace) -> int:
     path = folder / _file_name(planned.machine) if options.out.is_dir() else options.out
     results = record(planned, path, deadline)
     is_sound = _report(results, options.into)
-    going_on = " The time is up: run the same command again to go on." * bool(results.pending)
+    going_on = " The time is up: run the same command again to go on." if results.pending else ""
     print(f"Saved {path}.{going_on}", file=sys.stderr)
     return int(not (tests_pass and is_sound))
 

@@ -25,7 +25,9 @@ def doctor() -> int:
 
     def device(kind: str) -> str:
         found = runtime.require_device(kind)
-        described = f"{found.name}, {found.driver}" + " (a software adapter)" * found.software
+        described = f"{found.name}, {found.driver}" + (
+            " (a software adapter)" if found.software else ""
+        )
         try:
             ran = try_device(kind)
         except Error as error:

@@ -31,7 +31,11 @@ class Identifiers:
 
     def declare(self, name: str) -> str:
         """Sibling blocks of the IR may reuse a name, and be printed without braces between them."""
-        self._declared[name] = self.local(name) if name in self._declared else self.of(name)
+        stem = re.sub(r"(?<=.)_\d+$", "", name)
+        if name in self._declared or stem not in self._names:  # `lane_2` has outlived `lane`.
+            self._declared[name] = self.local(stem)
+        else:
+            self._declared[name] = self.of(name)
         return self._declared[name]
 
     def is_declared(self, name: str) -> bool:

@@ -97,7 +97,11 @@ class Reference:
                 wrong = self._wrong_places(got, n)
             if wrong.size:
                 at = tuple(int(i) for i in np.unravel_index(wrong[0], got.shape))
-                how = " beyond the tolerance for rounding" * (_is_float(got) and not self._exact)
+                how = (
+                    " beyond the tolerance for rounding"
+                    if _is_float(got) and not self._exact
+                    else ""
+                )
                 return (
                     f"{which}{wrong.size:,} of {got.size:,} values differ{how}, first at "
                     f"{list(at)}: {got[at]} instead of {wanted[at]}"

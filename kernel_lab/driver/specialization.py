@@ -72,7 +72,8 @@ def _has_a_chain(ir: g.Graph | k.Module) -> bool:
         is_fed = not made.isdisjoint(tensor.args)
         if is_fed and isinstance(tensor, g.View | g.Anchor):
             return True
-        made.update([tensor.name] * (is_fed or isinstance(tensor, g.Anchor)))
+        if is_fed or isinstance(tensor, g.Anchor):
+            made.add(tensor.name)
     return False
 
 

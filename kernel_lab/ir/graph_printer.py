@@ -25,6 +25,7 @@ from kernel_lab.ir.domain import (
 from kernel_lab.ir.expr import Var
 from kernel_lab.ir.listing import Line
 from kernel_lab.ir.traversal import substitute
+from kernel_lab.support.formatting import flags, keywords
 
 _LETTERS = {"serial": "S", "block": "B", "thread": "T", "vector": "V", "unroll": "U", "repeat": "R"}
 
@@ -67,11 +68,11 @@ class Numbering:
 def parameters(step: Transform) -> list[str]:
     match step:
         case Split(_, inner, outer):
-            return [str(inner), *[f"outer={outer}"] * bool(outer)]
+            return [str(inner), *keywords(outer=outer)]
         case Resize(_, left, right, grows):
-            return [str(left), str(right), *["grows"] * grows]
+            return [str(left), str(right), *flags(grows=grows)]
         case Skew(_, strides, period, wraps):
-            return [f"strides=[{_list([*strides])}]", f"period={period}", *["wraps"] * wraps]
+            return [f"strides=[{_list([*strides])}]", f"period={period}", *flags(wraps=wraps)]
         case Stride(_, stride):
             return [str(stride)]
         case Broadcast(_, extent):
@@ -174,7 +175,7 @@ def describe(tensor: g.Tensor) -> str:
             extra = [f"axis={axis}", f"at={boundary}"]
         case g.Accumulate(op, axis, exclusive, reverse):
             name = f"{op}.accumulate"
-            extra = [f"axis={axis}", *["exclusive"] * exclusive, *["reverse"] * reverse]
+            extra = [f"axis={axis}", *flags(exclusive=exclusive, reverse=reverse)]
         case g.Attention(_, axes, weights=weights):
             return f"attention({_list([*tensor.args, f'axes={axes}', f'weights={weights}'])})"
         case g.InnerProduct():
@@ -201,9 +202,9 @@ def describe(tensor: g.Tensor) -> str:
             name = "stack" if row else "carry" if state else "last"
             extra = [f"row={row}" if row else f"as {state}" if state else f"of {loop.trip}"]
         case g.Read(staged) | g.Write(staged):
-            extra = ["staged"] * staged
+            extra = flags(staged=staged)
         case g.Fetch(staged, only):
-            extra = ["staged"] * staged + [f"only={only}"] * bool(only)
+            extra = flags(staged=staged) + keywords(only=only)
     which = f"[{tensor.component}]" if isinstance(tensor, g.Anchor) and tensor.args[1:] else ""
     return f"{name}({_list([*tensor.args, *extra])}){which}"
 

@@ -12,6 +12,7 @@ from kernel_lab.ir.listing import Line
 from kernel_lab.ir.operator import Operator, operators_in
 from kernel_lab.ir.polynomial import normalize
 from kernel_lab.ir.traversal import blocks, statements
+from kernel_lab.support.formatting import keywords
 from kernel_lab.target import WARP_SIZE
 
 _WIDTH = 100
@@ -64,11 +65,11 @@ def show_statement(stmt: k.Stmt) -> str:
         case k.Assign(target, value):
             return f"{target.name} = {show(value)}"
         case k.Assert(condition, message):
-            return f"assert {show_typed(condition)}" + f", {message!r}" * bool(message)
+            return f"assert {show_typed(condition)}" + (f", {message!r}" if message else "")
         case k.Print(form, values):
             return f"print({form!r}.format({', '.join(map(show_typed, values))}))"
         case k.Alloc(buffer, zeroed, fill):
-            return _allocation(buffer, *["zeroed=True"] * zeroed, *[f"fill={fill}"] * bool(fill))
+            return _allocation(buffer, *keywords(zeroed=zeroed, fill=fill))
         case k.Alias(buffer, arena, offset):
             return _allocation(buffer, f"at={arena.name}[{show(offset)}]")
         case k.Store(buffer, indices, value):
@@ -104,7 +105,7 @@ def show_statement(stmt: k.Stmt) -> str:
             return f"if {show_typed(condition)}:"
         case k.Grid(variables, extents, threads, _, sync, ordered):
             options = f"threads={threads}" + ("" if sync == "steps" else f', sync="{sync}"')
-            options += ", ordered=True" * ordered
+            options += ", ordered=True" if ordered else ""
             options += f", cluster={stmt.cluster}" if stmt.cluster > 1 else ""
             options += f", name={stmt.name!r}" if stmt.name else ""
             return f"for {_list(variables)} in T.grid({_list(extents)}, {options}):"
@@ -132,7 +133,7 @@ def show_statement(stmt: k.Stmt) -> str:
             return f"T.copy({_region(source)}, {_region(target)})"
         case k.Scan(tile, axis, op, exclusive, reverse, carry):
             args = [_arrays(tile), f"axis={axis}", *_operator(op)]
-            args += ["reverse=True"] * reverse + ["exclusive=True"] * exclusive
+            args += keywords(reverse=reverse, exclusive=exclusive)
             args += [f"carry={_arrays(carry)}"] if carry else []
             return f"T.{'cumsum' if op == 'add' else 'scan'}({', '.join(args)})"
         case k.ReduceAxis(lines, axis, op, out):
@@ -153,8 +154,8 @@ def show_statement(stmt: k.Stmt) -> str:
             return f"T.cluster_gather({own.name}, {parts.name})"
         case k.ThreadScan(values, totals, op, threads, stride, copies, reverse):
             args = [_arrays(values), *([_arrays(totals)] if totals else []), f"threads={threads}"]
-            args += [f"stride={stride}"] * (stride > 1) + [f"copies={copies}"] * (copies > 1)
-            args += [*_operator(op), *["reverse=True"] * reverse]
+            args += keywords(stride=stride > 1 and stride, copies=copies > 1 and copies)
+            args += [*_operator(op), *keywords(reverse=reverse)]
             name = f"{'warp' if stmt.is_in_a_warp else 'block'}_{'scan' if totals else 'reduce'}"
             return f"T.{name}({', '.join(args)})"
         case k.Reduce(var, op, source):

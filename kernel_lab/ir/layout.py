@@ -51,8 +51,10 @@ def layout_of(shape: Sequence[Expr], digits: Iterable[Iterable[Digit]]) -> Domai
     for axis, own in reversed(list(enumerate(by_axis))):
         if (spare := count(own) - (static(shape[axis]) or 0)) < 0:
             raise Error(f"The layout holds {count(own)} of the {shape[axis]} elements of an axis.")
-        steps += [Resize(axis, ZERO, Const(spare), grows=True)] * bool(spare)
-        steps += [Squeeze(axis)] * (not own)
+        if spare:
+            steps.append(Resize(axis, ZERO, Const(spare), grows=True))
+        if not own:
+            steps.append(Squeeze(axis))
         for n, digit in enumerate(own[:-1]):
             steps.append(Split(axis + n, Const(count(own[n + 1 :])), Const(digit.extent)))
     loops, covered = [digit for own in by_axis for digit in own], 1

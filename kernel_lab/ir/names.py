@@ -36,6 +36,9 @@ class Names:
             return Names([*taken, *(tensor.name for tensor in program.tensors)])
         return Names([*taken, *chain.from_iterable(map(_names_in, program.body))])
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._taken
+
     def fresh(self, wanted: str) -> str:
         name = wanted
         while name in self._taken:

@@ -70,7 +70,7 @@ class Operator(Closed):
         bindings = (f"    {var} = {show_typed(value)}" for var, value in self.bindings)
         returned = f"    return {', '.join(map(show_typed, self.results))}"
         return [
-            (f"@T.operator({options}{', commutes=True' * self.commutes})", None),
+            (f"@T.operator({options}{', commutes=True' if self.commutes else ''})", None),
             (f"def {self.name}({params}):", None),
             *zip(bindings, origins, strict=False),
             (returned, Origin.merged(origins[len(self.bindings) :])),

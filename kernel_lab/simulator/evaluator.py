@@ -223,7 +223,7 @@ class Evaluator:
     ) -> Fault:
         flat = len(indices) == 1 and len(shape) != 1
         place = element(buffer.name, first(bad, *indices), flat)
-        event = f"{self.who(bad)} touches {f'{width} elements from ' * (width > 1)}{place}"
+        event = f"{self.who(bad)} touches {f'{width} elements from ' if width > 1 else ''}{place}"
         size = f"{math.prod(shape):,} elements" if flat else f"the shape {shape}"
         advice = f"{buffer.name} has {size}. Fix the index, or guard the access with a condition."
         return self.outside(buffer.name, subject(buffer), event, advice, bad)

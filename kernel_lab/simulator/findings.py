@@ -126,7 +126,7 @@ class Listing:
 
 
 def element(name: str, index: Sequence[Any], flat: bool = False) -> str:
-    return f"{name}{'.flat' * flat}[{', '.join(str(int(i)) for i in index) or '()'}]"
+    return f"{name}{'.flat' if flat else ''}[{', '.join(str(int(i)) for i in index) or '()'}]"
 
 
 def _python(origin: Origin | None) -> list[str]:

@@ -21,3 +21,13 @@ def duration(seconds: float) -> str:
 
 def show_number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def keywords(**given: object) -> list[str]:
+    """As in a call, without those that are false."""
+    return [f"{name}={value}" for name, value in given.items() if value]
+
+
+def flags(**given: bool) -> list[str]:
+    """The names of those that are true."""
+    return [name for name, is_set in given.items() if is_set]

@@ -19,7 +19,7 @@ def command_for(extra: str) -> str:
     uses_uv = settings.exists() and b"\nuv = " in settings.read_bytes()
     if IS_CHECKOUT:
         return f"uv sync --extra {extra}" if uses_uv else f'pip install -e ".[{extra}]"'
-    return f'{"uv " * uses_uv}pip install "kernel-lab[{extra}]"'
+    return f'{"uv " if uses_uv else ""}pip install "kernel-lab[{extra}]"'
 
 
 def installed_version(distribution: str) -> str | None:

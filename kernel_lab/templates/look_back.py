@@ -25,7 +25,8 @@ def take_ticket(tickets: Array) -> Value:
     """One thread takes the block's ticket, and shares it."""
     ticket = T.shared(1, "int32")
     if T.thread_id() == 0:
-        ticket[0] = T.atomic_add(tickets[0], 1)
+        taken = T.atomic_add(tickets[0], 1)
+        ticket[0] = taken
     return T.index(ticket[0])
 
 
@@ -68,7 +69,8 @@ def look_back(
                 if status == TOTAL:
                     status = status_of(words[back])
                     value = op.combine(from_words(words[back], op.dtype), value)
-        if T.warp_any(status == NOTHING):
+        has_a_gap = T.warp_any(status == NOTHING)
+        if has_a_gap:
             if backoff:
                 T.sleep(backoff)
         else:

@@ -155,3 +155,15 @@ def test_a_refusal_names_its_cause_and_its_line(fn, words, line):
         kl.compile(fn, floats(4, 6))
     assert re.search(words, caught.value.cause)
     assert line in caught.value.origin.text
+
+
+def test_tensors_keep_the_names_of_their_variables():
+    def softmax(x):
+        e = np.exp(x - x.max())
+        total = e.sum()
+        x = e / total
+        return x
+
+    for _ in range(20):  # Python specializes its bytecode once that is warm.
+        graph = kl.compile(softmax, kl.spec(8, "float32"), target="cuda").stages[0].ir
+        assert (graph["e"].op, graph["total"].op, graph.results) == ("exp", "add", ("x_1",))

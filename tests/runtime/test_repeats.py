@@ -7,7 +7,6 @@ from host import needs_gxx
 
 import kernel_lab as kl
 import kernel_lab.tile as T
-from kernel_lab.bench import costs
 from kernel_lab.driver.arguments import Signature
 from kernel_lab.frontend.text import parse
 from kernel_lab.ir.evaluate import evaluate
@@ -132,9 +131,3 @@ def f(g: T.float64, h: T.float32):
     for binding in module.body:
         want = values[binding.var.name] = evaluate(binding.value, values)
         np.testing.assert_array_equal(late[binding.var.name], want, strict=True)
-
-
-def test_the_cost_of_a_call_can_be_measured_and_leaves_no_stand_in_behind():
-    before = kl.devices()
-    assert all(cost.seconds > 0 for cost in costs.calling())
-    assert kl.devices() == before

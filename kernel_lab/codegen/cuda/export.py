@@ -73,8 +73,8 @@ class _File:
     def prototype(self, tail: str, width: int = WIDTH) -> list[str]:
         name, kind = self.host.names.of, self.host.public_type
         params = [
-            f"{'const ' * (param.role == 'In')}{kind(param.buffer.dtype)}* {name(param.name)}"
-            for param in self.interface.arrays
+            f"{'const ' if it.role == 'In' else ''}{kind(it.buffer.dtype)}* {name(it.name)}"
+            for it in self.interface.arrays
         ]
         numbers = *self.interface.scalars, *self.interface.extents
         params += [f"{kind(var.dtype)} {name(var.name)}" for var in numbers]
@@ -97,8 +97,7 @@ class _File:
         yield from _paragraph(
             f"The kernels have {bits}-bit indices. It returns cudaErrorInvalidValue if an array is "
             "null or misaligned, or if one that is written overlaps another."
-            + " It does so too unless these facts hold:"
-            * bool(facts)
+            + (" It does so too unless these facts hold:" if facts else "")
         )
         yield from _indented(facts) if facts else [""]
         if self.report.assertions:

@@ -119,7 +119,11 @@ class LauncherPrinter(HostPrinter):
             rows.append(f"{{{', '.join(map(str, fields))}}}")
             dtype = param.buffer.dtype
             is_the_same_type = dtype not in ("int64", "uint64", "float16", "bfloat16")
-            cast = "" if is_the_same_type else f"({'const ' * (not is_written)}{self.type(dtype)}*)"
+            cast = (
+                ""
+                if is_the_same_type
+                else f"({'const ' if not is_written else ''}{self.type(dtype)}*)"
+            )
             self._pointers[param.name] = cast + name
         self.add_call("REQUIRE(are_usable({", rows, "}));")
 

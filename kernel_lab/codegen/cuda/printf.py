@@ -28,7 +28,8 @@ def _field(spec: str, value: Expr, printer: ExpressionPrinter) -> tuple[str, str
         return "%s", f'{code.within(LOGIC)} ? "True" : "False"'
     parts = formats.SPEC.fullmatch(spec)
     assert parts
-    head = f"%{'-' * (parts['align'] == '<')}{parts['flags']}{parts['width']}{parts['precision']}"
+    side = "-" if parts["align"] == "<" else ""
+    head = f"%{side}{parts['flags']}{parts['width']}{parts['precision']}"
     kind = parts["kind"] or ("g" if register[0] == "f" else "d")
     if kind in "eEfg":
         return head + kind, code.text if register[0] == "f" else f"(double){code.within(UNARY)}"

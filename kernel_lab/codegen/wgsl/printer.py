@@ -175,7 +175,7 @@ class WgslPrinter(WgslExpressions):
         for var in scalars:
             name, is_bool = self.names.of(var.name), var.dtype == BOOL
             fields.append(f"{name}: {'u32' if is_bool else self.register(var.dtype)}")
-            unpacking.append(f"{INDENT}let {name} = {uniform}.{name}{' != 0u' * is_bool};")
+            unpacking.append(f"{INDENT}let {name} = {uniform}.{name}{' != 0u' if is_bool else ''};")
         head.insert(0, f"struct {struct} {{ {', '.join(fields)} }}")
         head.append(f"@group(0) @binding({number}) var<uniform> {uniform}: {struct};")
         return unpacking

@@ -292,7 +292,7 @@ def sleep(b: Builder, nanoseconds: int) -> None:
 
 
 def _exchange(b: Builder, mode: str, value: Expr, lane: Expr, width: int) -> Var:
-    result = Var(b.name("other"), value.dtype)
+    result = Var(b.name("other" if mode.startswith("shuffle") else "vote"), value.dtype)
     b.emit(k.Shuffle(result, mode, value, lane, constant(width, "width")))
     return result
 

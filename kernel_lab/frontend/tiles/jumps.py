@@ -115,7 +115,7 @@ class _Skipping:
         match stmt:
             case Jump():
                 self.uses_flag |= is_flag_read
-                flagged = [k.Assign(self.flag, TRUE, origin=stmt.origin)] * is_flag_read
+                flagged = [k.Assign(self.flag, TRUE, origin=stmt.origin)] if is_flag_read else []
                 made = (*self.deliver(stmt), *flagged)
             case k.If(_, then, ()) if never_ends(then, self.label):
                 made = self._compound(replace(stmt, otherwise=rest), is_flag_read)

@@ -309,9 +309,11 @@ class Parser(AssignmentParser):
         self._make_mutable(stmt)
         variables = tuple(map(self.b.names.var, names))
         head, outer = loop.around(variables, ()), self.frame.labels
-        ends_a_trip = ["continue"] * bool(variables) + ["return"] * isinstance(head, k.Grid)
+        ends_a_trip = ["continue"] if variables else []
+        if isinstance(head, k.Grid):
+            ends_a_trip.append("return")
         is_independent = loop.is_parallel or (isinstance(head, k.For) and head.kind == "vector")
-        with self._landing("stopped", *["break"] * bool(variables)):
+        with self._landing("stopped", *(["break"] if variables else [])):
             if is_independent:
                 self.frame.labels = outer | {"break": None, "return": None}
             with self._nested(head, None if loop.is_parallel else stmt) as body:

@@ -12,6 +12,7 @@ import numpy as np
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.errors import Error
 from kernel_lab.frontend.source import callers_line
+from kernel_lab.frontend.tracing.naming import assigned_name
 from kernel_lab.frontend.tracing.rules import apply_rule
 from kernel_lab.ir.domain import Reorder
 from kernel_lab.ir.dtypes import INDEX, Array, Number
@@ -53,6 +54,8 @@ class Recorder:
         """Those whose step is being traced, from the outermost."""
         self.loop_count, self.expired = 0, set[str]()
         """The tensors that had a value only within a step."""
+        self.wanted_names: dict[str, str] = {}
+        """For tensors, the variables that they were assigned to."""
         self._depth, self._errors = 0, np.geterr()
 
     def add(self, kind: type[T], *attributes: Any, name: str = "", **common: Any) -> T:
@@ -92,13 +95,23 @@ class Recorder:
         try:
             if self._depth == 1 and (errors := np.geterr()) != self._errors:
                 _refuse_to_trap(errors, self._errors)
-            return apply_rule(self, function, args, named)
+            count = len(self.tensors)
+            result = apply_rule(self, function, args, named)
+            if self._depth == 1 and len(self.tensors) > count:
+                self._name_the_last(result)
+            return result
         except Error as error:
             if self._depth == 1:
                 self.refused = self.refused or error
             raise
         finally:
             self._depth -= 1
+
+    def _name_the_last(self, result: Any) -> None:
+        last = next(reversed(self.tensors.values()))
+        is_the_result = getattr(result, "_tensor", None) is last and last.args
+        if is_the_result and (name := assigned_name().strip("_")):
+            self.wanted_names[last.name] = name
 
     @property
     def is_outermost(self) -> bool:
@@ -142,7 +155,9 @@ class Recorder:
         least, most = self.scope.interval(value) if value.dtype == INDEX else (-math.inf, math.inf)
         # Compared as a float, or the scheduler would take the bound for the extent's size.
         number = cast(value, "float64")
-        doubts = [number >= low] * (least < low) + [number <= high] * (most > high)
+        doubts = [number >= low] if least < low else []
+        if most > high:
+            doubts.append(number <= high)
         if most < low or least > high or not all(map(self.require, doubts)):
             raise Error(f"{value} is out of bounds: it must lie between {low} and {high} here.")
 

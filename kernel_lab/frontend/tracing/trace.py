@@ -28,6 +28,7 @@ from kernel_lab.frontend.tracing import (
 )
 from kernel_lab.frontend.tracing.constants import stale_view
 from kernel_lab.frontend.tracing.interception import Interception, intercepting
+from kernel_lab.frontend.tracing.naming import renamed
 from kernel_lab.frontend.tracing.recorder import NeedsValues, Recorder, is_of_extents
 from kernel_lab.frontend.tracing.snapshot import Snapshot
 from kernel_lab.frontend.tracing.symbol import Symbol
@@ -146,6 +147,7 @@ def _recorded(r: Recorder, name: str, call: Call, given: Mapping[str, Any]) -> T
     for shape, origin in {tensor.shape: tensor.origin for tensor in r.tensors.values()}.items():
         require_possible(shape, origin)
     graph = g.Graph(name, tuple(params), tuple(r.tensors.values()), tuple(results), tuple(r.facts))
+    graph = renamed(graph, r.wanted_names, r.names)
     return Traced(graph, structure, updates, r.has_writes and r.asked_for_layouts)
 
 

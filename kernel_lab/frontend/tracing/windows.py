@@ -94,7 +94,8 @@ def _inverse(step: Transform, axes: Axes) -> list[Transform]:
         case Resize(axis, left, right):
             return [Resize(axis, normalize(-left), normalize(-right), grows=True)]
         case Stride(axis, by):
-            return _spread(axis, abs(by), axes[axis].extent) + [Stride(axis, -1)] * (by < 0)
+            spread = _spread(axis, abs(by), axes[axis].extent)
+            return [*spread, Stride(axis, -1)] if by < 0 else spread
         case Merge(axis):
             return [Split(axis, axes[axis + 1].extent, axes[axis].extent)]
         case Split(axis):
@@ -114,4 +115,4 @@ def _spread(axis: int, by: int, extent: Expr) -> list[Transform]:
     (count,) = Stride(axis, by).makes(axes_of([extent]))
     excess = normalize(extent - count.extent * by)
     gaps = [Broadcast(axis + 1), Resize(axis + 1, ZERO, Const(by - 1), grows=True), Merge(axis)]
-    return gaps + [Resize(axis, ZERO, excess, grows=False)] * (excess is not ZERO)
+    return gaps + ([Resize(axis, ZERO, excess, grows=False)] if excess is not ZERO else [])

@@ -152,8 +152,10 @@ class _Pusher:
                 return None
             stop = start + (self.gather.shape[own[0]] if own else 1)
             ends = self.scope.simplify(-start), self.scope.simplify(stop - extent)
-            steps += [Resize(axis, *ends, grows=False)] * (ends != (ZERO, ZERO))
-            steps += [Squeeze(axis)] * (not own)
+            if ends != (ZERO, ZERO):
+                steps.append(Resize(axis, *ends, grows=False))
+            if not own:
+                steps.append(Squeeze(axis))
             axes = own + axes
         added = (Broadcast(n, size) for n, size in enumerate(self.gather.shape) if n not in axes)
         return (*steps, *reorder(map(axes.index, sorted(axes))), *added)

@@ -236,7 +236,7 @@ class RaceDetector(Observer):
         rows, places = [], []
         for (stmt, view, touch, noun), (_, lane, block) in zip(sites, parties, strict=True):
             who, offset = agent(noun, lane, block, self._launch.extents), view.offset_of(cell)
-            verb = "atomically " * touch.atomic + ("writes" if touch.writes else "reads")
+            verb = ("atomically " if touch.atomic else "") + ("writes" if touch.writes else "reads")
             rows.append((f"{who} {verb} {view.element(offset)}", stmt))
             where = self._launches - 1, int(block), int(lane), self._listing.number(stmt)
             element = int(view.buffer.unplaced(offset))

@@ -212,7 +212,7 @@ class Recorder(Observer):
                     self._note(self.steps[-1].reads, Touch(expr, lanes, mask, 0, data, owner=owner))
                 ]
             case Load(buffer, indices):
-                return [self._load(*self._locate(buffer, indices, mask), mask)] * is_data
+                return [self._load(*self._locate(buffer, indices, mask), mask)] if is_data else []
             case Select(condition, then, otherwise):
                 self._read(condition, mask, is_data=False)
                 holds = self._run.value(condition, mask).data

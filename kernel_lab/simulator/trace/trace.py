@@ -108,9 +108,10 @@ class Trace:
             for touch in reversed(touches if number <= last else []):
                 if len(positions := np.flatnonzero(touch.elements == wanted)):
                     return self._provenance.why(touch, int(positions[-1]))
+        when = f" by step {last}" if step != -1 else ""
         raise Error(
             f"Block {self.block} does not write {element(name, np.unravel_index(wanted, shape))}"
-            f"{f' by step {last}' * (step != -1)}. To see another block, pass block= to prog.trace."
+            f"{when}. To see another block, pass block= to prog.trace."
         )
 
     def locate(self, race: Finding) -> list[tuple[int, int]]:

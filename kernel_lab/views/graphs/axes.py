@@ -98,7 +98,9 @@ def tensor_domains(graph: g.Graph, name: str, before: g.Graph | None = None) -> 
     if tensor.domain:
         stops["loop"] = links[-1][1]
     caption = f"The axes of {name}: {' → '.join(stops)}."
-    diagram = Diagram(f"{graph.name}-{name}", caption + " It has no loops." * (not tensor.domain))
+    if not tensor.domain:
+        caption += " It has no loops."
+    diagram = Diagram(f"{graph.name}-{name}", caption)
 
     roles = defaultdict(list)
     for role, members in stops.items():

@@ -92,7 +92,9 @@ class Diagram(Drawing):
                 "unasked. Its `dot` is the description, and its `svg` makes the picture anyway."
             )
         details = {key: asdict(detail) for key, detail in self.details.items()}
-        legend = [*self.legend.items(), *[("changed by this pass", "")] * self._has_changes]
+        legend = list(self.legend.items())
+        if self._has_changes:
+            legend.append(("changed by this pass", ""))
         return super().record() | {"legend": legend, "details": details}
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:

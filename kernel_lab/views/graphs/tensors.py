@@ -57,7 +57,7 @@ def tensor_graph(graph: g.Graph, before: g.Graph | None = None) -> Diagram:
     for tensor in graph.tensors:
         for name in filter(keys.__contains__, dict.fromkeys(tensor.args)):
             crosses = graph[name].kernel != tensor.kernel
-            diagram.edge(keys[name], keys[tensor.name], "minlen=2" * crosses)
+            diagram.edge(keys[name], keys[tensor.name], "minlen=2" if crosses else "")
     return diagram
 
 

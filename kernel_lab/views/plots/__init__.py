@@ -51,7 +51,7 @@ def plot(rows: Sequence[Row], kind: str | None, ax: Axes | None, context: Contex
     subject = subject or (rows[0].case if len(by_case(rows)) == 1 else "")
     for panel, (name, points), lines in zip(axes, panels.items(), captions, strict=False):
         draw(panel, name, points, sweep, names)
-        title = KINDS[name][0] + f": {subject}" * bool(subject)
+        title = KINDS[name][0] + (f": {subject}" if subject else "")
         _caption(panel, title, lines + [""] * (max(map(len, captions)) - len(lines)))
     figure: Any = axes[0].figure
     return figure.figure  # type: ignore[no-any-return]
@@ -102,10 +102,10 @@ def _remark(why: str, rows: Sequence[Row], shown: Collection[str] = ()) -> str:
     """Names the contenders, and for those that are `shown` elsewhere, the cases that are meant."""
     cases: dict[str, list[str]] = {}
     for row in rows:
-        cases.setdefault(row.contender, []).extend([row.case] * (row.contender in shown))
+        cases.setdefault(row.contender, []).extend([row.case] if row.contender in shown else [])
     alike: dict[str, list[str]] = {}
     for contender, where in cases.items():
-        alike.setdefault(f" at {' and '.join(where)}" * bool(where), []).append(contender)
+        alike.setdefault((f" at {' and '.join(where)}" if where else ""), []).append(contender)
     return " ".join(f"{why}{at}: {', '.join(names)}." for at, names in alike.items())
 
 

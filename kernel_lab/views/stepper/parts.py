@@ -131,7 +131,7 @@ class Parts:
         yield from ("threads", "shared")
         if pictures := pictures_of(self._program):
             yield from ("cores", *(f"cores/{name}" for name in pictures))
-        yield from ["ptx", "sass"] * (compilation_of(self._program).target.kind == "cuda")
+        yield from (["ptx", "sass"] if compilation_of(self._program).target.kind == "cuda" else [])
         sites = range(len(self["threads"].get("labels", ())))[:EXPORTED_SITES]
         yield from (f"threads/{site}/{block}" for site in sites for block in (0, -1))
         kernels = [at for at in self._changed if not isinstance(self._stages[at].ir, Graph)]

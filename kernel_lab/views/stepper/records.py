@@ -59,7 +59,7 @@ def describe(subject: Shown, stage: int | str | None = None, tab: str = "diff") 
 
 def _compilation(subject: Subject, tables: Tables) -> Record:
     stages = list(subject.stages)
-    tabs = ["diff", *["graph"] * isinstance(stages[0].ir, Graph)]
+    tabs = ["diff", *(["graph"] if isinstance(stages[0].ir, Graph) else [])]
     record = {
         "name": stages[0].ir.name,
         "stages": [_stage(stage, before, tables) for before, stage in _with_previous(stages)],
@@ -70,7 +70,7 @@ def _compilation(subject: Subject, tables: Tables) -> Record:
     tabs += ["threads", "shared", *(["cores"] if pictures_of(subject) else [])]
     tabs += ["traffic", "values", "source"]
     return record | {
-        "tabs": tabs + ["ptx", "sass"] * (compiled.target.kind == "cuda") + ["run"],
+        "tabs": tabs + (["ptx", "sass"] if compiled.target.kind == "cuda" else []) + ["run"],
         "badges": _badges(subject),
         "remark": _runs_on(compiled.target),
         "checkable": True,
@@ -104,7 +104,9 @@ def _with_previous(items: Sequence[T]) -> Iterable[tuple[T | None, T]]:
 
 def _badges(program: Program) -> list[str]:
     compiled = compilation_of(program)
-    specialized = [f"specialized for {compiled.specialized_for}"] * bool(compiled.specialized_for)
+    specialized = (
+        [f"specialized for {compiled.specialized_for}"] if compiled.specialized_for else []
+    )
     return [str(compiled.target), *specialized]
 
 

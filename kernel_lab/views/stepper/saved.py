@@ -59,7 +59,7 @@ def as_text(subject: Shown) -> str:
 def as_html(subject: Shown, text: str, opened: int) -> str:
     """The `text` about the passes and the IR after each change, in HTML that a sanitizer keeps."""
     sections = "".join(
-        f"<details{' open' * (position == opened)}><summary>{escape(title)}</summary>"
+        f"<details{' open' if position == opened else ''}><summary>{escape(title)}</summary>"
         f"<pre>{escape(_shortened(lines))}</pre></details>"
         for position, title, lines in _listings(subject)
     )
@@ -80,4 +80,6 @@ def _listings(subject: Shown) -> Iterator[tuple[int, str, list[str]]]:
 
 def _shortened(lines: list[str]) -> str:
     rest = len(lines) - MAX_LISTED_LINES
-    return "\n".join(lines[:MAX_LISTED_LINES] + [f"# and {rest:,} more lines"] * (rest > 0))
+    return "\n".join(
+        lines[:MAX_LISTED_LINES] + ([f"# and {rest:,} more lines"] if rest > 0 else [])
+    )

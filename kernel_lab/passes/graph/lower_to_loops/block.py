@@ -106,7 +106,7 @@ class Block:
     def _begin(self, group: Sequence[g.Anchor], how: Mapping[str, Any]) -> Totals:
         first = group[0]
         self.chip.expect(group)
-        usual: dict[str, Any] = {"name": f"{first.name}_total"}
+        usual: dict[str, Any] = {"name": f"{first.name}_total".replace("total_total", "line_total")}
         if isinstance(first, g.Accumulate):
             usual |= {"is_scan": True, "exclusive": first.exclusive, "reverse": first.reverse}
         return Totals(self.loops, self.state(group).op, **{**usual, **how})

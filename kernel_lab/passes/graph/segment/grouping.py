@@ -40,7 +40,8 @@ def group(fusion: Fusion, cuts: Mapping[str, str], cones: Mapping[str, Cone]) ->
             n = len(kernels)
             kernels.append(cone)
         for trait in traits:
-            alike[trait] += [n] * (n not in alike[trait][-1:])
+            if n not in alike[trait][-1:]:
+                alike[trait].append(n)
     last = max((kernel.level for kernel in kernels), default=0)
     end = (max((kernel.epoch[0] for kernel in kernels), default=0) + 1) // 2 * 2
     # An update in place comes after all that reads its argument, and after the one before it.

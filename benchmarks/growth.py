@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.bench.costs import processor_seconds
 from kernel_lab.bench.records import Cost
 from kernel_lab.driver.compile import compile
 from kernel_lab.frontend.specs import spec
@@ -32,6 +32,13 @@ SIMULATIONS = [
     ("check", {}, (64, 1024)),
     ("check", {}, (65536,)),
 ]
+
+
+def processor_seconds(work: Callable[[], object]) -> float:
+    """Other processes disturb this less than they do the clock."""
+    start = time.process_time()
+    work()
+    return time.process_time() - start
 
 
 def _cost(what: str, work: Callable[[], object], repeats: int) -> Cost:

@@ -66,8 +66,8 @@ def test_only_a_scan_must_keep_its_order():
         kl.compile(np.cumsum, counts(22), target="cuda", schedule=shuffled)
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_any_schedule_is_right_or_refused_for_its_order(seed):
+def is_accepted(seed):
+    """A random schedule. If it is accepted, the result must be right."""
     rng = np.random.default_rng(seed)
 
     def schedule(t):
@@ -87,8 +87,14 @@ def test_any_schedule_is_right_or_refused_for_its_order(seed):
         prog = assert_runs(FUNCTIONS[name], x, exact=True, schedule=schedule)
     except kl.Error as error:
         assert name != "sum" and re.search("out of order|not neighbours", str(error))
-    else:
-        assert_clean(prog, x)
+        return False
+    assert_clean(prog, x)
+    return True
+
+
+@pytest.mark.parametrize("function", range(3))
+def test_random_schedules_are_right_and_few_are_refused(function):
+    assert sum(map(is_accepted, range(function, 24, 3))) >= 4
 
 
 def test_a_wrong_tiling_is_blamed_on_its_pass():

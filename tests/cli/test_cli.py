@@ -15,7 +15,7 @@ from kernel_lab.runtime import toolkit
 from kernel_lab.runtime.webgpu_executable import WebGpuExecutable
 from kernel_lab.support import installation
 
-SAMPLE = Path(__file__).parent / "bench" / "format_1.json"
+SAMPLE = Path(__file__).parent.parent / "bench" / "format_1.json"
 
 
 @pytest.mark.parametrize("flag, words", [("--help", "doctor"), ("--version", "kernel-lab 0.")])

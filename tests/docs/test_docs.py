@@ -7,7 +7,7 @@ import pytest
 
 from kernel_lab import ir
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NODES = [name for name in ir.__all__ if name[0].isupper() and name not in ("Expr", "Stmt")]
 EXAMPLES = {

@@ -1,4 +1,7 @@
-"""What kernel_lab costs on the host: compiling, importing and calling."""
+"""What kernel_lab costs on the host: compiling, importing and simulating.
+
+python benchmarks/costs.py
+"""
 
 from __future__ import annotations
 
@@ -7,25 +10,17 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-import timeit
-from collections.abc import Callable
+
+import growth
+from growth import processor_seconds
 
 from kernel_lab.bench import workloads
 from kernel_lab.bench.records import Cost
 from kernel_lab.driver.compile import compile
-from kernel_lab.driver.jit import jit
 from kernel_lab.frontend.specs import spec
 from kernel_lab.support.installation import PACKAGE
 
 REPEATS = 5
-
-
-def processor_seconds(work: Callable[[], object]) -> float:
-    """Other processes disturb this less than they do the clock."""
-    start = time.process_time()
-    work()
-    return time.process_time() - start
 
 
 def compiling() -> list[Cost]:
@@ -57,23 +52,9 @@ def importing() -> list[Cost]:
     return [Cost("import kernel_lab, after NumPy", statistics.median(samples))]
 
 
-def repeated_call(fn: Callable[..., object], *args: object, calls: int = 2000) -> float:
-    """The processor time of one call after the first."""
-    fn(*args)
-    samples = timeit.repeat(
-        lambda: fn(*args), timer=time.process_time, repeat=REPEATS, number=calls
-    )
-    return statistics.median(samples) / calls
-
-
-def calling() -> list[Cost]:
-    from kernel_lab.bench import idle_cupy
-
-    with idle_cupy.installed():
-        fn, x = jit(lambda x: x.cumsum(1), target="cuda"), idle_cupy.array((4096, 1024))
-        direct, jitted = repeated_call(fn.program(x), x), repeated_call(fn, x)
-    what = "a repeated call on device arrays, with a CuPy that does nothing"
-    return [Cost(what, direct), Cost("the same through kl.jit", jitted)]
-
-
-MEASUREMENTS = (compiling, importing, calling)
+if __name__ == "__main__":
+    measures = compiling, importing, *growth.MEASUREMENTS
+    print("| What | Time | Peak memory |\n|---|---|---|")
+    for cost in (cost for measure in measures for cost in measure()):
+        memory = f"{cost.peak_bytes / 1e6:.1f} MB" if cost.peak_bytes else ""
+        print(f"| {cost.what} | {cost.seconds * 1e3:,.0f} ms | {memory} |")
