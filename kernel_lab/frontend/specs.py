@@ -59,7 +59,10 @@ def require_possible(shape: tuple[Expr, ...], origin: Origin | None = None) -> N
 def _extent(given: Any) -> Expr:
     if isinstance(given, str):
         if identifier(given, "") != given or not given or given in RESERVED:
-            raise Error(f"{given!r} cannot name an extent. Use a plain name, such as 'n' or 'seq'.")
+            raise Error(
+                f"{given!r} cannot name an extent, since it could not be a variable in printed IR. "
+                "Use a plain name, such as 'n' or 'seq'."
+            )
         return Var(given)
     try:
         if (number := operator.index(given)) >= 0:

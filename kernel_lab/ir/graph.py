@@ -9,6 +9,7 @@ rounds its result, so a tensor is the same whether it is stored, kept in a regis
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -73,6 +74,10 @@ class Captured(Tensor):
     """An array that the function used without being given it."""
 
     values: Array = field(compare=False, repr=False)
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.values.ravel().view("uint8").data).digest()
 
 
 @dataclass(frozen=True)

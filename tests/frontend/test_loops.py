@@ -60,6 +60,12 @@ def nested(h, xs):
     return kl.loop(lambda h, x: (kl.loop(leaky, h, x)[0] * 2, h), h, xs)
 
 
+def made_within(h, x):
+    out = np.empty(3, "float32")
+    out[:2], out[2] = h[:2], 1
+    return out * np.arange(3, dtype="float32") + x, None
+
+
 def rows(*shape):
     return floats(*shape), floats(4, *shape)
 
@@ -68,6 +74,12 @@ ONE_LAUNCH = {
     "elements": (over(leaky), *rows(300)),
     "backwards": (over(leaky, reverse=True), *rows(5, 7)),
     "a swap": (lambda a, b: kl.loop(lambda s, _: (s[::-1], s[0]), (a, b), steps=3), *counts(2, 9)),
+    "a plain state": (lambda x: kl.loop(leaky, np.zeros(3, "float32"), x), floats(4, 3)),
+    "sums of truths": (
+        over(lambda h, t: (h + ((t > 0) + (t > 1)) * 2**t, None), steps=4),
+        counts(3),
+    ),
+    "an array made within": (over(made_within), *rows(3)),
     "a Python number": (lambda x: kl.loop(lambda s, v: (s / 2 + v, s), 0.0, x), counts(9)),
     "a softmax of each line": (over(lambda h, x: (softmax(h + x), h.max(-1))), *rows(9, 100)),
     "a long line": (over(lambda h, x: (softmax(h + x), None)), *rows(2, 9001)),
@@ -165,6 +177,31 @@ def writes_outside(x):
     return kl.loop(step, x * 2, steps=2)[0]
 
 
+def keeps_a_state_outside(x):
+    outside = {"m": x * 0}
+
+    def step(h, _):
+        outside["m"] = outside["m"] + h
+        return outside["m"], None
+
+    return kl.loop(step, x, steps=3)[0]
+
+
+def changes_a_plain_array(x, by_data=False):
+    plain = np.zeros(8, "float32")
+
+    def step(h, _):
+        plain[:] = plain + (h if by_data else 1)
+        return h + plain, None
+
+    return kl.loop(step, x, steps=3)[0]
+
+
+def test_a_power_that_python_would_not_wrap_is_an_error():
+    with pytest.raises(kl.Error, match="64 bits"):
+        kl.jit(over(lambda h, t: (h + 2**t, None), steps=70))(floats(3))
+
+
 @pytest.mark.parametrize(
     "fn, words",
     [
@@ -176,6 +213,9 @@ def writes_outside(x):
         (over(leaky, steps=-1), "must agree"),
         (lambda x: kl.loop(leaky, x, (x, x[1:])), "must agree"),
         (lambda x: kl.loop(leaky, x, steps=x.argmax()), "cannot depend on data"),
+        (keeps_a_state_outside, "in a later trip"),
+        (changes_a_plain_array, "called again"),
+        (lambda x: changes_a_plain_array(x, by_data=True), "in a later trip"),
         (leaks, "used after the loop"),
         (writes_outside, "array from outside"),
     ],

@@ -165,3 +165,17 @@ def test_an_unrolled_recurrence_grows_linearly():
         return len(kl.compile(fn, floats(count), target="cuda").source)
 
     assert size(200) <= 13 * size(20)
+
+
+def test_a_bad_index_is_blamed_on_its_own_line():
+    def twice(x, i, j):
+        first = kl.materialize(x[i])
+        return kl.materialize(first[j])
+
+    with pytest.raises(kl.Error, match=r"first\[j\]"):
+        kl.jit(twice)(counts(4), np.arange(4), np.arange(4) + 1)
+
+
+def test_a_window_whose_end_wraps_is_an_error():
+    with pytest.raises(kl.Error, match="past the end"):
+        kl.jit(lambda x, p: x[p : p + 10])(counts(300), np.uint8(250))

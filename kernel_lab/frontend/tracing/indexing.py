@@ -182,7 +182,7 @@ def _picked(x: Tracer, positions: dict[int, Any]) -> Tracer:
 
 def _windowed(x: Tracer, axis: int, window: Moving) -> Tracer:
     """Where NumPy would give fewer elements than its length, the call fails."""
-    r, extent, (given, length, _) = x.recorder, x.tensor.shape[axis], window
+    r, extent, (given, stop, length, _) = x.recorder, x.tensor.shape[axis], window
     if not r.require(length <= extent):
         raise Error(f"A slice of {length} elements does not fit an axis of size {extent}.")
     dtype = "int64" if given.itemsize == 8 or given.dtype == "uint32" else index_dtype(r, extent)
@@ -190,6 +190,8 @@ def _windowed(x: Tracer, axis: int, window: Moving) -> Tracer:
     size, count = number(r, extent), number(r, length)
     start = np.where(position < 0, position + size, position)
     fits = (start >= 0) & (start <= size - count) & ((position >= 0) | (position < -count))
+    if stop.itemsize < 4:  # It may have wrapped round.
+        fits = fits & (convert(stop, dtype) == position + count)
     complaint = f"A slice of {length} elements goes past the end of an axis of size {extent}."
     start = in_bounds(r, np.where(fits, start, size), normalize(extent - length + 1), complaint)
     indices = {axis: start + iota(r, (length,), 0)}

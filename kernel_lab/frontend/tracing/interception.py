@@ -37,6 +37,8 @@ _TYPES = "ndarray", "bool_", "double", *(name for name in dtypes.STORABLE if has
 STAND_INS = Tracer, constants.Constant, Symbol
 _JOINERS = "r_", "c_"
 _INTERCEPTED = {name: getattr(np, name) for name in (*_FACTORIES, *_TYPES, *_JOINERS)}
+# What an empty array happens to hold would be compiled in, and differ from trace to trace.
+_INTERCEPTED["empty"] = np.zeros
 
 
 @dataclass

@@ -1,9 +1,11 @@
-"""`kl.loop`, whose step is traced once."""
+"""`kl.loop`, whose step is traced for one trip that stands for all."""
 
 from __future__ import annotations
 
-import numbers
+from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -48,7 +50,7 @@ def loop(
     lengths = [_rows(x) for x in _arrays(xs)] + ([] if steps is None else [steps])
     if not lengths:
         raise Error("kl.loop needs xs, or else steps=.")
-    if isinstance(steps, Tracer) or not isinstance(lengths[-1], numbers.Integral):
+    if isinstance(steps, Tracer) or not isinstance(lengths[-1], Integral):
         raise Error("steps= is a Python int or an extent. A loop's length cannot depend on data.")
     lengths = [n if isinstance(n, Symbol) else int(n) for n in lengths]
     if r := active_recorder():
@@ -119,7 +121,9 @@ def _with_numpy(step: Step, state: Any, xs: Any, lengths: list[int], reverse: bo
         for old, now in zip(_arrays(state), _arrays(new), strict=True):
             if np.shape(old) != np.shape(now):
                 raise _changes("shape", np.shape(old), np.shape(now))
-            if hasattr(old, "dtype") and old.dtype != np.result_type(now):
+            kinds = {dtypes.name_of(np.result_type(x)) for x in (old, now)}
+            # A reference run widens the floats that it is given, and not those that are made.
+            if hasattr(old, "dtype") and len(kinds) > 1 and not kinds <= set(dtypes.FLOATS):
                 raise _changes("dtype", old.dtype, np.result_type(now))
         return new, _each(y, own)
 
@@ -146,21 +150,37 @@ def _traced(r: Recorder, step: Step, state: Any, xs: Any, lengths: list[Any], re
     trips = trips if r.require(trips > 0) else ZERO
     xs = _each(xs, lambda x: as_tracer(r, x))
     starts = [x if type(x) in WEAK else as_tracer(r, x) for x in _arrays(state)]
-    while True:
-        # A Python number becomes whatever the step makes of it, so it may have to be traced twice.
+    earlier, since = r.loop_count, len(r.tensors)
+
+    def trip() -> tuple[_Body, list[Any], Any]:
+        r.loop_count = earlier
         body = _Body(r, trips, reverse)
         given = [body.state(start) for start in starts]
         try:
             new, y = _stepped(step, _rebuilt(state, given), body.x(xs))
         finally:
             r.loops.pop()
-        settled = [_settled(r, *pair) for pair in zip(starts, _arrays(new), strict=True)]
+        return body, _arrays(new), y
+
+    while True:
+        # A Python number becomes whatever the step makes of it, which takes another trace.
+        body, new, y = trip()
+        settled = [_settled(r, *pair) for pair in zip(starts, new, strict=True)]
         if all(a is b for a, b in zip(starts, settled, strict=True)):
             break
         starts = settled
-        for name in body.expire():
-            del r.tensors[name]
-    ends, ys = body.close(_arrays(new), _arrays(y))
+        body.discard()
+    numbers: dict[object, int] = {}
+    work = body.numbered([*new, *_arrays(y)], numbers, since)
+    ends, ys = body.close(new, _arrays(y))
+    # One trace stands for all trips only if the step leaves nothing behind for the next.
+    second, new, other_y = trip()
+    if second.numbered([*new, *_arrays(other_y)], numbers, since) != work:
+        raise Error(
+            "The step of kl.loop does something else when it is called again, so it changes a "
+            "value outside itself, or draws random numbers. Put those in the state, or in xs."
+        )
+    second.discard()
     ends = ends if trips is not ZERO else [x if type(x) in WEAK else x.copy() for x in starts]
     return _rebuilt(state, ends), _rebuilt(y, ys)
 
@@ -184,7 +204,9 @@ def _like(given: Any, made: Tracer) -> Tracer:
 class _Body:
     def __init__(self, r: Recorder, trips: Expr, reverse: bool) -> None:
         path = (*(r.loops[-1].path if r.loops else ()), 2 * r.loop_count + 1)
-        self.r, self.loop, self._first = r, g.Loop(r.names.var("step"), trips, path), len(r.tensors)
+        if path not in r.trips:
+            r.trips[path] = r.names.var("step")
+        self.r, self.loop, self._first = r, g.Loop(r.trips[path], trips, path), len(r.tensors)
         self._row = trips - 1 - self.loop.trip if reverse else self.loop.trip
         self._states: list[g.Previous] = []
         r.loops.append(self.loop)
@@ -231,6 +253,26 @@ class _Body:
         ends = [self._read(write) for write in (*lasts, *stacks)]
         self.expire(len(ends))
         return list(map(_like, states, ends)), ends[len(lasts) :]
+
+    def numbered(self, values: Sequence[Any], numbers: dict[object, int], since: int) -> list[Any]:
+        """Value numbering, of the tensors `since` that position. Equal work has equal numbers."""
+        r, known, states = self.r, dict[str, int](), Counter[g.Loop]()
+        results = [as_tracer(r, value).tensor.name for value in values]
+        r.require_alive(*results)
+        for position, tensor in enumerate(list(r.tensors.values())[since:], since):
+            key: object = replace(tensor, name="", args=()), *(known.get(x, x) for x in tensor.args)
+            if isinstance(tensor, g.Captured):
+                key = key, tensor.digest
+            elif isinstance(tensor, g.Previous) and position >= self._first:
+                states[tensor.loop] += 1
+                key = key, states[tensor.loop]
+            known[tensor.name] = numbers.setdefault(key, len(numbers))
+        return [known.get(name, name) for name in results]
+
+    def discard(self) -> None:
+        for name in self.expire():
+            del self.r.tensors[name]
+            self.r.wanted_names.pop(name, None)
 
     def expire(self, but_the_last: int = 0) -> list[str]:
         """Marks the tensors that have a value only within a trip, and gives their names."""

@@ -21,6 +21,7 @@ MAX_DEPTH = 6
 
 class Moving(NamedTuple):
     start: Tracer
+    stop: Tracer
     length: Expr
     step: Any
 
@@ -36,10 +37,10 @@ def moving(r: Recorder, key: slice) -> Moving:
         start, stop = (_as_sum(r, end.tensor, unknowns) for end in (key.start, key.stop))
         length = r.scope.simplify(normalize(stop - start))
         if length.variables.isdisjoint(unknowns.values()) and r.require(length > 0):
-            return Moving(key.start, length, key.step)
+            return Moving(key.start, key.stop, length, key.step)
     raise Error(
-        "A slice whose ends are data must have a fixed length, as x[p : p + 4] has. For x[:p], "
-        "keep the whole axis, and mask it with np.where(np.arange(len(x)) < p, ...)."
+        "A slice whose ends are data must go forwards and have a fixed length, as x[p : p + 4] "
+        "does. For x[:p], keep the whole axis, and mask it where np.arange(len(x)) >= p."
     )
 
 

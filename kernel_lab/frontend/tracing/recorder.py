@@ -24,7 +24,7 @@ from kernel_lab.support.notices import announce
 MAX_OPERATIONS = 50_000
 MANY_OPERATIONS = 2_000
 """They take some seconds to compile. A line that makes half as many is in a long loop."""
-USE_A_LOOP = "A Python loop is traced trip by trip, and kl.loop only once."
+USE_A_LOOP = "A Python loop is traced trip by trip, and kl.loop is not."
 MAX_AXES = 63
 """The simulator uses an index array for each axis, and NumPy allows no more of them."""
 
@@ -52,6 +52,8 @@ class Recorder:
         """By the place and the shape of the plain array that each was last copied from."""
         self.loops: list[Loop] = []
         """Those whose step is being traced, from the outermost."""
+        self.trips: dict[tuple[int, ...], Var] = {}
+        """Each loop's variable, by its path."""
         self.loop_count, self.expired = 0, set[str]()
         """The tensors that had a value only within a step."""
         self.wanted_names: dict[str, str] = {}
@@ -86,8 +88,8 @@ class Recorder:
     def require_alive(self, *names: str) -> None:
         if not self.expired.isdisjoint(names):
             raise self.refusal(
-                "A value from within the step of kl.loop is used after the loop. The step is "
-                "traced only once, so return that value in its state, or as its y."
+                "A value from within the step of kl.loop is used after the loop, or in a later "
+                "trip. Return that value in the step's state, or as its y."
             )
 
     def dispatch(self, function: Any, *args: Any, **named: Any) -> Any:

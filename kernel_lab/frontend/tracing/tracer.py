@@ -335,6 +335,10 @@ def _keep_numbers(*operators: str) -> None:
             if name.endswith(("div__", "mod__")):
                 divisor = as_tracer(self.recorder, self if name.startswith("__r") else others[0])
                 result = checked(result, divisor != 0, "A Python number is divided by zero.")
+            if name.endswith("pow__") and result.dtype.kind == "i":
+                base, power = (others[0], own) if name.startswith("__r") else (own, others[0])
+                size = np.power(abs(base), power, dtype="float32")
+                result = checked(result, size < 2.0**63, "A Python integer outgrows 64 bits.")
             return Number(result)
 
         return method
@@ -345,6 +349,7 @@ def _keep_numbers(*operators: str) -> None:
 
 
 _keep_numbers("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg", "pos", "abs")
+_keep_numbers("lt", "le", "gt", "ge", "eq", "ne")
 
 
 def unboxed(x: Tracer) -> Tracer:

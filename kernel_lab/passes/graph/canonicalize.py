@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import hashlib
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -60,19 +59,18 @@ def canonicalize(graph: g.Graph, ctx: PassContext) -> g.Graph:
 
 def _on_float64(graph: g.Graph) -> list[str]:
     """NumPy's scalars and arrays are float64 by default, and widen whatever they meet."""
-    if any(isinstance(t, g.Argument) and t.dtype == "float64" for t in graph.tensors):
+    if any(isinstance(t, g.Argument) and t.dtype == "float64" and t.shape for t in graph.tensors):
         return []
-    for tensor in (t for t in graph.tensors if t.dtype == "float64" and len(t.args) == 2):
+    for tensor in (t for t in graph.tensors if t.dtype == "float64" and len(t.args) > 1):
         sources = [as_stored(graph, name) for name in tensor.args]
-        constants = [
-            t for t in sources if isinstance(t, g.Full | g.Captured) and t.dtype == "float64"
-        ]
+        has_a_constant = any(t.dtype == "float64" and not t.args for t in sources)
         narrow = [t.dtype for t in sources if t.dtype in dtypes.FLOATS and t.dtype != "float64"]
-        if constants and narrow:
+        if has_a_constant and narrow:
             where = f" on line {tensor.origin.line}" if tensor.origin else ""
             return [
-                f"A float64 constant makes {narrow[0]} values float64{where}, as it does in NumPy. "
-                "That is far slower on a GPU. Use a Python float, as math.sqrt gives, or astype."
+                f"{narrow[0]} values meet a float64 constant{where}, and go on in float64, as in "
+                "NumPy. That is far slower on a GPU. A Python float, as math.sqrt gives, would "
+                "not widen them."
             ]
     return []
 
@@ -92,7 +90,7 @@ def without_dead(graph: g.Graph) -> g.Graph:
 def _work(tensor: g.Tensor) -> Any:
     """A key that is equal for tensors that surely have the same value."""
     if isinstance(tensor, g.Captured):
-        return tensor.dtype, tensor.shape, hashlib.sha256(tensor.values.view("uint8").data).digest()
+        return tensor.dtype, tensor.shape, tensor.digest
     return tensor if isinstance(tensor, g.Argument | g.Previous) else replace(tensor, name="")
 
 

@@ -67,7 +67,7 @@ def _arrays(segment: Segment) -> list[str]:
 def _anonymous(graph: g.Graph, segment: Segment) -> object:
     """Equal for kernels that do the same. None for one that cannot be launched a second time.
 
-    A scan that looks back, and a scatter, need arrays that start cleared.
+    A scan that looks back, and a scatter, need arrays that start cleared. A check names a line.
     """
     arrays, trips = [graph[name] for name in _arrays(segment)], {it.trip for it in graph.loops}
     for tensor in (*segment, *(t for t in arrays if isinstance(t, g.Previous))):
@@ -76,9 +76,18 @@ def _anonymous(graph: g.Graph, segment: Segment) -> object:
             return None
     numbers = {tensor.name: str(n) for n, tensor in enumerate((*arrays, *segment))}
     kinds = [(t.dtype, t.stored_shape, getattr(t, "aligned", True)) for t in arrays]
-    return *kinds, *(
-        (type(t), *map(numbers.get, t.args), *(v for k, v in vars(t).items() if k not in _NAMING))
-        for t in segment
+    blamed = [tensor.origin for tensor in segment if isinstance(tensor, g.InBounds)]
+    return (
+        *kinds,
+        *blamed,
+        *(
+            (
+                type(t),
+                *map(numbers.get, t.args),
+                *(v for k, v in vars(t).items() if k not in _NAMING),
+            )
+            for t in segment
+        ),
     )
 
 
