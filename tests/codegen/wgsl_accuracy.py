@@ -53,7 +53,9 @@ _BOUNDS = {
     "floor_divide": lambda a, b, y: 5 * ULP * abs(y),
     "remainder": lambda a, b, y: ULP * abs(y),
     "log10": lambda a, b, y: _log(a) + ULP * abs(y),
-    **dict.fromkeys(("tanh", "expm1", "log1p", "cbrt", "hypot"), lambda a, b, y: 2e-5 * abs(y)),
+    **dict.fromkeys(
+        ("erf", "tanh", "expm1", "log1p", "cbrt", "hypot"), lambda a, b, y: 2e-5 * abs(y)
+    ),
 }
 
 

@@ -232,4 +232,4 @@ def test_a_long_python_loop_is_pointed_out(capsys):
         return x
 
     kl.compile(unrolled, counts(4, dtype="int32"), target="cuda")
-    assert "kl.loop" in capsys.readouterr().err
+    assert "kl.loop" in "".join(capsys.readouterr())

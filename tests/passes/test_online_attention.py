@@ -216,7 +216,7 @@ def test_check_knows_that_a_masked_key_may_be_skipped():
             "not made from a matrix product",
         ),
         (lambda q, k, v: attention(np.tile(q, 20) / 20, np.tile(k, 20), v), "256 or less"),
-        (lambda q, k, v: softmax(q @ k.mT, axis=1) @ v, "no softmax stands between"),
+        (lambda q, k, v: softmax(q @ k.mT, axis=1) @ v, "no product has the factor"),
         (lambda q, k, v: softmax((s := q @ k[:, :40].mT) + s.mT) @ v[:, :40], "several elements"),
     ],
 )

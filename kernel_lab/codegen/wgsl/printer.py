@@ -115,13 +115,21 @@ class WgslPrinter(WgslExpressions):
         self.as_integers = memory.atomic | set(map(memory.root, infinite))
         roots = list(dict.fromkeys(map(memory.root, self.arrays)))
         self.places = {root: Place(self._global(root.name)) for root in roots}
-        for root in (root for root in roots if root not in memory.atomic):
-            count = self.target.parts(
+        whole = memory.atomic | {packed.buffer for packed in self._packs}
+        parts = {
+            root: self.target.parts(
                 static(root.length), dtypes.stored_size(root.dtype, self.target)
             )
-            more = (self.names.fresh(f"{root.name}_part") for _ in range(1, count))
-            if not any(root is packed.buffer for packed in self._packs):
-                self.places[root] = self.places[root]._replace(more=tuple(more))
+            for root in roots
+            if root not in whole and (root in memory.read or root in memory.written)
+        }
+        # With too few bindings all stay whole, which an adapter with larger ones can still run.
+        used = set(map(memory.root, memory.read | memory.written))
+        has_a_report = any(isinstance(stmt, k.Assert) for stmt in statements(self.grid.body))
+        if sum(parts.get(root, 1) for root in used) + has_a_report <= self.target.max_buffers:
+            for root, count in parts.items():
+                more = tuple(self.names.fresh(f"{root.name}_part") for _ in range(1, count))
+                self.places[root] = self.places[root]._replace(more=more)
         for packed in self._packs:
             if not self.written.isdisjoint(packed.starts):
                 self.written |= {packed.buffer, *packed.starts}

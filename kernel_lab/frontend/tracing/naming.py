@@ -14,12 +14,15 @@ from kernel_lab.frontend.source import is_the_users
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.names import Names, identifier
 
+_TRACE = f"{__package__}.trace"
+
 
 def assigned_name() -> str:
     """The variable that gets the result of the operation which the user's code is running."""
     frame: FrameType | None = sys._getframe(1)
     while frame and not is_the_users(frame.f_code.co_filename):
-        frame = frame.f_back
+        # Beyond the trace is the line that compiles, as in `prog = kl.compile(np.cumsum, x)`.
+        frame = None if frame.f_globals.get("__name__") == _TRACE else frame.f_back
     if frame is None:
         return ""
     offsets, names = _stores(frame.f_code)

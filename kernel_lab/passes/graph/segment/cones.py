@@ -66,7 +66,8 @@ class Fusion:
         parts = sum(
             ctx.target.parts(static(product(t.shape)), dtypes.itemsize(t.dtype)) - 1 for t in arrays
         )
-        self.max_buffers = max(self.max_buffers - parts, min(self.max_buffers, 3))
+        if self.max_buffers - parts >= 2:
+            self.max_buffers -= parts
 
     def anchors(self, cone: Cone) -> list[g.Anchor]:
         names = sorted({use.anchor for use in cone.uses}, key=self.order.__getitem__)
