@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 
 from kernel_lab import target
-from kernel_lab.runtime import cuda, nvrtc
+from kernel_lab.runtime import cuda, cuda_failures, nvrtc
 
 _addresses = itertools.count(1 << 40, 1 << 40)
 
@@ -55,6 +55,7 @@ def installed() -> Iterator[None]:
     cupy = SimpleNamespace(
         ndarray=Array,
         empty=Array,
+        zeros=lambda *like: SimpleNamespace(get=np.zeros(*like).view),
         asarray=lambda x: x if isinstance(x, Array) else Array(x.shape, x.dtype),
         get_default_memory_pool=lambda: SimpleNamespace(malloc=None),
         cuda=SimpleNamespace(
@@ -68,6 +69,7 @@ def installed() -> Iterator[None]:
     with (
         mock.patch.dict(sys.modules, cupy=cupy),
         mock.patch.object(nvrtc, "loaded", lambda *_: module),
+        mock.patch.object(cuda_failures, "reserve", lambda *_: np.uint64(1)),
         mock.patch.multiple(cuda, _cupy=lambda: cupy, _describe=lambda number: device),
     ):
         yield

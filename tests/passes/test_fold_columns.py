@@ -23,6 +23,7 @@ def test_fold_columns(golden):
 @everywhere
 @pytest.mark.parametrize("shape", [(1030, 256), (3, 401, 77)])
 def test_the_sums_down_columns_share_the_reads_of_the_rows(shape, target, on):
+    target = "webgpu:gpu" if target == "webgpu" else target  # A software adapter does not fold.
     prog = assert_runs(backward, *(args := arguments(*shape)), target=target, on=on)
     assert prog.stages["fold_columns"].changed and len(prog.launches()) == 2
     if on == "sim":

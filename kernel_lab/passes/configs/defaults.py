@@ -780,7 +780,8 @@ all stay in the cache."""
 def rows_for_each_total(rows: int, columns: int, words: int, target: Target) -> int:
     """How many a block should combine, if it keeps so many `words` for each column. 0 is none."""
     fits = columns * words <= min(MAX_BLOCK_WORDS, MAX_WORDS * target.max_threads)
-    if not fits or rows < MIN_FOLDED_ROWS or columns < WARP_SIZE:
+    # On a software adapter, the barriers of each turn cost more than a second read.
+    if not fits or rows < MIN_FOLDED_ROWS or columns < WARP_SIZE or target.software:
         return 0
     return max(MIN_TURNS, ceil_div(rows, BLOCKS_PER_CORE * max(target.cores, 32)))
 
