@@ -32,6 +32,8 @@ from kernel_lab.ir.polynomial import Polynomial
 from kernel_lab.ir.traversal import blocks, substitute, with_operands
 
 # A chain of bindings can double at each link, so past this many nodes a name stays a name.
+MAX_RECALLED = 32
+"""To go through a longer chain of definitions for each index would take quadratic time."""
 MAX_EXPANSION = 400
 
 
@@ -201,7 +203,7 @@ class Scope(Bounds):
             return None  # In dead code the assumptions contradict each other, and prove anything.
         known, pending = {}, list(variables)
         for var in pending:
-            if var in self._tied or var in self.ceilings:
+            if var in self._tied or var in self.ceilings or len(known) > MAX_RECALLED:
                 return None
             meaning = self.definitions.get(var)
             known[var] = self.ranges.get(var), self.multiples.get(var), meaning
