@@ -31,9 +31,9 @@ from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.polynomial import Polynomial
 from kernel_lab.ir.traversal import blocks, substitute, with_operands
 
-# A chain of bindings can double at each link, so past this many nodes a name stays a name.
 MAX_RECALLED = 32
 """To go through a longer chain of definitions for each index would take quadratic time."""
+# A chain of bindings can double at each link, so past this many nodes a name stays a name.
 MAX_EXPANSION = 400
 
 
@@ -201,7 +201,7 @@ class Scope(Bounds):
         """All that bears on these variables. None if an assumption may tie them to others."""
         if self.truths or FALSE in self._assumed:
             return None  # In dead code the assumptions contradict each other, and prove anything.
-        known, pending = {}, list(variables)
+        known, pending = dict[Var, object](), list(variables)
         for var in pending:
             if var in self._tied or var in self.ceilings or len(known) > MAX_RECALLED:
                 return None
