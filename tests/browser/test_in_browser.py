@@ -171,11 +171,11 @@ def test_a_live_stepper_traces_any_block_and_times_on_the_browsers_adapter(page)
 
 def test_the_workbench_recompiles_and_checks(page):
     panel, root = page.locator(".kl-bench"), stepper(page, 2)
-    go(root, "schedule", "IR")
+    go(root, "configure", "IR")
     panel.get_by_label("strategy").select_option("two_pass")
     expect(panel).to_contain_text(re.compile("config=.*strategy.*two_pass"))
     expect(root.locator(".kl-pane")).to_contain_text("two_pass")
-    expect(current(root)).to_have_text("schedule")
+    expect(current(root)).to_have_text("configure")
     panel.get_by_role("button", name="Check").click()
     expect(root.locator(".kl-header")).to_contain_text("no finding")
 

@@ -72,7 +72,8 @@ def run(name, folder, preamble=FEW_REPEATS):
     """All the text that the notebook puts out."""
     notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
     notebook.cells.insert(0, nbformat.v4.new_code_cell(preamble))
-    nbclient.execute(notebook, cwd=folder, timeout=300)
+    # One print may come as several messages.
+    nbclient.execute(notebook, cwd=folder, timeout=300, coalesce_streams=True)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     return "\n".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in outputs)
 
