@@ -127,7 +127,7 @@ def test_a_transpose_of_halves_moves_whole_cache_lines():
     assert_same(prog.run(x, on="sim"), x.T)
 
 
-@pytest.mark.parametrize("shape, axis, most", [((64, 2048), 1, 7), ((1 << 16, 4), 0, 12)])
+@pytest.mark.parametrize("shape, axis, most", [((64, 2048), 1, 6), ((1 << 16, 4), 0, 12)])
 def test_a_webgpu_scan_is_one_launch_with_few_barriers(shape, axis, most):
     x = counts(*shape)
     profile = kl.compile(lambda x: x.cumsum(axis), x, target="webgpu:gpu").profile(x)

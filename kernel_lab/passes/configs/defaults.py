@@ -995,6 +995,11 @@ def warps_for(shape: tuple[Expr, ...], threads: int, whole_rows: bool) -> Warps:
     return min((warps for warps in grids if count % math.prod(warps) == 0), key=cost)
 
 
+def share_kept_apart(target: Target) -> float:
+    """Reuse takes a barrier. Without shuffles there are many already, so a tiny tile has none."""
+    return 0 if target.has_warps or target.software else 1 / 128
+
+
 def room_for_results(grid: k.Grid, target: Target) -> int:
     """The bytes of shared memory that may go to staging them, even if no other tile is dead."""
     loops = [stmt for stmt in statements(grid.body) if isinstance(stmt, k.For)]

@@ -1,7 +1,9 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from itertools import takewhile
@@ -24,6 +26,7 @@ from kernel_lab.ir.traversal import (
     statements,
     substitute,
 )
+from kernel_lab.passes.configs.defaults import share_kept_apart
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import declared_by, map_grids
 from kernel_lab.support.formatting import counted
@@ -42,11 +45,25 @@ def merge_shared(module: k.Module, ctx: PassContext) -> k.Module:
     long chain of them would blow up. WGSL cannot alias types, so there each dtype has an arena.
     """
     names = Names.of(module)
-    return map_grids(module, lambda grid, host: _Merger(grid, host, names, ctx).merge())
+
+    def merge(grid: k.Grid, host: Scope) -> k.Grid:
+        notes, share = list(ctx.notes), share_kept_apart(ctx.target)
+        if share:
+            with suppress(Error):  # There may be no room for them.
+                return _Merger(grid, host, names, ctx, share).merge()
+            ctx.notes[:] = notes
+        return _Merger(grid, host, names, ctx, 0).merge()
+
+    return map_grids(module, merge)
 
 
 class _Merger:
-    def __init__(self, grid: k.Grid, host: Scope, names: Names, ctx: PassContext) -> None:
+    """A buffer that is less than this `share` of the largest overlaps no other."""
+
+    def __init__(
+        self, grid: k.Grid, host: Scope, names: Names, ctx: PassContext, share: float
+    ) -> None:
+        self.share = share
         self.grid, self.scope, self.names, self.ctx = grid, host.enter(grid), names, ctx
         self.head: list[k.Stmt] = []
 
@@ -137,6 +154,8 @@ class _Merger:
         for access in all_accesses(self.grid.body):
             widest[access.buffer.name] = max(widest[access.buffer.name], access.lanes)
         sizes = {b: simplify(apply("maximum", b.length, 0) * (b.itemsize // unit)) for b in live}
+        least = self.share * max(static(size) or 0 for size in sizes.values())
+        live = live | {b: (0, sys.maxsize) for b in live if (static(sizes[b]) or least) < least}
         placed: dict[Buffer, tuple[Expr, Expr]] = {}
         # Large buffers first, since small ones fit the gaps that those leave.
         for buffer in sorted(live, key=lambda b: -(static(sizes[b]) or math.inf)):
