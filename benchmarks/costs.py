@@ -15,9 +15,9 @@ import growth
 from growth import processor_seconds
 
 from kernel_lab.bench import workloads
-from kernel_lab.bench.records import Cost
 from kernel_lab.driver.compile import compile
 from kernel_lab.frontend.specs import spec
+from kernel_lab.records import Cost
 from kernel_lab.support.installation import PACKAGE
 
 REPEATS = 5

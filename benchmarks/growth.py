@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.bench.records import Cost
 from kernel_lab.driver.compile import compile
 from kernel_lab.frontend.specs import spec
+from kernel_lab.records import Cost
 from kernel_lab.support.formatting import counted
 
 SCALES = (1, 10)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
+from kernel_lab.analysis.walker import Threads, Walker
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.evaluate import evaluate, extents, is_known
 from kernel_lab.ir.expr import Buffer, Expr
-from kernel_lab.ir.traversal import grids, statements
+from kernel_lab.ir.traversal import find_all, grids
 from kernel_lab.target import Target
 
 MAX_HOST_STEPS = 100_000
@@ -50,46 +51,51 @@ class Plan:
 
 def plan(module: k.Module, scalars: Mapping[str, Any], target: Target) -> Plan:
     """`scalars` has the named extents and the scalar arguments."""
-    values, steps = dict(scalars), iter(range(MAX_HOST_STEPS))
-    made = Plan(scalars=values)
-    numbers = {id(grid): number for number, grid in enumerate(grids(module))}
-    named = {grid.name: grid for grid in grids(module)}
+    planner = _Planner(module, scalars, target)
+    planner.follow(module.body, Threads())
+    return planner.plan
 
-    def launch(grid: k.Grid, arrays: Mapping[Buffer, Buffer]) -> None:
-        if min(sides := extents(grid.extents, values)) > 0:
-            own = _launch(numbers[id(grid)], grid, sides, values, target)
-            made.launches.append(replace(own, arrays=arrays) if arrays else own)
 
-    def run(body: k.Body, within: k.Stmt | None = None) -> None:
-        if within and next(steps, None) is None:
-            raise Error(f"A loop on the host went on for {MAX_HOST_STEPS:,} trips.", within.origin)
-        for stmt in body:
-            match stmt:
-                case k.Let(var, value) | k.Assign(var, value):
-                    values[var.name] = evaluate(value, values)
-                case k.Assert(condition, message) if not evaluate(condition, values):
-                    cause = f"The arguments break the assertion {condition}. {message}"
-                    raise Error(cause.rstrip(), stmt.origin)
-                case k.Alloc(buffer):
-                    made.temporaries.append((stmt, _shape(buffer.shape, values, stmt)))
-                case k.If(condition, then, otherwise):
-                    run(then if evaluate(condition, values) else otherwise)
-                case k.While(condition, inner):
-                    while evaluate(condition, values):
-                        run(inner, stmt)
-                case k.For(var, stop, inner, _, start, step):
-                    first, last, stride = extents((start, stop, step), values)
-                    if not stride:
-                        raise Error(f"The step {step} is 0 for these arguments.", stmt.origin)
-                    for values[var.name] in range(first, last, stride):
-                        run(inner, stmt)
-                case k.Grid():
-                    launch(stmt, {})
-                case k.Relaunch(name):
-                    launch(named[name], stmt.arrays)
+class _Planner(Walker):
+    """The host is one thread, which reads no memory."""
 
-    run(module.body)
-    return made
+    def __init__(self, module: k.Module, scalars: Mapping[str, Any], target: Target) -> None:
+        super().__init__(scalars)
+        self.plan, self._target, self._steps = Plan(scalars=self.values), target, 0
+        self._numbers = {id(grid): number for number, grid in enumerate(grids(module))}
+        self._named = {grid.name: grid for grid in grids(module)}
+
+    def knows(self, *exprs: Expr) -> bool:
+        return True
+
+    def skips_ahead(self, loop: k.For | k.While, trip: int) -> bool:
+        self._steps += 1
+        if self._steps > MAX_HOST_STEPS:
+            raise Error(f"A loop on the host went on for {MAX_HOST_STEPS:,} trips.", loop.origin)
+        return False
+
+    def visit(self, stmt: k.Stmt, here: Threads) -> None:
+        match stmt:
+            case k.Assert(condition, message) if not evaluate(condition, self.values):
+                cause = f"The arguments break the assertion {condition}. {message}"
+                raise Error(cause.rstrip(), stmt.origin)
+            case k.For(step=step) if not evaluate(step, self.values):
+                raise Error(f"The step {step} is 0 for these arguments.", stmt.origin)
+            case k.Alloc(buffer):
+                self.plan.temporaries.append((stmt, _shape(buffer.shape, self.values, stmt)))
+            case k.Grid():
+                self._launch(stmt, {})
+            case k.Relaunch(name):
+                self._launch(self._named[name], stmt.arrays)
+            case _:
+                super().visit(stmt, here)
+
+    def _launch(self, grid: k.Grid, arrays: Mapping[Buffer, Buffer]) -> None:
+        if min(sides := extents(grid.extents, self.values)) > 0:
+            shared, number = _shared_lengths(grid, self.values), self._numbers[id(grid)]
+            size = sum(self._target.shared_size(n, b.itemsize) for b, n in shared.items())
+            launch = Launch(number, grid, sides, dict(self.values), shared, size, arrays)
+            self.plan.launches.append(launch)
 
 
 def _shape(shape: tuple[Expr, ...], values: Mapping[str, Any], stmt: k.Alloc) -> tuple[int, ...]:
@@ -99,18 +105,8 @@ def _shape(shape: tuple[Expr, ...], values: Mapping[str, Any], stmt: k.Alloc) ->
     return sizes
 
 
-def _launch(
-    number: int, grid: k.Grid, sides: tuple[int, ...], host: Mapping[str, Any], target: Target
-) -> Launch:
-    shared = _shared_lengths(grid, host)
-    size = sum(target.shared_size(length, b.itemsize) for b, length in shared.items())
-    return Launch(number, grid, sides, dict(host), shared, size)
-
-
 def _shared_lengths(grid: k.Grid, host: Mapping[str, Any]) -> dict[Buffer, int]:
-    allocations = [
-        s for s in statements(grid.body) if isinstance(s, k.Alloc) and s.buffer.space == "shared"
-    ]
+    allocations = [it for it in find_all(grid.body, k.Alloc) if it.buffer.space == "shared"]
     is_dynamic = any(extent.variables for alloc in allocations for extent in alloc.buffer.shape)
     values = known_at_launch(grid, host) if is_dynamic else host
     lengths = {}

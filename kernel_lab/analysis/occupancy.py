@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernel_lab.analysis.walker import Threads, Walker
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import Access, accesses, all_accesses
-from kernel_lab.ir.dtypes import Array
-from kernel_lab.ir.evaluate import evaluate, extents, is_known
-from kernel_lab.ir.expr import THREAD, Expr, all_of, apply, conjuncts
+from kernel_lab.ir.expr import THREAD, all_of
 from kernel_lab.support.integers import ceil_div, round_up
 from kernel_lab.target import WARP_SIZE, Target
 
@@ -58,41 +57,35 @@ def input_bytes(grid: k.Grid) -> int:
     A loop that is not unrolled counts for one trip. A guard counts as true, unless the thread's
     number alone decides it.
     """
-    everyone = np.ones(grid.threads, bool)
-    return int(_loaded(grid.body, {THREAD.name: np.arange(grid.threads)}, everyone).sum())
+    counter = _LoadCounter({THREAD.name: np.arange(grid.threads)})
+    counter.follow(grid.body, Threads(np.ones(grid.threads, bool)))
+    return int(np.sum(counter.loaded))
 
 
-def _loaded(body: k.Body, outer: dict[str, Any], active: Array) -> Array:
-    """The bytes for each thread."""
-    values, total = dict(outer), np.zeros(len(active), int)
-    for stmt in body:
+class _LoadCounter(Walker):
+    loaded: Any = 0
+    """The bytes of each thread."""
+
+    def visit(self, stmt: k.Stmt, here: Threads) -> None:
         for load in filter(_is_input, accesses(stmt)):
-            size = load.lanes * load.buffer.itemsize
-            total += size * _where(all_of(load.guards), values, active)
+            loaders = self.where(all_of(load.guards), here).active
+            self.loaded = self.loaded + load.lanes * load.buffer.itemsize * loaders
         match stmt:
-            case k.Let(var, value) if var.is_pure and is_known(value, values):
-                values[var.name] = evaluate(value, values)
-            case _ if not any(map(_is_input, all_accesses((stmt,)))):
-                pass
-            case k.If(condition, then, otherwise):
-                taken = _where(condition, values, active)
-                skipped = _where(apply("logical_not", condition), values, active)
-                sides = _loaded(then, values, taken), _loaded(otherwise, values, skipped)
-                total += np.maximum(*sides)
-            case k.For(var, stop, inner, "unroll" | "vector", start, step):
-                for trip in range(*extents((start, stop, step), values)):
-                    total += _loaded(inner, values | {var.name: trip}, active)
-            case k.For() | k.While() | k.Independent():
-                total += _loaded(stmt.body, values, active)
-    return total
+            case k.For() | k.While() if not any(map(_is_input, all_accesses(stmt.body))):
+                self.forget(stmt)
+            case k.For(kind="serial") | k.While():
+                self.forget(stmt)
+                self.follow(stmt.body, here)
+            case k.If():  # A thread takes one side, so it counts for the larger.
+                before, after = self.loaded, []
+                for block, threads in self.sides(stmt, here):
+                    self.loaded = before
+                    self.follow(block, threads)
+                    after.append(self.loaded)
+                self.loaded = np.maximum(*after)
+            case _:
+                super().visit(stmt, here)
 
 
 def _is_input(access: Access) -> bool:
     return access.buffer.space == "global" and not (access.writes or access.atomic)
-
-
-def _where(condition: Expr, values: dict[str, Any], active: Array) -> Array:
-    for part in conjuncts(condition):
-        if is_known(part, values):
-            active = active & evaluate(part, values)
-    return active

@@ -8,28 +8,27 @@ from kernel_lab.analysis.footprints import Context, Footprint, counter
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.uniformity import Uniformity
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.accesses import accesses, all_accesses
+from kernel_lab.ir.accesses import accesses, all_accesses, written_in
 from kernel_lab.ir.expr import THREAD, ZERO, Buffer, Expr, Space, apply
-from kernel_lab.ir.traversal import blocks, bound_by, operands, statements
+from kernel_lab.ir.traversal import blocks, bound_by, bound_in, find_all, statements, used_in
 
 
 class Survey:
     def __init__(self, grid: k.Grid, scope: Scope, spaces: Container[Space]) -> None:
         """`scope` is that at the start of the grid's body."""
         self.uniformity = Uniformity(grid)
-        stmts = list(statements(grid.body))
-        aliases = (stmt for stmt in stmts if isinstance(stmt, k.Alias))
+        aliases = find_all(grid.body, k.Alias)
         self._places = {a.buffer: (a.arena, a.offset * a.arena.itemsize) for a in aliases}
-        writes = (access.buffer for access in all_accesses(grid.body) if access.writes)
+        writes = written_in(grid.body)
         self.written = {self._place(buffer)[0] for buffer in writes if buffer.space in spaces}
         # Statements are keyed by `id`, since equal ones may stand in several places.
         self._own: dict[int, list[Footprint]] = {}
         self.started: dict[Footprint, Footprint] = {}
         """The writes of asynchronous copies, each with what its arrival may touch."""
         if self.written:
-            used = {var for stmt in stmts for x in operands(stmt) for var in x.variables}
+            used = used_in(grid.body)
             used |= {var for meaning in scope.definitions.values() for var in meaning.variables}
-            inside = {THREAD, *(var for stmt in stmts for var in bound_by(stmt))}
+            inside = {THREAD, *bound_in(grid.body)}
             outermost = Context(scope.copy(), grid.threads, frozenset(used - inside))
             self._visit(grid.body, outermost, is_top=True)
 

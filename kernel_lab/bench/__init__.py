@@ -3,5 +3,3 @@
 from kernel_lab.bench.comparison import compare
 from kernel_lab.bench.results import Results, recorded_runs
 from kernel_lab.bench.tune import tune
-
-__all__ = ["Results", "compare", "recorded_runs", "tune"]

@@ -13,13 +13,12 @@ import numpy as np
 from kernel_lab import runtime
 from kernel_lab.bench import contenders
 from kernel_lab.bench.contenders import Contender
-from kernel_lab.bench.records import Device, Role, Row
-from kernel_lab.bench.storage import name_of
 from kernel_lab.driver.answers import Answer, Reference, as_answer
 from kernel_lab.driver.compile import compile, compile_call, unwrapped
 from kernel_lab.driver.jit import Jit
 from kernel_lab.driver.nests import is_nest
 from kernel_lab.driver.outcomes import (
+    baselines,
     copies,
     device_of,
     is_array,
@@ -34,7 +33,8 @@ from kernel_lab.frontend.specs import spec
 from kernel_lab.frontend.tiles.kernel import Kernel
 from kernel_lab.ir import Module, dtypes
 from kernel_lab.passes.context import BASELINES
-from kernel_lab.support.formatting import counted
+from kernel_lab.records import Device, Role, Row
+from kernel_lab.support.formatting import counted, name_of
 from kernel_lab.support.trees import leaves_of, map_leaves
 from kernel_lab.target import VECTOR_BYTES
 
@@ -104,10 +104,8 @@ class Benchmark:
         ours = self.compiled(fn, *args)
         made = [Contender(OURS, "kernel", lambda *_: ours)]
         plain = functools.partial(self._compile, unwrapped(fn, {})[0], target=ours.target)
-        if contenders.has_scan(ours):
-            made += [Contender(s, "baseline", functools.partial(plain, scan=s)) for s in BASELINES]
-        elif numpy_function(ours):
-            made.append(Contender("unfused", "baseline", functools.partial(plain, fuse=False)))
+        for name, options in baselines(ours).items():
+            made.append(Contender(name, "baseline", functools.partial(plain, **options)))
         return made
 
     def variants(self, named: Mapping[Any, Any]) -> list[Contender]:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from kernel_lab.bench.benchmark import Benchmark, Case, random_array
-from kernel_lab.bench.records import Machine
 from kernel_lab.bench.results import Results
 from kernel_lab.bench.sweep import Sweep
 from kernel_lab.driver.compile import unwrapped
@@ -20,6 +19,7 @@ from kernel_lab.driver.nests import is_nest
 from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.errors import Error, unknown
 from kernel_lab.frontend.specs import Spec
+from kernel_lab.records import Machine
 from kernel_lab.support.progress import bar
 from kernel_lab.support.trees import leaves_of, map_leaves
 

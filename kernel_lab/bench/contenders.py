@@ -12,7 +12,6 @@ import numpy as np
 
 from kernel_lab import runtime, simulator
 from kernel_lab.analysis.reach import bytes_out_of_reach
-from kernel_lab.bench.records import Role, Row
 from kernel_lab.driver import answers, outcomes
 from kernel_lab.driver.answers import Answer
 from kernel_lab.driver.arguments import Call
@@ -20,10 +19,11 @@ from kernel_lab.driver.outcomes import copies, device_of, is_array, numpy_functi
 from kernel_lab.driver.program import Program, compilation_of, refuse_simulation
 from kernel_lab.driver.sample_inputs import example_arguments
 from kernel_lab.errors import Error, first_line
-from kernel_lab.ir import Accumulate, Graph, Module
+from kernel_lab.ir import Module
 from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.passes.pipeline import Pipeline
+from kernel_lab.records import Role, Row
 from kernel_lab.runtime import timing
 from kernel_lab.runtime.dlpack import is_on_gpu, to_host
 from kernel_lab.support.trees import leaves_of, map_leaves
@@ -39,11 +39,6 @@ class Contender:
     role: Role
     build: Callable[..., Program | Callable[..., Any]]
     """Makes it for the given arguments. It may refuse them."""
-
-
-def has_scan(prog: Program) -> bool:
-    ir = prog.stages[0].ir
-    return isinstance(ir, Graph) and any(isinstance(t, Accumulate) for t in ir.tensors)
 
 
 def answer_of(contender: Program | Callable[..., Any], args: Sequence[Any]) -> Answer:

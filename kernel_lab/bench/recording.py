@@ -11,11 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernel_lab.bench.comparison import progress_bar
-from kernel_lab.bench.records import Failure
 from kernel_lab.bench.results import Results
 from kernel_lab.bench.suite import Step, Suite
 from kernel_lab.bench.worker import Worker
 from kernel_lab.errors import Error
+from kernel_lab.records import Failure
 from kernel_lab.support.installation import PACKAGE
 
 MAX_STEP_SECONDS = 600

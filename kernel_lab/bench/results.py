@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernel_lab.bench import storage, tables
-from kernel_lab.bench.records import Cost, Counts, Failure, Machine, Row
+from kernel_lab.bench import tables
 from kernel_lab.errors import Error
+from kernel_lab.records import Row, Run, storage
+from kernel_lab.support.files import write_text
 from kernel_lab.support.installation import DATA
 from kernel_lab.views import plots
 
@@ -19,24 +19,11 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Results:
+class Results(Run):
     """One row for each contender on each case, and the machine that they were measured on."""
 
-    machine: Machine
-    sweep: str = ""
-    """The name of the extent that was swept, if one was."""
-    rows: tuple[Row, ...] = ()
-    counts: tuple[Counts, ...] = ()
-    costs: tuple[Cost, ...] = ()
     recorded: bool = field(default=False, compare=False)
     """Whether these came from a file."""
-    failures: tuple[Failure, ...] = field(default=(), metadata=storage.OPTIONAL)
-    pending: tuple[str, ...] = field(default=(), metadata=storage.OPTIONAL)
-    """The steps that a run had yet to take when it was stopped."""
-    plan: str = field(default="", metadata=storage.OPTIONAL)
-    """A digest of what that run measures, and with what."""
-    subject: str = field(default="", metadata=storage.OPTIONAL)
-    """The name of the function that was compared, if there was one."""
 
     @property
     def best(self) -> Row:
@@ -61,12 +48,12 @@ class Results:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON. A file that is there already is replaced whole, or left as it was."""
-        storage.write(self, _path(path))
+        write_text(path, storage.as_text(self))
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Results:
         """Read what `save` wrote. Its tables and plots say that it was recorded, and when."""
-        return replace(storage.read(Results, _path(path)), recorded=True)
+        return replace(storage.read(Results, path), recorded=True)
 
     def _timed_on(self) -> str:
         device = self.machine.device
@@ -118,10 +105,3 @@ class Results:
 def recorded_runs() -> dict[str, Results]:
     """Each run of the standard suite that comes with kernel_lab, by the name of its file."""
     return {path.stem: Results.load(path) for path in sorted((DATA / "runs").glob("*.json"))}
-
-
-def _path(path: str | os.PathLike[str]) -> Path:
-    try:
-        return Path(path).expanduser()
-    except (TypeError, RuntimeError):
-        raise Error(f"Expected the path of a results file, and got {path!r}.") from None

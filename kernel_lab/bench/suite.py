@@ -11,7 +11,6 @@ from kernel_lab import runtime
 from kernel_lab.bench import libraries, workloads
 from kernel_lab.bench.benchmark import Benchmark, Case, described
 from kernel_lab.bench.contenders import Contender
-from kernel_lab.bench.records import Counts, Device, Machine
 from kernel_lab.bench.results import Results
 from kernel_lab.bench.trials import try_device
 from kernel_lab.bench.tune import tune
@@ -19,6 +18,8 @@ from kernel_lab.bench.workloads import Workload
 from kernel_lab.driver.compile import compile
 from kernel_lab.errors import Error
 from kernel_lab.passes.context import STRATEGIES
+from kernel_lab.records import Counts, Device, Machine
+from kernel_lab.runtime.sass import access_bytes
 from kernel_lab.views.subject import strategies_of
 
 PARTS = ("scans", "rope", "models", "counts")
@@ -160,16 +161,10 @@ def count(workload: Workload, target: str = H100) -> Counts:
     held = runtime.occupancy_of(heaviest)
     return replace(
         counts,
-        load_bytes=max(map(_load_bytes, loads), default=None),
+        load_bytes=max(map(access_bytes, loads), default=None),
         registers=heaviest.registers,
         spill_bytes=sum(kernel.spill_bytes for kernel in kernels),
         occupancy=held.share,
         resident_bytes=held.resident_bytes,
         limited_by=held.limited_by,
     )
-
-
-def _load_bytes(instruction: str) -> int:
-    """SASS names the bits of a load, as in LDG.E.128 or LDG.E.U16, unless they are 32."""
-    bits = re.search(r"\.[US]?(8|16|64|128)\b", instruction)
-    return int(bits[1]) // 8 if bits else 4

@@ -12,8 +12,6 @@ import numpy as np
 
 from kernel_lab.bench.benchmark import Benchmark, Case, described, judged_together
 from kernel_lab.bench.contenders import Contender
-from kernel_lab.bench.records import Row
-from kernel_lab.bench.storage import name_of
 from kernel_lab.driver.answers import Answer, Reference
 from kernel_lab.driver.compile import unwrapped
 from kernel_lab.driver.keywords import is_argument, may_be_option, read_options
@@ -22,6 +20,8 @@ from kernel_lab.driver.program import Program
 from kernel_lab.driver.translation import Callee, parameters_of
 from kernel_lab.errors import Error, first_line, unknown
 from kernel_lab.passes.context import OPTIONS
+from kernel_lab.records import Row
+from kernel_lab.support.formatting import name_of
 
 Settings = dict[str, Any]
 _EXAMPLE = 'as in sweep={"block": [64, 128], "overhang": ["guarded", "peeled"]}'

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from kernel_lab.bench.records import Cost, Counts, Failure, Row
+from kernel_lab.records import Cost, Counts, Failure, Row
 from kernel_lab.runtime import HostTiming
 from kernel_lab.support import html
 from kernel_lab.support.formatting import duration, show_bytes

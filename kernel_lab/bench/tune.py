@@ -10,7 +10,6 @@ from typing import Any
 from kernel_lab.bench import contenders
 from kernel_lab.bench.benchmark import Benchmark, described, floor_of
 from kernel_lab.bench.comparison import filled, name_of
-from kernel_lab.bench.records import Machine, Row
 from kernel_lab.bench.results import Results
 from kernel_lab.driver import outcomes
 from kernel_lab.driver.compile import unwrapped
@@ -21,6 +20,7 @@ from kernel_lab.driver.tuning import SECONDS, Trial, Tuner, require_tunable
 from kernel_lab.errors import Error
 from kernel_lab.frontend.source import at_the_users_line
 from kernel_lab.passes.context import Options
+from kernel_lab.records import Machine, Row
 
 
 @at_the_users_line

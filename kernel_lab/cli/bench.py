@@ -14,9 +14,9 @@ from pathlib import Path
 from kernel_lab import runtime
 from kernel_lab.bench import Results, suite
 from kernel_lab.bench.recording import record
-from kernel_lab.bench.records import Machine
 from kernel_lab.cli.sanitize import run_until, sanitize
 from kernel_lab.errors import Error
+from kernel_lab.records import Machine
 from kernel_lab.support import installation
 
 

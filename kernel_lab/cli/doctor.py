@@ -6,11 +6,11 @@ import importlib.util
 from collections.abc import Callable
 
 from kernel_lab import runtime
-from kernel_lab.bench.records import Machine
 from kernel_lab.bench.trials import try_device
 from kernel_lab.driver.compile import compile
 from kernel_lab.errors import Error
 from kernel_lab.frontend.specs import spec
+from kernel_lab.records import Machine
 from kernel_lab.support.installation import installed_version
 
 

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from kernel_lab.codegen.cuda.printer import CudaPrinter
-from kernel_lab.codegen.source import Kernel, Source
+from kernel_lab.codegen.source import Source
 from kernel_lab.codegen.wgsl.printer import WgslPrinter
 from kernel_lab.ir.kernel import Module
 from kernel_lab.target import Target
-
-__all__ = ["Kernel", "Source", "emit"]
 
 
 def emit(module: Module, target: Target) -> Source:

@@ -7,7 +7,7 @@ from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import Buffer, static
 from kernel_lab.ir.kernel_printer import show_statement
-from kernel_lab.ir.traversal import statements
+from kernel_lab.ir.traversal import find_all, statements
 from kernel_lab.target import Target
 
 _LOWERED_BY: dict[type[k.Stmt], tuple[str, str]] = {
@@ -16,8 +16,7 @@ _LOWERED_BY: dict[type[k.Stmt], tuple[str, str]] = {
     k.WarpDot: ("T.warp_dot", "lower_tile_ops"),
     k.Copy: ("T.copy", "lower_tile_ops"),
     k.Scan: ("A scan of a tile", "lower_tile_ops"),
-    k.Reduce: ("A reduction over a block", "lower_tile_ops"),
-    k.ReduceAxis: ("A reduction of a tile", "lower_tile_ops"),
+    k.Reduce: ("A reduction", "lower_tile_ops"),
     k.ThreadScan: ("A scan across threads", "lower_block_scans and lower_warp_scans"),
     k.Forall: ("T.forall", "distribute_forall"),
 }
@@ -71,5 +70,5 @@ def not_lowered(what: str, skipped: str, stmt: k.Stmt) -> Error:
 
 
 def shared_buffers(grid: k.Grid) -> list[Buffer]:
-    allocated = (stmt.buffer for stmt in statements(grid.body) if isinstance(stmt, k.Alloc))
+    allocated = (stmt.buffer for stmt in find_all(grid.body, k.Alloc))
     return list(dict.fromkeys(buffer for buffer in allocated if buffer.space == "shared"))

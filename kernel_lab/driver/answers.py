@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,8 +43,13 @@ class Reference:
     has its own: a share of its value, and how far it moves when the inputs are disturbed.
     """
 
-    def __init__(self, fn: Callable[..., Any], args: Sequence[Any], exact: bool = False) -> None:
-        """`fn` runs on `args` widened to float64. With `exact`, only its result may be rounded."""
+    def __init__(
+        self, fn: Callable[..., Any], args: Sequence[Any], exact: bool = False, error: float = 0
+    ) -> None:
+        """`fn` runs on `args` widened to float64. With `exact`, only its result may be rounded.
+
+        `error` is how far off the device's own functions may be, as a share of their value.
+        """
         self._fn, self._args, self._exact = fn, map_leaves(args, to_host), exact
         self._wanted = self._evaluated(lambda _: 1)
         arrays = [arg for arg in leaves_of(self._args) if isinstance(arg, np.ndarray)]
@@ -52,7 +57,7 @@ class Reference:
         narrowest = max((x.dtype.name for x in floats), key=epsilon, default="float32")
         terms = max((array.size for array in arrays), default=1)
         accumulator = epsilon(dtypes.computed_as(narrowest))
-        self._pointwise = 2 * epsilon(narrowest) + 16 * accumulator
+        self._pointwise = 2 * epsilon(narrowest) + 16 * accumulator + error
         self._summing = accumulator * math.sqrt(terms)
         self._input_scale = max(map(_typical, floats), default=math.inf)
 
@@ -97,11 +102,8 @@ class Reference:
                 wrong = self._wrong_places(got, n)
             if wrong.size:
                 at = tuple(int(i) for i in np.unravel_index(wrong[0], got.shape))
-                how = (
-                    " beyond the tolerance for rounding"
-                    if _is_float(got) and not self._exact
-                    else ""
-                )
+                is_rounded = _is_float(got) and not self._exact
+                how = " beyond the tolerance for rounding" if is_rounded else ""
                 return (
                     f"{which}{wrong.size:,} of {got.size:,} values differ{how}, first at "
                     f"{list(at)}: {got[at]} instead of {wanted[at]}"
@@ -112,26 +114,36 @@ class Reference:
         """The positions that no tolerance explains. The cheapest tolerance is tried first."""
         wanted = self._wanted[n]
         places = np.flatnonzero(got != (wanted.astype(got.dtype) if _is_float(got) else wanted))
-        if self._exact or not places.size:
-            return places
-        if not _is_float(got):
-            for answer in self._flipped:
-                places = places[got.take(places) != answer[n].take(places)]
-            return places
-
-        share = self._pointwise + self._summing + 2 * epsilon(got.dtype.name)
-        floor = 4 * share * min(_typical(wanted), self._input_scale)
-
-        def at(values: Array) -> Array:
-            return values.take(places).astype("float64")
-
-        def far_from(right: Array, slack: Any = 0) -> Array:
-            return places[~np.isclose(at(got), at(right), share, floor + slack, equal_nan=True)]
-
-        places = far_from(wanted)
-        if places.size:
-            moves = [np.abs(at(answer[n]) - at(wanted)) for answer in self._jittered]
-            places = far_from(wanted, np.nan_to_num(np.max(moves, axis=0), posinf=0))
-        for answer in self._flipped if places.size else ():
-            places = far_from(answer[n])
+        ranges = self._ranges(n, got.dtype.name, lambda values: values.take(places))
+        while places.size and not self._exact and (allowed := next(ranges, None)):
+            own, (right, slack) = got.take(places), allowed
+            is_near = np.abs(own.astype("float64") - right) <= slack if _is_float(got) else False
+            places = places[~(is_near | (own == right) | (np.isnan(own) & np.isnan(right)))]
         return places
+
+    def bounds(self, n: int, dtype: str) -> tuple[Array, Array, Array]:
+        """A result's values, and the least and the most that pass. It is for a judge elsewhere."""
+        with np.errstate(all="ignore"):
+            ranges = self._ranges(n, dtype, np.ravel)
+            ends = np.array([right + side * slack for right, slack in ranges for side in (-1, 1)])
+        return self._wanted[n].ravel(), ends.min(axis=0), ends.max(axis=0)
+
+    def _ranges(
+        self, n: int, dtype: str, at: Callable[[Array], Array]
+    ) -> Iterator[tuple[Array, Any]]:
+        """Right values `at` some places, each with how far from it an answer may be."""
+        wanted = self._wanted[n]
+
+        def around(answer: Answer, more: Any = 0) -> tuple[Array, Any]:
+            if dtype not in dtypes.FLOATS:
+                return at(answer[n]), 0
+            right = at(answer[n]).astype("float64")
+            share = self._pointwise + self._summing + 2 * epsilon(dtype)
+            scale = np.abs(right) + 4 * min(_typical(wanted), self._input_scale)
+            return right, np.nan_to_num(share * scale, posinf=0) + more
+
+        yield around(self._wanted)
+        if dtype in dtypes.FLOATS:
+            moves = [np.abs(at(answer[n]) * 1.0 - at(wanted)) for answer in self._jittered]
+            yield around(self._wanted, np.nan_to_num(np.max(moves, axis=0), posinf=0))
+        yield from map(around, self._flipped)

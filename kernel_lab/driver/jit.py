@@ -22,7 +22,6 @@ from kernel_lab.driver.compile import (
 from kernel_lab.driver.keywords import read_options
 from kernel_lab.driver.nests import is_constant, is_nest
 from kernel_lab.driver.program import Program, compilation_of
-from kernel_lab.driver.repeats import keep
 from kernel_lab.errors import Error
 from kernel_lab.frontend.closures import Surroundings
 from kernel_lab.frontend.source import at_the_users_line
@@ -30,6 +29,7 @@ from kernel_lab.frontend.specs import Scalar
 from kernel_lab.frontend.tracing.constants import Constant
 from kernel_lab.frontend.tracing.tracer import Tracer
 from kernel_lab.runtime import array_module
+from kernel_lab.support.cache import keep
 from kernel_lab.support.trees import leaves_of
 
 _NESTS, _TRACED = (dict, list, tuple), (Tracer, Constant)

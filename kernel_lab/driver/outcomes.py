@@ -10,6 +10,8 @@ import numpy as np
 from kernel_lab import runtime
 from kernel_lab.driver.answers import Answer, as_answer
 from kernel_lab.driver.program import Program, compilation_of
+from kernel_lab.ir.graph import Accumulate, Graph
+from kernel_lab.passes.context import BASELINES
 from kernel_lab.runtime.dlpack import is_on_gpu
 from kernel_lab.support.trees import map_leaves
 
@@ -50,3 +52,15 @@ def with_numpy(prog: Program, *args: Any) -> Any:
     function = numpy_function(prog)
     returned = function(*args) if function else None
     return written_by(prog, args) if returned is None else returned
+
+
+def baselines(prog: Program) -> dict[str, dict[str, Any]]:
+    """What a program is compared with, as options of `compile`. A tile kernel has no baseline."""
+    if has_scan(prog):
+        return {name: {"scan": name} for name in BASELINES}
+    return {"unfused": {"fuse": False}} if numpy_function(prog) else {}
+
+
+def has_scan(prog: Program) -> bool:
+    ir = prog.stages[0].ir
+    return isinstance(ir, Graph) and any(isinstance(t, Accumulate) for t in ir.tensors)

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab import runtime, simulator, views
+from kernel_lab import runtime, simulator
 from kernel_lab.analysis import work
 from kernel_lab.driver import specialization
 from kernel_lab.driver.arguments import Call
 from kernel_lab.driver.compilation import Compilation
 from kernel_lab.driver.configs import Configs, configs_of, steps_from
 from kernel_lab.driver.export import Launch, as_cuda_file, launches_of
-from kernel_lab.driver.repeats import Repeat, fingerprint, keep
+from kernel_lab.driver.repeats import Repeat, fingerprint
 from kernel_lab.driver.sample_inputs import example_arguments, example_specs
 from kernel_lab.driver.specialization import Specialization
 from kernel_lab.driver.stage import Stage, kernel_stage, simulate
@@ -31,6 +31,8 @@ from kernel_lab.ir.expr import Const
 from kernel_lab.ir.graph import Graph
 from kernel_lab.runtime import dlpack
 from kernel_lab.simulator.findings import Fault
+from kernel_lab.support import display
+from kernel_lab.support.cache import keep
 from kernel_lab.support.files import write_text
 from kernel_lab.support.notices import announce
 
@@ -91,10 +93,10 @@ class Program:
         return f"<program {self.name} for {self.target}, in {len(self.stages)} stages>"
 
     def __str__(self) -> str:
-        return views.summary(self)
+        return str(display.views.summary(self))
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        return views.show(self)._repr_mimebundle_(**options)
+        return display.views.show(self)._repr_mimebundle_(**options)
 
     @at_the_users_line
     def specialize(self, /, *args: Any, **named: Any) -> Program:
@@ -318,7 +320,7 @@ class Program:
 
         Only with `data` does it hold the values of your arrays.
         """
-        views.save_html(self, path, run=run, data=data)
+        display.views.save_html(self, path, run=run, data=data)
 
 
 def compilation_of(program: Program) -> Compilation:

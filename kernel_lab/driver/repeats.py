@@ -21,17 +21,9 @@ from kernel_lab.ir.expr import Var
 from kernel_lab.ir.kernel import Param
 from kernel_lab.target import VECTOR_BYTES
 
-MAX_KEPT = 512
-"""The most that one cache keeps: of a program's repeats, or a `jit`'s programs or objects."""
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _CONSTANTS = int, str, NoneType, type, np.dtype, np.ufunc, Enum, FunctionType
 """Those that can be hashed, and that stay equal to what they were."""
-
-
-def keep(cache: dict[Any, Any], key: object, value: object) -> None:
-    cache[key] = value
-    if len(cache) > MAX_KEPT:
-        del cache[next(iter(cache))]
 
 
 def fingerprint(value: Any) -> object:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, overload
 
-from kernel_lab import simulator, views
+from kernel_lab import simulator
 from kernel_lab.analysis import work
 from kernel_lab.driver import specialization
 from kernel_lab.driver.arguments import Call
@@ -21,6 +21,7 @@ from kernel_lab.ir.kernel import Module
 from kernel_lab.ir.kernel_printer import module_lines
 from kernel_lab.ir.listing import Line
 from kernel_lab.passes.pipeline import PassFailure, Record, captured_arrays, have_equal_values
+from kernel_lab.support import display
 from kernel_lab.target import Target
 
 
@@ -79,7 +80,7 @@ class Stage:
         """The graph of this stage's iter domains: `exact`, `broadcast` or `loop`."""
         if not isinstance(self.ir, Graph):
             raise Error(f"{self.name} is kernel IR. Only graph IR has iter domains.")
-        return views.domain_graph(self.ir, mode)
+        return display.views.domain_graph(self.ir, mode)
 
     def _bind(self, args: Sequence[Any]) -> Call:
         call = self._translation.signature.bind(args)
@@ -174,7 +175,7 @@ class PassError(Error):
         self._was_shown = False
 
     def __repr__(self) -> str:
-        return views.summary(self)
+        return str(display.views.summary(self))
 
     def _render_traceback_(self) -> list[str]:
         """IPython asks for this when the error is not caught, and it asks twice."""
@@ -184,4 +185,4 @@ class PassError(Error):
         return [f"PassError: {self}"]
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        return views.show(self)._repr_mimebundle_(**options)
+        return display.views.show(self)._repr_mimebundle_(**options)

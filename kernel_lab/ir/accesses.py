@@ -43,8 +43,10 @@ def _accesses(stmt: k.Stmt) -> Iterator[Access]:
         case k.Scan(carry=carry):
             both = *k.tiles_of(stmt), *k.components(carry)
             yield from _whole(reads=both, writes=both)
-        case k.ReduceAxis(lines, out=out):
-            yield from _whole(reads=k.components(lines), writes=k.components(out))
+        case k.Reduce(_, _, k.Region(buffer)):
+            yield Access(buffer, None, False)
+        case k.Reduce(out=out):
+            yield from _whole(reads=k.tiles_of(stmt), writes=k.components(out))
         case k.Dot(left, right, total):
             yield from _whole(reads=[left, right, total], writes=[total])
         case k.WarpDot(left, right, total):
@@ -62,8 +64,6 @@ def _accesses(stmt: k.Stmt) -> Iterator[Access]:
         case k.ThreadScan(values, totals):
             given = k.components(values)
             yield from _whole(reads=given, writes=(*given, *k.components(totals)))
-        case k.Reduce(_, _, k.Region(buffer)):
-            yield Access(buffer, None, False)
 
 
 def _whole(reads: Iterable[Buffer], writes: Iterable[Buffer]) -> Iterator[Access]:
@@ -74,6 +74,10 @@ def _whole(reads: Iterable[Buffer], writes: Iterable[Buffer]) -> Iterator[Access
 def all_accesses(body: k.Body) -> Iterator[Access]:
     for stmt in statements(body):
         yield from accesses(stmt)
+
+
+def written_in(body: k.Body) -> set[Buffer]:
+    return {access.buffer for access in all_accesses(body) if access.writes}
 
 
 def operand_guards(expr: Expr) -> list[tuple[Expr, ...]]:

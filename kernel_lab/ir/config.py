@@ -2,43 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from kernel_lab.ir.domain import Transform
 from kernel_lab.ir.kernel import LookBack
 
-WORDS = {
-    "strategy": "how the work is shared among blocks, and how a total gets from one to the next",
-    "staging": "how a tile goes through shared memory on its way to and from registers",
-    "held": "what stays on the chip from one phase to the next, and is not computed again",
-    "order": "whether the lines are taken in the order of the input's memory or of its axes",
-}
-"""The knobs whose values are words. All others are whole numbers."""
-KNOBS = {
-    **WORDS,
-    "threads": "the threads of a block",
-    "warps": "the groups of lanes that follow each other along a line",
-    "lanes": "the neighbouring threads that lie along a line",
-    "across": "the neighbouring threads that lie across the columns",
-    "rounds": "the pieces that each thread loads before it uses the first",
-    "run": "the neighbouring positions along a line in one such piece",
-    "width": "the neighbouring columns or elements in one such piece",
-    "align": "the multiple of elements at which a row's first tile starts, early if need be",
-    "chunks": "the pieces of a line that are worked on side by side",
-    "window": "the earlier tiles whose totals a look-back reads in one round trip to memory",
-    "delay": "the nanoseconds that a look-back sleeps before its first poll",
-    "backoff": "the nanoseconds that a look-back sleeps after a poll in vain",
-    "planes": "the whole [scan, inner] planes that a block takes",
-    "repeats": "the most times that a value is stored, where a broadcast repeats it",
-    "tile_rows": "the rows of a block's tile",
-    "tile_columns": "the columns of a block's tile",
-    "tile_depth": "the terms of the sum that are staged at a time",
-    "stages": "the tiles of a factor in shared memory, of which all but one are being loaded",
-}
 SLEEPS = ("delay", "backoff")
 """The knobs that may be 0."""
 PRODUCTS = ("tensor_cores", "product")
 """The strategies in which a block has a tile of a matrix product."""
+
+
+def _knob(default: int | str, meaning: str) -> Any:
+    return field(default=default, metadata={"meaning": meaning})
 
 
 @dataclass(frozen=True)
@@ -49,28 +26,30 @@ class Config:
     `docs/tuning.md` says what each knob means for each kind of kernel.
     """
 
-    strategy: str = ""
-    threads: int = 0
-    warps: int = 1
-    lanes: int = 1
-    across: int = 1
-    rounds: int = 1
-    run: int = 1
-    width: int = 1
-    align: int = 1
-    staging: str = "none"
-    chunks: int = 0
-    window: int = LookBack.window
-    delay: int = LookBack.delay
-    backoff: int = LookBack.backoff
-    planes: int = 0
-    held: str = "computed"
-    order: str = "logical"
-    repeats: int = 1
-    tile_rows: int = 1
-    tile_columns: int = 1
-    tile_depth: int = 1
-    stages: int = 1
+    strategy: str = _knob("", "how blocks share the work, and how a total gets to the next one")
+    threads: int = _knob(0, "the threads of a block")
+    warps: int = _knob(1, "the groups of lanes that follow each other along a line")
+    lanes: int = _knob(1, "the neighbouring threads that lie along a line")
+    across: int = _knob(1, "the neighbouring threads that lie across the columns")
+    rounds: int = _knob(1, "the pieces that each thread loads before it uses the first")
+    run: int = _knob(1, "the neighbouring positions along a line in one such piece")
+    width: int = _knob(1, "the neighbouring columns or elements in one such piece")
+    align: int = _knob(1, "the multiple of elements at which a row's first tile starts")
+    staging: str = _knob("none", "how a tile goes through shared memory")
+    chunks: int = _knob(0, "the pieces of a line that are worked on side by side")
+    window: int = _knob(
+        LookBack.window, "the earlier tiles that a look-back reads in one round trip"
+    )
+    delay: int = _knob(LookBack.delay, "the nanoseconds of sleep before a look-back's first poll")
+    backoff: int = _knob(LookBack.backoff, "the nanoseconds of sleep after a poll that failed")
+    planes: int = _knob(0, "the whole [scan, inner] planes that a block takes")
+    held: str = _knob("computed", "what stays on the chip from one phase to the next")
+    order: str = _knob("logical", "whether lines are taken in the order of memory or of the axes")
+    repeats: int = _knob(1, "the most times that one value of a broadcast is stored")
+    tile_rows: int = _knob(1, "the rows of a block's tile")
+    tile_columns: int = _knob(1, "the columns of a block's tile")
+    tile_depth: int = _knob(1, "the terms of the sum that are staged at a time")
+    stages: int = _knob(1, "the tiles of a factor that are in shared memory at a time")
 
     # The rest follows from the knobs. `configure` fills it in, so that `schedule` decides nothing.
     knobs: tuple[str, ...] = ()
@@ -111,6 +90,11 @@ class Config:
     def items(self) -> int:
         """The elements of a tile in each thread's registers."""
         return self.rounds * self.run * self.width
+
+
+KNOBS = {it.name: it.metadata["meaning"] for it in fields(Config) if it.metadata}
+WORDS = {name: KNOBS[name] for name in KNOBS if isinstance(getattr(Config, name), str)}
+"""The knobs whose values are words. All others are whole numbers."""
 
 
 def kernel_name(number: int) -> str:

@@ -384,13 +384,17 @@ class Scan(Stmt):
 
 
 @dataclass(frozen=True)
-class ReduceAxis(Stmt):
-    """Combines each line of a tile into `out`, which has one element along `axis`, in any order."""
+class Reduce(Stmt):
+    """Combines values in any order: a whole region, or one from each thread, into `var`.
 
-    tile: Several[Buffer]
-    axis: int
+    With `out` it binds no `var`, and combines each line of the tiles `source` along `axis`.
+    """
+
+    var: Var | None
     op: str | Operator
-    out: Several[Buffer]
+    source: Region | Expr | Several[Buffer]
+    axis: int = 0
+    out: Several[Buffer] | None = None
 
 
 @dataclass(frozen=True)
@@ -454,16 +458,7 @@ class LookBack(Stmt):
     """The nanoseconds that a block sleeps before its first poll, and after one in vain."""
 
 
-@dataclass(frozen=True)
-class Reduce(Stmt):
-    """Combines a tile, or one value from each thread, and gives every thread the result."""
-
-    var: Var
-    op: str
-    source: Region | Expr
-
-
-COMBINING = (Scan, ReduceAxis, Reduce, LookBack, ThreadScan)
+COMBINING = (Scan, Reduce, LookBack, ThreadScan)
 """The statements that leave the order of their operations open."""
 COLLECTIVE = (Forall, Copy, Dot, WarpDot, ClusterGather, *COMBINING)
 """The statements that are the whole block's work."""
@@ -473,12 +468,13 @@ def tiles_of(stmt: Stmt) -> tuple[Buffer, ...]:
     """What a scan or a reduction along an axis works on."""
     if isinstance(stmt, Scan):
         return tuple(region.buffer for region in components(stmt.tile))
-    return components(stmt.tile) if isinstance(stmt, ReduceAxis) else ()
+    sources = components(stmt.source) if isinstance(stmt, Reduce) else ()
+    return tuple(source for source in sources if isinstance(source, Buffer))
 
 
 def totals_of(stmt: Stmt) -> list[tuple[Buffer, int, Buffer]]:
     """For each component: a tile, an axis, and the buffer that gets the totals along it."""
-    if not isinstance(stmt, Scan | ReduceAxis):
+    if not isinstance(stmt, Scan | Reduce):
         return []
     totals = components(stmt.carry if isinstance(stmt, Scan) else stmt.out)
     return [(tile, stmt.axis, own) for tile, own in zip(tiles_of(stmt), totals, strict=False)]

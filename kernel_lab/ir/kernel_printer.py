@@ -136,10 +136,11 @@ def show_statement(stmt: k.Stmt) -> str:
             args += keywords(reverse=reverse, exclusive=exclusive)
             args += [f"carry={_arrays(carry)}"] if carry else []
             return f"T.{'cumsum' if op == 'add' else 'scan'}({', '.join(args)})"
-        case k.ReduceAxis(lines, axis, op, out):
+        case k.Reduce(var, op, source, axis, out):
             name, more = (REDUCERS[op], []) if isinstance(op, str) else ("reduce", _operator(op))
-            args = [_arrays(lines), f"axis={axis}", *more, f"out={_arrays(out)}"]
-            return f"T.{name}({', '.join(args)})"
+            args = [show_typed(source) if isinstance(source, Expr) else _arrays(source)]
+            args += [f"axis={axis}", *more, f"out={_arrays(out)}"] if out else []
+            return f"{f'{var.name} = ' if var else ''}T.{name}({', '.join(args)})"
         case k.Dot(left, right, total, transposed):
             pairs = zip((left, right), transposed, strict=True)
             factors = (f"{tile.name}.T" if is_turned else tile.name for tile, is_turned in pairs)
@@ -158,9 +159,6 @@ def show_statement(stmt: k.Stmt) -> str:
             args += [*_operator(op), *keywords(reverse=reverse)]
             name = f"{'warp' if stmt.is_in_a_warp else 'block'}_{'scan' if totals else 'reduce'}"
             return f"T.{name}({', '.join(args)})"
-        case k.Reduce(var, op, source):
-            operand = _region(source) if isinstance(source, k.Region) else show_typed(source)
-            return f"{var.name} = T.{REDUCERS[op]}({operand})"
     raise TypeError(f"{stmt!r} is not a statement")
 
 

@@ -10,14 +10,24 @@ from typing import Literal
 from kernel_lab.errors import Error
 from kernel_lab.ir import dtypes, formats
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.accesses import Access, accesses
+from kernel_lab.ir.accesses import Access, accesses, all_accesses, written_in
 from kernel_lab.ir.dtypes import BOOL, HALVES, INDEX
 from kernel_lab.ir.expr import THREAD, ZERO, Bitcast, Buffer, Const, Expr, Op, Select, Var
 from kernel_lab.ir.kernel_printer import show_statement
 from kernel_lab.ir.operations import OPERATIONS
 from kernel_lab.ir.operator import Operator
 from kernel_lab.ir.polynomial import normalize
-from kernel_lab.ir.traversal import blocks, bound_by, is_one_step, once, operands, statements
+from kernel_lab.ir.traversal import (
+    blocks,
+    bound_by,
+    bound_in,
+    find_all,
+    is_one_step,
+    once,
+    operands,
+    statements,
+    used_in,
+)
 from kernel_lab.target import VECTOR_BYTES, WARP_SIZE
 
 Place = Literal["host", "block", "step"]
@@ -184,12 +194,10 @@ class _Verifier:
 @once
 def _needs(grid: k.Stmt) -> tuple[set[Buffer], set[Buffer], set[Var], bool]:
     """The arrays that it touches and writes, the host's variables, and whether its blocks wait."""
-    inside = list(statements([grid]))
-    touched = [x for stmt in inside for x in accesses(stmt) if x.buffer.space == "global"]
-    used = {var for stmt in inside for operand in operands(stmt) for var in operand.variables}
-    own = {THREAD, *(var for stmt in inside for var in bound_by(stmt))}
-    waits = any(isinstance(x, k.LookBack) or getattr(x, "ordered", False) for x in inside)
-    return {x.buffer for x in touched}, {x.buffer for x in touched if x.writes}, used - own, waits
+    touched = {x.buffer for x in all_accesses((grid,)) if x.buffer.space == "global"}
+    outside = used_in([grid]) - {THREAD, *bound_in([grid])}
+    waits = getattr(grid, "ordered", False) or bool(find_all([grid], k.LookBack))
+    return touched, touched & written_in((grid,)), outside, waits
 
 
 def _check_grid(grid: k.Grid, is_top: bool) -> None:
@@ -305,10 +313,10 @@ def _check_types(stmt: k.Stmt) -> None:
             shapes = {tuple(map(normalize, region.shape)) for region in regions}
             _require(len(shapes) == 1, "The tiles of a tuple need one shape")
             _check_state(op, k.tiles_of(stmt), k.components(carry))
-        case k.ReduceAxis(lines, _, op, out):
+        case k.Reduce(None, op, out=out):
             _require(isinstance(op, str) or op.commutes, "Only T.scan keeps the operands' order")
-            _require(len({x.shape for x in k.components(lines)}) == 1, "The tiles need one shape")
-            _check_state(op, k.components(lines), k.components(out))
+            _require(len({x.shape for x in k.tiles_of(stmt)}) == 1, "The tiles need one shape")
+            _check_state(op, k.tiles_of(stmt), k.components(out))
         case k.Alloc(buffer, _, Expr() as fill):
             _require(buffer.space == "fragment", "Only a fragment takes fill=")
             _require(isinstance(fill, Const), "fill= takes a constant")

@@ -5,16 +5,16 @@ from __future__ import annotations
 import keyword
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 
 from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.expr import Var
 from kernel_lab.ir.graph import Graph
-from kernel_lab.ir.kernel import Alias, Alloc, Module, Stmt
+from kernel_lab.ir.kernel import Module, Stmt
 from kernel_lab.ir.operator import Operator
-from kernel_lab.ir.traversal import blocks, bound_by, once, statements
+from kernel_lab.ir.traversal import blocks, declared_by, once
 
 # Printed IR uses these words itself, so no variable may have one as its name.
 RESERVED = frozenset(["T", "range", "print", *keyword.kwlist])
@@ -72,22 +72,12 @@ class OperatorNames:
 @once
 def _names_in(stmt: Stmt) -> set[str]:
     """Those that it binds at any depth, and those of its operators."""
-    names = {var.name for var in bound_by(stmt)}
-    if isinstance(stmt, Alloc | Alias):
-        names.add(stmt.buffer.name)
+    names = {thing.name for thing in declared_by(stmt)}
     if isinstance(op := getattr(stmt, "op", None), Operator):
         names.add(op.name)
     for block in blocks(stmt):
         names.update(*map(_names_in, block))
     return names
-
-
-def bound_names(body: Iterable[Stmt]) -> Iterator[str]:
-    """The names of the variables and buffers that these statements bind, at any depth."""
-    for stmt in statements(body):
-        yield from (var.name for var in bound_by(stmt))
-        if isinstance(stmt, Alloc | Alias):
-            yield stmt.buffer.name
 
 
 def identifier(text: str, fallback: str) -> str:

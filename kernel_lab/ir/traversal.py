@@ -10,21 +10,11 @@ from itertools import chain, takewhile
 from typing import Any, TypeVar
 
 from kernel_lab.errors import Origin
+from kernel_lab.ir import kernel as k
 from kernel_lab.ir.domain import Domain
 from kernel_lab.ir.expr import Buffer, Expr, Load, Var
 from kernel_lab.ir.graph import Tensor
-from kernel_lab.ir.kernel import (
-    Body,
-    For,
-    Forall,
-    Grid,
-    If,
-    Independent,
-    Module,
-    Region,
-    Span,
-    Stmt,
-)
+from kernel_lab.ir.kernel import Body, Stmt
 
 N = TypeVar("N")
 S = TypeVar("S", bound=Stmt)
@@ -141,7 +131,7 @@ def once(question: Callable[[Stmt], N]) -> Callable[[Stmt], N]:
 def blocks(stmt: Stmt) -> tuple[Body, ...]:
     if not hasattr(stmt, "body"):
         return ()
-    return (stmt.body, stmt.otherwise) if isinstance(stmt, If) else (stmt.body,)
+    return (stmt.body, stmt.otherwise) if isinstance(stmt, k.If) else (stmt.body,)
 
 
 def map_blocks(stmt: S, change: Callable[[Body], Body]) -> S:
@@ -170,6 +160,11 @@ def _within(stmt: Stmt) -> tuple[Stmt, ...]:
     return tuple(statements(chain(*blocks(stmt))))
 
 
+def find_all(body: Iterable[Stmt], *kinds: type[S]) -> list[S]:
+    """The statements of these kinds, at any depth."""
+    return [stmt for stmt in statements(body) if isinstance(stmt, kinds)]
+
+
 def map_statements(body: Body, rule: Callable[[Stmt], Iterable[Stmt] | None]) -> Body:
     """Like `rewrite`, for statements alone, and parents first: what `rule` returns is final."""
     made: list[Stmt] = []
@@ -184,12 +179,12 @@ def map_statements(body: Body, rule: Callable[[Stmt], Iterable[Stmt] | None]) ->
 
 def is_one_step(stmt: Stmt) -> bool:
     """Whether a compound statement counts as a single step of its block."""
-    is_vector_loop = isinstance(stmt, For) and stmt.kind == "vector"
-    return is_vector_loop or isinstance(stmt, (Forall, Independent))
+    is_vector_loop = isinstance(stmt, k.For) and stmt.kind == "vector"
+    return is_vector_loop or isinstance(stmt, (k.Forall, k.Independent))
 
 
-def grids(module: Module) -> list[Grid]:
-    return [stmt for stmt in statements(module.body) if isinstance(stmt, Grid)]
+def grids(module: k.Module) -> list[k.Grid]:
+    return find_all(module.body, k.Grid)
 
 
 @once
@@ -205,7 +200,7 @@ def _exprs(values: Iterable[Any]) -> list[Expr]:
             found.append(value)
         elif type(value) is tuple:
             found += _exprs(value)
-        elif type(value) in (Region, Span):
+        elif type(value) in (k.Region, k.Span):
             found += _exprs([getattr(value, name) for name in _fields(value)])
     return found
 
@@ -225,12 +220,18 @@ def map_operands(stmt: S, change: Callable[[Expr], Expr]) -> S:
     return stmt
 
 
+def map_expressions(body: Body, change: Callable[[Expr], Expr]) -> Body:
+    """`map_operands` for each statement, at any depth."""
+    within = functools.partial(map_expressions, change=change)
+    return tuple(map_operands(map_blocks(stmt, within), change) for stmt in body)
+
+
 def _with_exprs(changed: Mapping[Expr, Expr], value: Any) -> Any:
     if isinstance(value, Expr):
         return changed.get(value, value)
     if type(value) is tuple:
         return tuple([_with_exprs(changed, item) for item in value])
-    if type(value) in (Region, Span):
+    if type(value) in (k.Region, k.Span):
         return _rebuilt(value, _fields(value), functools.partial(_with_exprs, changed))
     return value
 
@@ -267,6 +268,18 @@ def map_loads(expr: Expr, change: Callable[[Load], Expr]) -> Expr:
 def bound_by(stmt: Stmt) -> tuple[Var, ...]:
     var = getattr(stmt, "var", None)
     return (var,) if var else getattr(stmt, "vars", ())
+
+
+def declared_by(stmt: Stmt) -> tuple[Var | Buffer, ...]:
+    return (stmt.buffer,) if isinstance(stmt, (k.Alloc, k.Alias)) else bound_by(stmt)
+
+
+def bound_in(body: Iterable[Stmt]) -> set[Var]:
+    return {var for stmt in statements(body) for var in bound_by(stmt)}
+
+
+def used_in(body: Iterable[Stmt]) -> set[Var]:
+    return {var for stmt in statements(body) for x in operands(stmt) for var in x.variables}
 
 
 def _fields(node: Any) -> Sequence[str]:

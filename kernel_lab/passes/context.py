@@ -15,8 +15,8 @@ from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.expr import Buffer, Expr, Var
 from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.kernel import Body, Module, Stmt
-from kernel_lab.ir.names import Names, bound_names, identifier
-from kernel_lab.ir.traversal import rewrite
+from kernel_lab.ir.names import Names, identifier
+from kernel_lab.ir.traversal import declared_by, rewrite, statements
 from kernel_lab.target import Target
 
 STRATEGIES = ("serial", "rows", "columns", "lookback", "two_pass")
@@ -125,7 +125,8 @@ class PassContext:
 
 
 def cloned(body: Body, replacements: Mapping[Any, Any], names: Names) -> Body:
-    renamed = {name: names.fresh(name) for name in dict.fromkeys(bound_names(body))}
+    declared = (thing.name for stmt in statements(body) for thing in declared_by(stmt))
+    renamed = {name: names.fresh(name) for name in dict.fromkeys(declared)}
 
     def rule(node: Any) -> Any:
         if isinstance(node, Expr | Buffer) and node in replacements:

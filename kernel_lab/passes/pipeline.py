@@ -6,7 +6,7 @@ import difflib
 import functools
 import inspect
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import FrozenInstanceError, dataclass
 from typing import Any, NamedTuple
@@ -75,103 +75,66 @@ from kernel_lab.target import Target
 IR = Graph | Module
 Pass = Callable[[Any, PassContext], IR]
 
-GRAPH_PASSES: tuple[Pass, ...] = (
-    canonicalize,
-    expand_powers,
-    carry_exponents,
-    online_attention,
-    index_masks,
-    online_softmax,
-    pin_roundings,
-    push_gathers,
-    segment,
-    fold_columns,
-    share_kernels,
-    recompute,
-    cancel_reshapes,
-    propagate_resizes,
-    configure,
-    schedule,
-    lower_to_loops,
+
+class BuiltIn(NamedTuple):
+    run: Pass
+    idle: str
+    """Why it left a program unchanged, for when it has no note of its own."""
+    is_optional: bool = False
+    """Whether every program compiles without it. The workbench has a switch for each of those."""
+
+
+_needed, _optional = BuiltIn, functools.partial(BuiltIn, is_optional=True)
+GRAPH_PASSES = (
+    _needed(canonicalize, "there is no constant to fold, no dead tensor and no repeated work"),
+    _optional(expand_powers, "there is no small whole power"),
+    _needed(carry_exponents, "no scan or reduction multiplies floats"),
+    _optional(online_attention, "no product has the factor exp(s - s.max()) over its own sum"),
+    _optional(index_masks, "no attention has a captured mask that is a triangle or a band"),
+    _optional(online_softmax, "no softmax has lines that are too long to stay on the chip"),
+    _needed(pin_roundings, "no value with several uses could be rounded in two ways"),
+    _needed(push_gathers, "no gather reads a tensor that it could be moved through"),
+    _needed(segment, "the graph is already cut into kernels"),
+    _optional(fold_columns, "no kernel that goes through rows could also sum their columns"),
+    _optional(share_kernels, "no two kernels that could be one differ only in their arrays"),
+    _needed(recompute, "each tensor is needed under one index map only"),
+    _optional(cancel_reshapes, "no kernel's loops need another order to read its largest input"),
+    _needed(propagate_resizes, "each tensor already has its loops"),
+    _needed(configure, "each kernel already has a config"),
+    _needed(schedule, "each kernel is already scheduled"),
+    _needed(lower_to_loops, ""),
 )
-KERNEL_PASSES: tuple[Pass, ...] = (
-    reuse_temporaries,
-    roll_launches,
-    eliminate_pad_predicates,
-    lower_look_back,
-    take_tickets,
-    assign_layouts,
-    pin_products,
-    use_tensor_cores,
-    lower_dots,
-    stage_results,
-    swizzle_tiles,
-    stage_scans,
-    lower_tile_ops,
-    load_matrices,
-    pipeline_copies,
-    lower_block_scans,
-    lower_warp_scans,
-    flatten_indices,
-    simplify,
-    vectorize,
-    distribute_forall,
-    lower_shuffles,
-    simplify,
-    use_fast_math,
-    hoist_reciprocals,
-    hoist_scalars,
-    merge_shared,
-    insert_barriers,
+KERNEL_PASSES = (
+    _optional(reuse_temporaries, "no temporary could take the memory of an earlier one"),
+    _optional(roll_launches, "no sequence of launches repeats"),
+    _optional(eliminate_pad_predicates, "no guarded border already holds the pad value"),
+    _needed(lower_look_back, "there is no `T.look_back`"),
+    _needed(take_tickets, "no block waits for another"),
+    _needed(assign_layouts, "each fragment has a layout, and no shared tile needs padding"),
+    _needed(pin_products, "no product of floats has several uses that are not pinned already"),
+    _optional(use_tensor_cores, "there is no `T.dot` of 16-bit floats for sm_80 or later"),
+    _needed(lower_dots, "there is no `T.dot`"),
+    _optional(stage_results, "no 16-bit result goes from tensor cores straight to memory"),
+    _optional(swizzle_tiles, "no shared tile would give tensor cores bank conflicts"),
+    _needed(stage_scans, "no scan works on a tile in shared memory"),
+    _needed(lower_tile_ops, "there is no fragment, and no operation on a whole tile"),
+    _optional(load_matrices, "no warp loads whole 8 x 8 matrices for tensor cores"),
+    _optional(pipeline_copies, "there is no `T.pipelined` loop that runs to its end"),
+    _needed(lower_block_scans, "no scan or reduction goes from one warp to another"),
+    _needed(lower_warp_scans, "there is no `T.warp_scan`"),
+    _needed(flatten_indices, "each access already has a single index"),
+    _optional(simplify, "no index can be simplified, and no code is dead"),
+    _optional(vectorize, "no loop moves neighbouring, aligned elements"),
+    _needed(distribute_forall, "there is no `T.forall`"),
+    _needed(lower_shuffles, "there is no shuffle or warp barrier that the target lacks"),
+    _optional(simplify, "no index can be simplified, and no code is dead"),
+    _needed(use_fast_math, "`fast_math=True` was not asked for"),
+    _optional(hoist_reciprocals, "no thread divides many values exactly by one"),
+    _optional(hoist_scalars, "no index arithmetic is repeated or loop-invariant"),
+    _optional(merge_shared, "no kernel has shared buffers to put in an arena"),
+    _optional(insert_barriers, "each grid places its own barriers"),
 )
-_BUILT_IN = (*GRAPH_PASSES, *KERNEL_PASSES)
-_IDLE: dict[Pass, str] = {
-    canonicalize: "there is no constant to fold, no dead tensor and no repeated work",
-    expand_powers: "there is no small whole power",
-    use_fast_math: "`fast_math=True` was not asked for",
-    hoist_reciprocals: "no thread divides many values exactly by one",
-    online_attention: "no product has the factor exp(s - s.max()), divided by nothing but its sum",
-    index_masks: "no attention has a captured mask that is a triangle or a band",
-    online_softmax: "no softmax has lines that are too long to stay on the chip",
-    carry_exponents: "no scan or reduction multiplies floats",
-    pin_roundings: "no value with several uses could be rounded in two ways",
-    push_gathers: "no gather reads a tensor that it could be moved through",
-    segment: "the graph is already cut into kernels",
-    fold_columns: "no kernel that goes through rows has the arrays and the room for a column's sum",
-    share_kernels: "no two kernels that could be one differ only in their arrays",
-    recompute: "each tensor is needed under one index map only",
-    cancel_reshapes: "no kernel's loops need another order to read its largest input",
-    propagate_resizes: "each tensor already has its loops",
-    configure: "each kernel already has a config",
-    schedule: "each kernel is already scheduled",
-    reuse_temporaries: "no temporary could take the memory of an earlier one",
-    roll_launches: "no sequence of launches repeats",
-    eliminate_pad_predicates: "no select guards a border that already holds the pad value",
-    lower_look_back: "there is no `T.look_back`",
-    take_tickets: "no block waits for another",
-    assign_layouts: "each fragment already has a layout, and no shared tile needs padding",
-    pin_products: "no product of floats has several uses that are not pinned already",
-    use_tensor_cores: "there is no `T.dot` of 16-bit floats for sm_80 or later",
-    lower_dots: "there is no `T.dot`",
-    stage_results: "no 16-bit result goes from tensor cores straight to memory",
-    swizzle_tiles: "no shared tile would give tensor cores bank conflicts",
-    load_matrices: "no warp loads whole 8 x 8 matrices for tensor cores",
-    pipeline_copies: "there is no `T.pipelined` loop that runs to its end",
-    stage_scans: "no scan works on a tile in shared memory",
-    lower_tile_ops: "there is no fragment, and no operation on a whole tile",
-    lower_block_scans: "no scan or reduction goes from one warp to another",
-    lower_warp_scans: "there is no `T.warp_scan`",
-    flatten_indices: "each access already has a single index",
-    simplify: "no index can be simplified, and no code is dead",
-    vectorize: "no loop moves neighbouring, aligned elements that could go as one vector",
-    distribute_forall: "there is no `T.forall`",
-    lower_shuffles: "there is no shuffle or warp barrier that the target lacks",
-    hoist_scalars: "no index arithmetic is repeated or loop-invariant",
-    merge_shared: "no kernel has shared buffers to put in an arena",
-    insert_barriers: "each grid places its own barriers",
-}
-"""Why a pass leaves a program as it is, for when it has no note of its own."""
-_BUILT_IN_DOCS = {fn: inspect.getdoc(fn) or "" for fn in _BUILT_IN}
+BUILT_IN = {it.run: it for it in (*GRAPH_PASSES, *KERNEL_PASSES)}
 
 
 class _Step(NamedTuple):
@@ -193,7 +156,7 @@ class Pipeline:
     @functools.cache
     def default() -> Pipeline:
         parts = (GRAPH_PASSES, Graph), (KERNEL_PASSES, Module)
-        return Pipeline(tuple(_step(fn, takes) for passes, takes in parts for fn in passes))
+        return Pipeline(tuple(_step(it.run, takes) for passes, takes in parts for it in passes))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -286,27 +249,27 @@ def _run(
             if not isinstance(result, IR):
                 raise TypeError(f"it returned {type(result).__name__}, and not IR")
         except Exception as error:
-            if isinstance(error, Error) and fn in _BUILT_IN:
+            if isinstance(error, Error) and _is_built_in(fn):
                 raise  # A refusal of the program, and no fault of the pass.
             if fn is configure and options.schedule and raising_line(error):
                 blame = "It came from the function that you gave as schedule=."
             raise PassFailure(name, "raised an error", error, blame) from error
         seconds = time.perf_counter() - start
         result = ir if are_equal(result, ir) else result
-        if result is ir and not ctx.notes and fn in _BUILT_IN:
-            ctx.note(f"Nothing changed, since {_IDLE[fn]}.")
-        yield Record(name, result, _doc_of(fn), tuple(ctx.notes), seconds)
+        if result is ir and not ctx.notes and _is_built_in(fn):
+            ctx.note(f"Nothing changed, since {BUILT_IN[fn].idle}.")
+        yield Record(name, result, inspect.getdoc(fn) or "", tuple(ctx.notes), seconds)
         if result is not ir and (verifies_kernels or isinstance(result, Graph)):
             try:
                 _verify(ir, result)
             except Exception as error:
                 raise PassFailure(name, "left ill-formed IR", error, blame) from error
-            last_own = last_own if fn in _BUILT_IN else name
+            last_own = last_own if _is_built_in(fn) else name
         mark_lineage(ir := result)
 
 
-def _doc_of(fn: Pass) -> str:
-    return _BUILT_IN_DOCS[fn] if fn in _BUILT_IN else inspect.getdoc(fn) or ""
+def _is_built_in(fn: Pass) -> bool:
+    return isinstance(fn, Hashable) and fn in BUILT_IN
 
 
 def are_equal(first: IR, second: IR) -> bool:
@@ -328,7 +291,7 @@ def captured_arrays(ir: IR) -> dict[str, Array]:
 
 def _blame(fn: Pass, last_own: str) -> str:
     """Whose fault it is if `fn` fails. `last_own` is the user's latest pass that changed the IR."""
-    if fn not in _BUILT_IN:
+    if not _is_built_in(fn):
         return "It is a pass of your own. The error's .stages holds the IR so far."
     if last_own:
         return f"It is built in, but your pass {last_own!r} changed its input. Look there first."

@@ -112,7 +112,7 @@ class Totals:
         """A reduction's result."""
         if not (totals := self.carry):
             totals, axis = self.loops.per_line(self.name, self.op.dtype), self.loops.tiles.axis
-            self._b.emit(k.ReduceAxis(k.several(self.items), axis, self.op.op, k.several(totals)))
+            self._b.emit(k.Reduce(None, self.op.op, k.several(self.items), axis, k.several(totals)))
         return self.join(self, totals) if self.join else totals
 
     def _copy(self, sources: Bundle, targets: Bundle) -> None:

@@ -12,24 +12,6 @@ from kernel_lab.runtime.device import Device, Executable
 from kernel_lab.runtime.timing import HostTiming, Timing
 from kernel_lab.target import Target, named
 
-__all__ = [
-    "Device",
-    "Executable",
-    "HostTiming",
-    "Resources",
-    "Timing",
-    "array_module",
-    "assembly_of",
-    "best_device",
-    "choose_target",
-    "default_device",
-    "devices",
-    "occupancy_of",
-    "require_device",
-    "resources",
-    "synchronize",
-]
-
 _BACK_ENDS = {"cuda": cuda, "webgpu": webgpu}
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from kernel_lab.analysis.divergence import refuse_missed_barriers
 from kernel_lab.analysis.launches import Launch, check_limits, check_shared, plan
-from kernel_lab.codegen import Kernel, Source
 from kernel_lab.codegen.cuda.printer import aligned
+from kernel_lab.codegen.source import Kernel, Source
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import NUMPY
 from kernel_lab.runtime.device import Scalars

@@ -18,12 +18,12 @@ from kernel_lab.runtime.cuda_calls import Call, CudaLaunch, prepare
 from kernel_lab.runtime.device import Arrays, Device, Scalars
 from kernel_lab.runtime.late_scalars import LateScalars
 from kernel_lab.runtime.timing import Timing
+from kernel_lab.support.cache import keep
 from kernel_lab.target import VECTOR_BYTES, Target
 
 if TYPE_CHECKING:
     from kernel_lab.runtime.cuda import CudaDevice
 
-MAX_CACHED_CALLS = 256
 FAILURES = MemoryError, RuntimeError
 """What CuPy raises for the driver and the runtime."""
 _IN_GRAPHS: dict[int, object] = {}
@@ -157,10 +157,8 @@ class CudaExecutable:
             function(grid, block, tuple(filled), shared_mem=shared_bytes)
 
     def _prepare(self, key: str, scalars: Scalars) -> tuple[Call, list[_Step]]:
-        if len(self._calls) >= MAX_CACHED_CALLS:
-            self._calls.clear()
         call = prepare(self._module, self._source, scalars, self._device.target)
-        self._calls[key] = prepared = call, [self._step(launch) for launch in call.launches]
+        keep(self._calls, key, prepared := (call, [self._step(launch) for launch in call.launches]))
         return prepared
 
     def _step(self, launch: CudaLaunch) -> _Step:

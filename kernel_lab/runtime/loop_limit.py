@@ -7,27 +7,26 @@ with a probe at the end of the kernel, and its results are thrown away if the pr
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 from kernel_lab.analysis.launches import Launch
+from kernel_lab.analysis.walker import Threads, Walker
 from kernel_lab.codegen.wgsl.printer import MAX_UNROLLED
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import FLOATS
-from kernel_lab.ir.evaluate import evaluate, extents, is_known
-from kernel_lab.ir.expr import Expr, Var
-from kernel_lab.ir.traversal import blocks
+from kernel_lab.ir.expr import Expr
+from kernel_lab.ir.traversal import operands
 
 MAX_TRIPS = 65_535
 
 
 def may_pass_limit(launch: Launch) -> bool:
     """Whether the launch needs the probe. One that is sure to pass the limit is refused."""
-    fewest, most = _trips(launch.grid.body, dict(launch.scalars), 1)
-    if fewest > MAX_TRIPS:
-        raise too_many_trips(launch.grid, f"would make {int(fewest):,}")
-    return most >= MAX_TRIPS
+    counter = _TripCounter(launch.scalars)
+    counter.follow(launch.grid.body, Threads())
+    if counter.fewest > MAX_TRIPS:
+        raise too_many_trips(launch.grid, f"would make {counter.fewest:,}")
+    return counter.most >= MAX_TRIPS
 
 
 def too_many_trips(grid: k.Grid, outcome: str) -> Error:
@@ -39,31 +38,38 @@ def too_many_trips(grid: k.Grid, outcome: str) -> Error:
     )
 
 
-def _trips(body: k.Body, values: dict[str, Any], copies: int) -> tuple[float, float]:
+class _TripCounter(Walker):
     """The least and the most trips that Mesa counts: one extra for each loop not unrolled."""
-    fewest = most = 0.0
-    for stmt in body:
+
+    fewest, most = 0, 0.0
+    _around: tuple[tuple[int, bool], ...] = ()
+    """The trips of each loop around the current statement, and whether it is unrolled."""
+
+    def where(self, condition: Expr, here: Threads) -> Threads:
+        """Mesa's lanes run in step, and may walk through a branch that none of them takes."""
+        return here._replace(is_certain=False)
+
+    def visit(self, stmt: k.Stmt, here: Threads) -> None:
         match stmt:
-            case k.Let(Var(mutable=False) as var, value) if _is_fixed(values, value):
-                values[var.name] = evaluate(value, values)
-            case k.For(_, stop, inner, kind, start, step) if _is_fixed(values, start, stop, step):
-                first, last, stride = extents((start, stop, step), values)
-                count = len(range(first, last, stride)) if stride else 0
-                is_unrolled = kind != "serial" and copies * count <= MAX_UNROLLED
-                low, high = _trips(inner, dict(values), copies * count if is_unrolled else copies)
-                own = 0 if is_unrolled else count + 1
-                # Lanes run in step, so the last test of the condition may walk the body too.
-                fewest, most = fewest + count * low + own, most + (count + 1) * high + own
+            case k.For() if self.knows(*operands(stmt)):
+                self._loop(stmt, int(self.count(stmt)), here)
             case k.For() | k.While():
-                most = math.inf
+                self.forget(stmt)
+                self.most = math.inf
             case k.Atomic(_, op, buffer) if op == "cas" or buffer.dtype in FLOATS:
-                most = math.inf
-            case k.If() | k.Independent():
-                for block in blocks(stmt):
-                    low, high = _trips(block, dict(values), copies)
-                    fewest, most = fewest + (0 if isinstance(stmt, k.If) else low), most + high
-    return fewest, most
+                self.most = math.inf
+            case _:
+                super().visit(stmt, here)
 
-
-def _is_fixed(values: Mapping[str, Any], *exprs: Expr) -> bool:
-    return all(expr.is_pure and is_known(expr, values) for expr in exprs)
+    def _loop(self, loop: k.For, count: int, here: Threads) -> None:
+        outer = self._around
+        copies = count * math.prod(trips for trips, is_unrolled in outer if is_unrolled)
+        if not (is_unrolled := loop.kind != "serial" and copies <= MAX_UNROLLED):
+            self.fewest += (count + 1) * math.prod(n for n, _ in outer) if here.is_certain else 0
+            # The last test of a loop's condition may walk through its body too.
+            self.most += (count + 1) * math.prod(n + 1 for n, _ in outer)
+        self.forget(loop)
+        self._around = (*outer, (count, is_unrolled))
+        self.follow(loop.body, here)
+        self._around = outer
+        self.forget(loop)

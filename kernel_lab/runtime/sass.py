@@ -51,7 +51,11 @@ def typical_route(sass: str) -> Route:
 
 def _bytes_of(opcode: str, kind: str) -> int:
     """A strong access is to a tile's status, and does not count."""
-    if not re.match(rf"{kind}(STS)?\b", opcode) or "STRONG" in opcode:
-        return 0
+    is_data = re.match(rf"{kind}(STS)?\b", opcode) and "STRONG" not in opcode
+    return access_bytes(opcode) if is_data else 0
+
+
+def access_bytes(opcode: str) -> int:
+    """SASS names the bits of an access, as in LDG.E.128 or LDG.E.U16, unless they are 32."""
     bits = re.search(r"\.[US]?(8|16|64|128)\b", opcode)
     return int(bits[1]) // 8 if bits else 4

@@ -8,14 +8,24 @@ import numpy as np
 
 from kernel_lab.analysis.launches import Launch
 from kernel_lab.analysis.uniformity import Uniformity
-from kernel_lab.codegen import Kernel
+from kernel_lab.codegen.source import Kernel
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.traversal import grids, statements
+from kernel_lab.ir.traversal import find_all, grids
 from kernel_lab.runtime.webgpu_memory import part_name, stored_dtype
 from kernel_lab.support.integers import ceil_div
 from kernel_lab.support.notices import announce
-from kernel_lab.target import Target
+from kernel_lab.target import VECTOR_BYTES, WEBGPU, Target
+
+# A dispatch, unlike clear_buffer, can stand within the pass that is timed.
+CLEAR = """
+@group(0) @binding(0) var<storage, read_write> words: array<vec4u>;
+
+@compute @workgroup_size(256)
+fn clear(@builtin(global_invocation_id) at: vec3u, @builtin(num_workgroups) groups: vec3u) {
+    for (var i = at.x; i < arrayLength(&words); i += groups.x * 256) { words[i] = vec4u(); }
+}
+"""
 
 
 class Dispatch(NamedTuple):
@@ -49,8 +59,13 @@ def dispatch_of(module: k.Module, kernel: Kernel, launch: Launch, target: Target
     return Dispatch(kernel.name, constants, names, kinds, uniform, sides)
 
 
+def clearing(name: str, size: int) -> Dispatch:
+    blocks = min(ceil_div(size, WEBGPU.max_threads * VECTOR_BYTES), WEBGPU.max_grid_side)
+    return Dispatch("clear", {}, [name], ["storage"], b"", (blocks, 1))
+
+
 def announce_prints(module: k.Module) -> None:
-    if any(isinstance(stmt, k.Print) for stmt in statements(module.body)):
+    if find_all(module.body, k.Print):
         announce(
             f"WebGPU cannot print, so {module.name} runs without. To see the lines, pass on='sim'."
         )
@@ -59,7 +74,7 @@ def announce_prints(module: k.Module) -> None:
 def require_uniform_barriers(module: k.Module) -> None:
     """Refuse a barrier in divergent control flow. Some adapters accept one, and then misbehave."""
     for grid in grids(module):
-        barriers = [stmt for stmt in statements(grid.body) if isinstance(stmt, k.Barrier)]
+        barriers = find_all(grid.body, k.Barrier)
         for barrier in filter(Uniformity(grid).is_divergent, barriers) if barriers else ():
             raise Error(
                 "This needs a barrier in divergent flow: some threads of a block may miss it, "

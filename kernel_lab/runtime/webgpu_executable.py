@@ -12,23 +12,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernel_lab.analysis.launches import Launch, check_limits, plan
-from kernel_lab.codegen import Kernel, emit
+from kernel_lab.codegen import emit
+from kernel_lab.codegen.source import Kernel
 from kernel_lab.errors import Error
 from kernel_lab.ir.kernel import Grid, Module
 from kernel_lab.runtime import loop_limit
 from kernel_lab.runtime.device import Arrays, Device, Scalars
 from kernel_lab.runtime.timing import Timing
 from kernel_lab.runtime.webgpu_calls import (
+    CLEAR,
     Dispatch,
     announce_prints,
+    clearing,
     dispatch_of,
     require_uniform_barriers,
 )
 from kernel_lab.runtime.webgpu_memory import Memory, Resident, slots_of
 from kernel_lab.runtime.webgpu_probe import ProbedPrinter, check_probe
 from kernel_lab.runtime.webgpu_timing import time_pass
-from kernel_lab.support.integers import ceil_div
-from kernel_lab.target import VECTOR_BYTES, WEBGPU, Target
+from kernel_lab.support.cache import keep
+from kernel_lab.target import WEBGPU, Target
 
 # The features beyond the standard: what in a text needs each, and how to do without it.
 FEATURES = {
@@ -40,17 +43,6 @@ FEATURES = {
     ),
     "shader-int64-atomic-all-ops": (r"atomic<[iu]64>", "64-bit atomics", "Use a 32-bit dtype"),
 }
-MAX_CACHED_PIPELINES = 64
-
-# A dispatch, unlike clear_buffer, can stand within the pass that is timed.
-_CLEAR = """
-@group(0) @binding(0) var<storage, read_write> words: array<vec4u>;
-
-@compute @workgroup_size(256)
-fn clear(@builtin(global_invocation_id) at: vec3u, @builtin(num_workgroups) groups: vec3u) {
-    for (var i = at.x; i < arrayLength(&words); i += groups.x * 256) { words[i] = vec4u(); }
-}
-"""
 
 
 class _Bound(NamedTuple):
@@ -173,11 +165,12 @@ class WebGpuExecutable:
         return _Bound(pipeline, self._group(layout, bound), dispatch.sides)
 
     def _clearing(self, resource: Any) -> _Bound:
-        shader = {"module": self._gpu.create_shader_module(code=_CLEAR), "entry_point": "clear"}
-        pipeline = self._gpu.create_compute_pipeline(layout="auto", compute=shader)
-        blocks = min(ceil_div(resource["size"], 256 * VECTOR_BYTES), WEBGPU.max_grid_side)
-        group = self._group(pipeline.get_bind_group_layout(0), [resource])
-        return _Bound(pipeline, group, (blocks, 1))
+        shader, dispatch = (
+            self._gpu.create_shader_module(code=CLEAR),
+            clearing("", resource["size"]),
+        )
+        pipeline, layout = self._pipeline(shader, dispatch, is_probed=False)
+        return _Bound(pipeline, self._group(layout, [resource]), dispatch.sides)
 
     def _group(self, layout: Any, resources: list[Any]) -> Any:
         entries = [{"binding": n, "resource": it} for n, it in enumerate(resources)]
@@ -187,14 +180,12 @@ class WebGpuExecutable:
         entry, constants = dispatch.entry, dispatch.constants
         key = entry, is_probed, *constants.values()
         if key not in self._pipelines:
-            if len(self._pipelines) >= MAX_CACHED_PIPELINES:
-                self._pipelines.clear()
             layout = self._layout(dispatch.kinds)
             pipeline = self._gpu.create_compute_pipeline(
                 layout=self._gpu.create_pipeline_layout(bind_group_layouts=[layout]),
                 compute={"module": shader, "entry_point": entry, "constants": constants},
             )
-            self._pipelines[key] = pipeline, layout
+            keep(self._pipelines, key, (pipeline, layout))
         return self._pipelines[key]
 
     def _layout(self, kinds: list[str]) -> Any:

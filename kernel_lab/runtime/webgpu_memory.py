@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernel_lab.analysis.launches import Plan
-from kernel_lab.codegen import Source
 from kernel_lab.codegen.registers import register, width
+from kernel_lab.codegen.source import Source
 from kernel_lab.errors import Error
 from kernel_lab.ir.dtypes import BOOL, HALVES, NUMPY, Array
 from kernel_lab.ir.evaluate import evaluate, extents

@@ -16,21 +16,9 @@ from kernel_lab.simulator.graphs import GraphRun
 from kernel_lab.simulator.launches import Simulation
 from kernel_lab.simulator.profiler import Profile, Site, profile
 from kernel_lab.simulator.progress import Progress
-from kernel_lab.simulator.trace import Trace, record
+from kernel_lab.simulator.trace import record
+from kernel_lab.simulator.trace.trace import Trace
 from kernel_lab.target import Target
-
-__all__ = [
-    "Finding",
-    "Profile",
-    "Report",
-    "Site",
-    "Trace",
-    "check",
-    "find_races",
-    "profile",
-    "record",
-    "run",
-]
 
 
 def run(

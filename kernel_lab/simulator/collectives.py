@@ -76,9 +76,7 @@ def shuffle(run: Evaluator, stmt: k.Shuffle) -> Value:
 
     if stmt.mode == "warp_any":
         starts, groups = np.arange(0, count, stmt.width), threads[0] // stmt.width
-        parts = (p if p is None else np.maximum.reduceat(by_thread(p), starts, 1) for p in value)
-        return Value(*(part if part is None else part[:, groups] for part in parts))
-
+        return value.map(lambda x: np.maximum.reduceat(by_thread(x), starts, 1)[:, groups])
     source = source_threads(run, stmt)
     known = np.minimum(source, count - 1)
 
@@ -87,7 +85,7 @@ def shuffle(run: Evaluator, stmt: k.Shuffle) -> Value:
             return np.asarray(by_thread(data).take(known[0], axis=1))
         return np.asarray(np.take_along_axis(by_thread(data), known, axis=1))
 
-    made = Value(moved(value.data), None if value.taint is None else moved(value.taint))
+    made = value.map(moved)
     # A shuffle_xor may ask a lane of an earlier group, which need not be here.
     absent = source >= count if mask is None else (source >= count) | ~moved(mask)
     if run.setup.taints and absent.any():

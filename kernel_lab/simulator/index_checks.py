@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kernel_lab.ir import dtypes
-from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.expr import Cast, Const, Op
 from kernel_lab.ir.operations import OPERATIONS
@@ -53,13 +52,6 @@ def check_operation(run: Evaluator, expr: Op, mask: Mask, *operands: Value) -> N
             check_fit(run, expr, Value(floats[0] * 2 ** floats[1]), mask)
     elif expr.name in _GROWING:
         check_fit(run, expr, Value(OPERATIONS[expr.name].ufunc(*floats)), mask)
-
-
-def check_total(run: Evaluator, stmt: k.Reduce, threads: int, mask: Mask) -> None:
-    if not isinstance(stmt.source, k.Region) and stmt.var.dtype == INDEX:
-        each = run.value(stmt.source, mask).data * np.ones((1, threads))
-        total = OPERATIONS[stmt.op].ufunc.reduce(each, axis=1, keepdims=True)
-        check_fit(run, stmt.var, Value(total), mask)
 
 
 def check_exponent(run: Evaluator, expr: Op, exponent: Value, mask: Mask) -> None:

@@ -19,7 +19,14 @@ from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.evaluate import evaluate, extents
 from kernel_lab.ir.expr import Buffer, Var, static
 from kernel_lab.ir.kernel_printer import module_lines
-from kernel_lab.ir.traversal import grids, map_blocks, map_statements, operands, statements
+from kernel_lab.ir.traversal import (
+    find_all,
+    grids,
+    map_blocks,
+    map_statements,
+    operands,
+    statements,
+)
 from kernel_lab.simulator.cohort import Cohort, Observer
 from kernel_lab.simulator.evaluator import Setup
 from kernel_lab.simulator.findings import Fault, Listing
@@ -237,7 +244,7 @@ def _hears_from_other_blocks(grid: k.Grid) -> bool:
 
 def _is_merged(grid: k.Grid) -> bool:
     """Before that, buffers that will share their bytes would each count towards the limit."""
-    return any(isinstance(stmt, k.Alias) for stmt in statements(grid.body))
+    return bool(find_all(grid.body, k.Alias))
 
 
 def _host_variables(launch: Launch, machine: Machine) -> dict[Var, Value]:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.accesses import all_accesses
+from kernel_lab.ir.accesses import all_accesses, written_in
 from kernel_lab.ir.dtypes import Array
-from kernel_lab.ir.expr import THREAD, Const
-from kernel_lab.ir.traversal import loads, statements
+from kernel_lab.ir.expr import THREAD, Const, Var
+from kernel_lab.ir.traversal import find_all, loads, statements
 from kernel_lab.simulator import async_copies, collectives, index_checks, scans, tensor_cores
 from kernel_lab.simulator.clusters import Clusters
 from kernel_lab.simulator.cohort import Cohort, Frame, Lanes
@@ -46,7 +46,7 @@ class Machine(Evaluator):
     def __init__(self, setup: Setup, grid: k.Grid, sides: tuple[int, ...]) -> None:
         super().__init__(setup, sides)
         self.grid = grid
-        loops = [stmt for stmt in statements(grid.body) if isinstance(stmt, k.While)]
+        loops = find_all(grid.body, k.While)
         self.waiting_loops = {
             id(loop): _carried(loop)
             for loop in loops
@@ -157,16 +157,14 @@ class Machine(Evaluator):
                 self.clusters.gather(self, stmt)
             case k.Scan():
                 scans.scan_tile(self, stmt)
-            case k.ReduceAxis():
+            case k.Reduce(None):
                 scans.reduce_axis(self, stmt)
             case k.LookBack():
                 scans.look_back(self, stmt, self.looked_back[id(stmt)])
             case k.ThreadScan():
                 scans.scan_threads(self, stmt)
-            case k.Reduce(var):
-                names[var] = scans.reduce(self, stmt)
-                if self.setup.checks_indices:
-                    index_checks.check_total(self, stmt, self.grid.threads, mask)
+            case k.Reduce(Var() as var):
+                names[var] = scans.reduce(self, stmt, var)
             case k.Atomic(var):
                 names[var] = collectives.atomic(self, stmt)
             case k.Alloc(buffer, _, fill):
@@ -340,7 +338,7 @@ class Machine(Evaluator):
 
 def _carried(loop: k.While) -> list[object]:
     """The variables and local arrays through which one trip can tell the next something."""
-    assigned = [stmt.target for stmt in statements(loop.body) if isinstance(stmt, k.Assign)]
+    assigned = [stmt.target for stmt in find_all(loop.body, k.Assign)]
     stored = [a.buffer for a in all_accesses(loop.body) if a.writes and a.buffer.space == "local"]
     return [*assigned, *stored]
 
@@ -348,7 +346,7 @@ def _carried(loop: k.While) -> list[object]:
 def _is_fixed(loop: k.While, grid: k.Grid) -> bool:
     """Whether its condition must stay as it is. Shared buffers may change under another name."""
     read = {load.buffer for load in loads(loop.condition)}
-    written = {access.buffer for access in all_accesses(grid.body) if access.writes}
+    written = written_in(grid.body)
     may_change = read & written or any(buffer.space == "shared" for buffer in read)
     return not may_change and loop.condition.variables.isdisjoint(_carried(loop))
 

@@ -20,6 +20,7 @@ from kernel_lab.simulator.launches import Simulation
 from kernel_lab.simulator.progress import Progress
 from kernel_lab.simulator.work import LineCounts, WorkCounter
 from kernel_lab.support import html
+from kernel_lab.support.formatting import columns
 from kernel_lab.support.html import Code, Number
 from kernel_lab.target import SECTOR_BYTES, WARP_SIZE, Target
 
@@ -89,15 +90,8 @@ class Profile:
     """Which program was counted, if that is not the one whose `profile` was called."""
 
     def __repr__(self) -> str:
-        totals = self._totals()
-        width = max(len(value) for _, value, _ in totals)
-        lines = [f"  {name:<18}{value:>{width}}  {note}".rstrip() for name, value, note in totals]
-        rows = [_SITE_TITLES, *self._site_rows()]
-        a, b, c, d, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
-        table = [
-            f"  {r[0]:>{a}}  {r[1]:<{b}}  {r[2]:>{c}}  {r[3]:<{d}}  {r[4]}".rstrip() for r in rows
-        ]
-        return "\n".join([_HEAD, *lines, *(["", *table, *self._footnotes()] if self.sites else [])])
+        sites = "", *columns([_SITE_TITLES, *self._site_rows()], "><>"), *self._footnotes()
+        return "\n".join([_HEAD, *columns(self._totals(), "<>"), *(sites if self.sites else ())])
 
     def _repr_html_(self) -> str:
         totals = ((name, Number(value), note) for name, value, note in self._totals())

@@ -15,11 +15,12 @@ from kernel_lab.analysis.laws import broken_law
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import Array
-from kernel_lab.ir.expr import Buffer, Const, Expr
+from kernel_lab.ir.expr import Buffer, Const, Expr, Var
 from kernel_lab.ir.operator import Operator
 from kernel_lab.simulator import operators
 from kernel_lab.simulator.cohort import Frame, Lanes
 from kernel_lab.simulator.evaluator import Evaluator
+from kernel_lab.simulator.index_checks import check_fit
 from kernel_lab.simulator.memory import check_size
 from kernel_lab.simulator.rounding import is_whole, scan, total
 from kernel_lab.simulator.values import Mask, Value, active, choose, narrowed, tainted_by, within
@@ -59,13 +60,12 @@ class Tile:
         value, self.run.frame = Value(self.run.convert(neutral.value, dtype)), self._frame
         if shape[1]:
             value = choose(self.mask, self.run.load(self.buffer, self.indices, self.mask)[0], value)
-        parts = (p if p is None else np.broadcast_to(p, shape) for p in value)
-        return Value(*(p if p is None else p.reshape(shape[0], *self.shape) for p in parts))
+        return value.map(lambda x: np.broadcast_to(x, shape).reshape(shape[0], *self.shape))
 
     def store(self, value: Value) -> None:
         self.run.frame = self._frame
         if math.prod(self.shape):
-            flat = Value(*(p if p is None else p.reshape(len(p), -1) for p in value))
+            flat = value.map(lambda x: x.reshape(len(x), -1))
             self.run.store(self.buffer, self.indices, self.mask, [flat])
 
 
@@ -92,7 +92,7 @@ class _Tiles:
 
 
 def _each(state: State, change: Callable[[Array], Array]) -> State:
-    return [Value(*(part if part is None else change(part) for part in value)) for value in state]
+    return [value.map(change) for value in state]
 
 
 def _taken(state: State, positions: Any, axis: int) -> State:
@@ -180,8 +180,8 @@ def scan_tile(run: Evaluator, stmt: k.Scan) -> None:
     carry.store(totals)
 
 
-def reduce_axis(run: Evaluator, stmt: k.ReduceAxis) -> None:
-    tile, out = _Tiles(run, stmt.op, stmt.tile), _Tiles(run, stmt.op, stmt.out)
+def reduce_axis(run: Evaluator, stmt: k.Reduce) -> None:
+    tile, out = _Tiles(run, stmt.op, stmt.source), _Tiles(run, stmt.op, stmt.out)
     start = _neutrals((len(run.cohort), *out.shape), stmt.op, out.dtype)
     out.store(_going_on(run, stmt.op, start, tile.load(), stmt.axis + 1)[1])
 
@@ -218,22 +218,20 @@ def scan_threads(run: Evaluator, stmt: k.ThreadScan) -> None:
                 names[buffer][n] = choose(run.frame.mask, value, names[buffer][n])
 
 
-def reduce(run: Evaluator, stmt: k.Reduce) -> Value:
-    if isinstance(stmt.source, k.Region):
-        (value,) = _Tiles(run, stmt.op, stmt.source).load()
-    else:
+def reduce(run: Evaluator, stmt: k.Reduce, var: Var) -> Value:
+    if isinstance(stmt.source, Expr):
         shape = (len(run.cohort), run.frame.lanes.numbers.size)
-        parts = run.value(stmt.source, run.frame.mask)
-        value = Value(*(p if p is None else np.broadcast_to(p, shape) for p in parts))
+        value = run.value(stmt.source, run.frame.mask).map(np.broadcast_to, shape)
+    else:
+        (value,) = _Tiles(run, stmt.op, stmt.source).load()
 
     def combine(op: str, values: Array, dtype: str) -> Array:
         return total(op, values, tuple(range(1, values.ndim)), False, dtype)[:, None]
 
-    dtype = stmt.var.dtype
-    value = Value(run.convert(value.data, dtype), value.taint)
-    return _combined(
-        run, stmt.op, value, run.setup.index.name if dtype == dtypes.INDEX else dtype, combine
-    )
+    op, dtype = str(stmt.op), run.setup.index.name if var.dtype == dtypes.INDEX else var.dtype
+    if var.dtype == dtypes.INDEX and run.setup.checks_indices:
+        check_fit(run, var, Value(combine(op, value.data * 1.0, "float64")), run.frame.mask)
+    return _combined(run, op, Value(run.convert(value.data, dtype), value.taint), dtype, combine)
 
 
 def _combined(

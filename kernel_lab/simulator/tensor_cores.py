@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def load_matrices(run: Evaluator, stmt: k.LoadMatrices) -> None:
     mask, threads = run.frame.mask, run.frame.lanes.numbers[0]
     rows = _stacked(run, run.load(stmt.source, run.indices(stmt.source_indices, mask), mask, 8))
     places = (sources_of(stmt, threads, value) for value in range(8))
-    values = [Value(*(x if x is None else x[:, who, at] for x in rows)) for who, at in places]
+    values = [rows.map(operator.getitem, np.s_[:, who, at]) for who, at in places]
     run.store(stmt.buffer, run.indices(stmt.indices, mask), mask, values)
 
 
@@ -51,10 +52,9 @@ def mma(run: Evaluator, stmt: k.Mma) -> None:
         if factor.taint is not None:
             spread = np.expand_dims(factor.taint.max(axis=-1), axis)
             taints = np.maximum(spread, np.zeros(sums.shape, int) if taints is None else taints)
-    shares = [x if x is None else _dealt_out(x) for x in (sums, taints)]
+    shares = Value(sums, taints).map(_dealt_out)
     for n, indices in enumerate(elements_of(run, stmt.total)):
-        value = Value(*(x if x is None else x[..., n] for x in shares))
-        run.store(stmt.total.buffer, indices, run.frame.mask, [value])
+        run.store(stmt.total.buffer, indices, run.frame.mask, [shares.map(np.take, n, -1)])
 
 
 def elements_of(run: Evaluator, region: k.Region) -> list[tuple[Any, ...]]:
@@ -85,7 +85,7 @@ def _matrices(run: Evaluator, region: k.Region, down: int) -> Value:
         digits = shares.reshape(len(shares), -1, 8, 4, down, across, 2)
         return digits.transpose(0, 1, 4, 2, 5, 3, 6).reshape(len(shares), -1, down * 8, across * 8)
 
-    return Value(*(x if x is None else gathered(x) for x in _stacked(run, values)))
+    return _stacked(run, values).map(gathered)
 
 
 def _dealt_out(totals: Array) -> Array:

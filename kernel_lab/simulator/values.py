@@ -5,6 +5,7 @@ What is the same for a whole block, or for all blocks, stays that small.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -20,6 +21,11 @@ class Value(NamedTuple):
     data: Any
     taint: Any = None
     """Where not 0, it stems from memory that nobody wrote, and this says from which read."""
+
+    def map(self, move: Callable[..., Any], *args: Any) -> Value:
+        """Rearrange the data, and the taint in the same way."""
+        taint = None if self.taint is None else move(self.taint, *args)
+        return Value(move(self.data, *args), taint)
 
 
 def tainted_by(*values: Value) -> Any:
@@ -94,7 +100,7 @@ def first(where: Any, *arrays: Any) -> list[Any]:
 def of_blocks(held: Any, blocks: Array) -> Any:
     """A value, a mask or a local array, for some of its blocks only."""
     if isinstance(held, Value):
-        return Value(of_blocks(held.data, blocks), of_blocks(held.taint, blocks))
+        return held.map(of_blocks, blocks)
     if isinstance(held, list):
         return [of_blocks(item, blocks) for item in held]
     differs = isinstance(held, np.ndarray) and held.ndim == 2 and len(held) > 1
@@ -104,5 +110,5 @@ def of_blocks(held: Any, blocks: Array) -> Any:
 def of_first_lane(held: Any) -> Any:
     """A value as the whole block has it, supposing that its threads agree."""
     if isinstance(held, Value):
-        return Value(of_first_lane(held.data), of_first_lane(held.taint))
+        return held.map(of_first_lane)
     return held[:, :1] if isinstance(held, np.ndarray) and held.ndim == 2 else held

@@ -67,8 +67,8 @@ class WorkCounter(Observer):
                 self._count(*where, is_flop=False)
                 warps = _busy_warps(run.frame.mask, len(run.cohort), run.frame.lanes.numbers.size)
                 self.tensor_core_flops += warps * MMA_FLOPS
-            case k.Reduce(var, _, Expr()):
-                self._count(*where, var.dtype in FLOATS)
+            case k.Reduce(source=Expr() as value):
+                self._count(*where, value.dtype in FLOATS)
             case k.ThreadScan(values):
                 for array in k.components(values):
                     for _ in run.frame.names[array]:

@@ -1,4 +1,4 @@
-"""What is kept on disk between runs. Losing any of it costs only time."""
+"""What is kept in memory, or on disk between runs. Losing any of it costs only time."""
 
 from __future__ import annotations
 
@@ -9,8 +9,18 @@ import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from kernel_lab.support.files import replace_bytes
+
+MAX_KEPT = 512
+
+
+def keep(cache: dict[Any, Any], key: object, value: object) -> None:
+    """Add to a cache in memory, which drops its oldest entry when it is full."""
+    cache[key] = value
+    if len(cache) > MAX_KEPT:
+        del cache[next(iter(cache))]
 
 
 def entry(kind: str, *key: object) -> Path:

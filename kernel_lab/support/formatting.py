@@ -1,5 +1,7 @@
 """Numbers as people say them."""
 
+from collections.abc import Sequence
+
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
@@ -31,3 +33,16 @@ def keywords(**given: object) -> list[str]:
 def flags(**given: bool) -> list[str]:
     """The names of those that are true."""
     return [name for name, is_set in given.items() if is_set]
+
+
+def name_of(value: object) -> str:
+    return str(getattr(value, "__name__", value))
+
+
+def columns(rows: Sequence[Sequence[str]], sides: str = "") -> list[str]:
+    """A table as indented lines. A column is set to the right where `sides` has a ">"."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    specs = [
+        f"{side}{width}" for side, width in zip(sides + "<" * len(widths), widths, strict=False)
+    ]
+    return ["  " + "  ".join(map(format, row, specs)).rstrip() for row in rows]

@@ -15,6 +15,7 @@ from kernel_lab.errors import Error
 from kernel_lab.frontend.source import at_the_users_line
 from kernel_lab.frontend.specs import Spec
 from kernel_lab.ir.kernel import Module
+from kernel_lab.support.formatting import columns
 from kernel_lab.views import counts
 from kernel_lab.views.inputs import Inputs
 from kernel_lab.views.subject import changed_lines, choices_of, for_call, title_of
@@ -108,7 +109,7 @@ class Difference:
             for pair in self.stages
         ]
         a, b = (", ".join([title_of(it), *self.traits(it)]) for it in (self.a, self.b))
-        return "\n".join([f"a: {a}", f"b: {b}", "", "Lines from a to b:", *_columns(stages)])
+        return "\n".join([f"a: {a}", f"b: {b}", "", "Lines from a to b:", *columns(stages, "<>>")])
 
     def __repr__(self) -> str:
         lines = [self.outline()]
@@ -116,7 +117,7 @@ class Difference:
             caption, figures = self.profiles(-1, counts.MAX_ELEMENTS_UNASKED)
         except Error as error:
             return "\n".join([*lines, "", f"Not counted. {error.cause}"])
-        return "\n".join([*lines, "", caption, *_columns([["", *SIDES], *figures])])
+        return "\n".join([*lines, "", caption, *columns([["", *SIDES], *figures], "<>>")])
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return views.show(self)._repr_mimebundle_(**options)
@@ -139,8 +140,3 @@ def _aligned(a: Sequence[Stage], b: Sequence[Stage]) -> Iterator[Pair]:
         else:
             yield from (Pair(x.name, x, b[start_b - 1], "a") for x in ours)
             yield from (Pair(y.name, a[end_a - 1], y, "b") for y in theirs)
-
-
-def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    first, second, third = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return [f"  {x:{first}}  {y:>{second}}  {z:>{third}}".rstrip() for x, y, z in rows]

@@ -8,10 +8,10 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from html import escape
-from pathlib import Path
 from typing import Any
 
 from kernel_lab.errors import Error
+from kernel_lab.support.files import write_text
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, PINK = "#0072b2", "#e69f00", "#009e73", "#cc79a7"
@@ -65,16 +65,6 @@ class Drawing:
         inline = self.svg.replace(_ON_PAPER, ' style="max-width: 100%; height: auto"', 1)
         html = f'<p style="max-width: 820px; text-align: left">{escape(self.caption)}</p>{inline}'
         return {"text/plain": repr(self), "text/html": html, "image/svg+xml": self.svg}
-
-
-def write_text(path: str | os.PathLike[str], text: str) -> None:
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"Expected the path of a file to write, and got {path!r}.")
-    try:
-        Path(path).expanduser().write_text(text, encoding="utf-8", errors="replace")
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise Error(f"Cannot write {os.fspath(path)}: {reason}. Choose another path.") from None
 
 
 def svg_document(width: float, height: float, body: str) -> str:

@@ -18,6 +18,7 @@ from kernel_lab.ir.kernel import Module
 from kernel_lab.ir.listing import Line
 from kernel_lab.passes.context import Options
 from kernel_lab.passes.pipeline import Pipeline
+from kernel_lab.support.formatting import name_of
 
 Subject = Program | PassError
 
@@ -98,7 +99,7 @@ def choices_of(program: Program) -> list[str]:
     """The options and the passes in which it departs from the default."""
     compiled, usual = compilation_of(program), Pipeline.default().names
     options = (item for item in vars(compiled.options).items() if item[0] != "config")
-    words = [f"{k}={getattr(v, '__name__', v)}" for k, v in options if v != getattr(Options, k)]
+    words = [f"{k}={name_of(v)}" for k, v in options if v != getattr(Options, k)]
     words += [in_words(compiled.options.config)] if compiled.options.config else []
     words += [f"no {name}" for name in usual if name not in compiled.pipeline.names]
     words += [f"with {name}" for name in compiled.pipeline.names if name not in usual]

@@ -8,10 +8,10 @@ import numpy as np
 
 from kernel_lab import runtime
 from kernel_lab.bench import Results, compare
-from kernel_lab.bench.records import Row
 from kernel_lab.bench.tune import search
 from kernel_lab.driver.outcomes import device_of, written_by
 from kernel_lab.driver.program import Program, compilation_of
+from kernel_lab.records import Row
 from kernel_lab.support.formatting import counted, duration
 from kernel_lab.support.trees import leaves_of
 from kernel_lab.views import counts

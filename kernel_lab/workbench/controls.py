@@ -10,16 +10,16 @@ from typing import Any
 import ipywidgets as w
 import numpy as np
 
-from kernel_lab.bench.contenders import has_scan
 from kernel_lab.driver.compile import unwrapped
 from kernel_lab.driver.keywords import may_be_option, split_keywords
+from kernel_lab.driver.outcomes import has_scan
 from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.driver.sample_inputs import example_scalars, example_specs
 from kernel_lab.driver.translation import parameters_of
 from kernel_lab.errors import Error
 from kernel_lab.ir import dtypes
 from kernel_lab.passes.context import BASELINES, OVERHANGS, STRATEGIES
-from kernel_lab.passes.pipeline import Pipeline
+from kernel_lab.passes.pipeline import BUILT_IN
 from kernel_lab.workbench.knobs import Knobs
 from kernel_lab.workbench.settings import Settings, is_array
 from kernel_lab.workbench.sizes import Resizable, Size, sizes_of
@@ -27,30 +27,6 @@ from kernel_lab.workbench.spelling import Speller
 
 TARGETS = ("cuda:sm_75", "cuda:sm_80", "cuda:sm_90", "webgpu")
 TILES = tuple(2**power for power in range(4, 14))
-OPTIONAL_PASSES = (
-    "expand_powers",
-    "online_attention",
-    "index_masks",
-    "online_softmax",
-    "fold_columns",
-    "share_kernels",
-    "cancel_reshapes",
-    "reuse_temporaries",
-    "roll_launches",
-    "eliminate_pad_predicates",
-    "use_tensor_cores",
-    "stage_results",
-    "swizzle_tiles",
-    "load_matrices",
-    "pipeline_copies",
-    "simplify",
-    "vectorize",
-    "hoist_reciprocals",
-    "hoist_scalars",
-    "merge_shared",
-    "insert_barriers",
-)
-"""Any program compiles without these. The other built-in passes are steps of the lowering."""
 
 
 class Controls:
@@ -100,7 +76,7 @@ class Controls:
         self._constants = self._arguments | self._defaults
         fields = {name: _constant_field(name, value) for name, value in self._constants.items()}
         self.constants = {name: field for name, field in fields.items() if field}
-        lowering = set(Pipeline.default().names) - set(OPTIONAL_PASSES)
+        lowering = {fn.__name__ for fn, it in BUILT_IN.items() if not it.is_optional}
         names = (stage.name for stage in first.stages[1:] if stage.name not in lowering)
         self.passes = {name: w.Checkbox(True, description=name, indent=False) for name in names}
 

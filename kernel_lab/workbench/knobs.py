@@ -27,7 +27,7 @@ class Knobs:
         self.on_change: Callable[[], None] = lambda: None
         self.kernel = w.Dropdown(options=[ALL])
         self.kernel.observe(lambda _: None if self._is_quiet else self._refresh(), "value")
-        self.menus = {knob: self._menu(knob) for knob in ("strategy", "threads", *KNOBS)}
+        self.menus = {knob: self._menu(knob) for knob in KNOBS}
         self.reset = w.Button(description="Reset", tooltip="Leave every knob to the compiler")
         self.reset.on_click(lambda _: self.take({}))
         self.take(given)

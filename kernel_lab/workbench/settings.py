@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.bench.storage import name_of
 from kernel_lab.driver.compile import compile
 from kernel_lab.driver.configs import in_words
 from kernel_lab.driver.program import Program
@@ -19,6 +18,7 @@ from kernel_lab.frontend.specs import Spec, spec
 from kernel_lab.ir import dtypes
 from kernel_lab.passes.pipeline import Pipeline
 from kernel_lab.runtime.dlpack import to_host
+from kernel_lab.support.formatting import name_of
 from kernel_lab.support.trees import leaves_of, map_leaves
 from kernel_lab.views.inputs import Inputs, source_of
 from kernel_lab.workbench.sizes import Resizable, Size

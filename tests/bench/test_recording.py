@@ -9,8 +9,8 @@ import pytest
 
 import kernel_lab as kl
 from kernel_lab.bench import recording, suite
-from kernel_lab.bench.records import Cost, Machine
 from kernel_lab.bench.suite import Step, Suite
+from kernel_lab.records import Cost, Machine
 
 HERE = Machine.here(None)
 

@@ -11,9 +11,9 @@ from helpers import needs_nvrtc
 import kernel_lab as kl
 from kernel_lab import runtime, target
 from kernel_lab.bench import benchmark
-from kernel_lab.bench.records import Row
 from kernel_lab.errors import Error
 from kernel_lab.frontend.text import parse
+from kernel_lab.records import Row
 from kernel_lab.runtime import cuda, cuda_executable, cuda_failures, cuda_timing, nvrtc
 
 pytestmark = needs_nvrtc

@@ -7,9 +7,9 @@ from helpers import floats, needs_webgpu
 from views.samples import blocked, f32, increment, relay, rope, running_total, scatter
 
 import kernel_lab as kl
+from kernel_lab.passes.pipeline import BUILT_IN
 from kernel_lab.simulator import progress
 from kernel_lab.workbench import actions
-from kernel_lab.workbench.controls import OPTIONAL_PASSES
 
 
 def said(bench):
@@ -180,6 +180,9 @@ def test_it_starts_on_a_target_that_can_be_timed():
     bench = kl.explore(np.exp, X)
     bench.buttons["Time"].click()
     assert "half the interquartile range" in said(bench)
+
+
+OPTIONAL_PASSES = [fn.__name__ for fn, it in BUILT_IN.items() if it.is_optional]
 
 
 @pytest.mark.parametrize("name", OPTIONAL_PASSES)

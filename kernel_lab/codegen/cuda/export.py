@@ -14,6 +14,7 @@ from kernel_lab.codegen.draft import INDENT, words
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import HALVES, INDEX
 from kernel_lab.ir.expr import Buffer
+from kernel_lab.support.formatting import columns
 from kernel_lab.target import Target
 
 _HEADERS = (
@@ -90,8 +91,7 @@ class _File:
             "error that CUDA gives. The arrays are on the device, contiguous and row-major:"
         )
         rows = [self.row(param) for param in self.interface.arrays]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        yield from _indented("  ".join(map(str.ljust, row, widths)) for row in rows)
+        yield from _indented(line.lstrip() for line in columns(rows))
         bits = self.interface.module.storable(INDEX).removeprefix("int")
         facts = self.host.relied_on
         yield from _paragraph(

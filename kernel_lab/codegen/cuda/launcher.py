@@ -28,7 +28,7 @@ from kernel_lab.ir.expr import (
     product,
 )
 from kernel_lab.ir.polynomial import normalize
-from kernel_lab.ir.traversal import bound_by, grids, loads, statements, substitute
+from kernel_lab.ir.traversal import bound_in, find_all, grids, loads, substitute
 from kernel_lab.target import VECTOR_BYTES, Target
 
 _GAP = " "
@@ -205,7 +205,7 @@ class LauncherPrinter(HostPrinter):
 
     def _lay_out(self, grid: k.Grid, kernel: Kernel) -> list[Code]:
         """Where each buffer in dynamic shared memory ends, which is where the next one starts."""
-        allocs = {s.buffer: s for s in statements(grid.body) if isinstance(s, k.Alloc)}
+        allocs = {s.buffer: s for s in find_all(grid.body, k.Alloc)}
         names = [*filter(None, kernel.dynamic.values()), "shared_bytes"]
         ends: list[Code] = []
         for buffer, name in zip(kernel.dynamic, names, strict=False):
@@ -255,7 +255,7 @@ def _seen_from_the_host(alloc: k.Alloc, grid: k.Grid) -> Buffer:
             definitions[stmt.var] = substitute(stmt.value, definitions)
     shape = tuple(substitute(extent, definitions) for extent in alloc.buffer.shape)
     buffer = replace(alloc.buffer, shape=shape)
-    inside = {THREAD, *(var for stmt in statements([grid]) for var in bound_by(stmt))}
+    inside = {THREAD, *bound_in([grid])}
     if any(loads(buffer.length)) or buffer.length.variables & inside:
         raise unknowable_size(alloc)
     return buffer

@@ -14,7 +14,8 @@ from collections.abc import Hashable, Iterator
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import FLOATS, is_packed
 from kernel_lab.ir.expr import Buffer, Const, Expr, Load, Op, Select, Var
-from kernel_lab.ir.traversal import grids, statements
+from kernel_lab.ir.traversal import find_all, grids, statements
+from kernel_lab.support.graphs import reachable
 
 Holder = Var | Buffer
 _CHOICES = ("maximum", "minimum", "negative")
@@ -29,16 +30,12 @@ class Infinities:
             for stmt in statements(grid.body):
                 for source, holder in _flows(stmt):
                     flows[_key(source, grid)].add(_key(holder, grid))
-        for stmt in (stmt for stmt in statements(module.body) if isinstance(stmt, k.Relaunch)):
+        for stmt in find_all(module.body, k.Relaunch):
             for own, other in stmt.arrays.items():
                 flows[own].add(other)
                 flows[other].add(own)
-        self._reached: set[Hashable] = {_CONSTANTS}
-        pending = list(self._reached)
-        while pending:
-            found = flows[pending.pop()] - self._reached
-            self._reached |= found
-            pending += found
+        starts: list[Hashable] = [_CONSTANTS]
+        self._reached = set(reachable(starts, flows.__getitem__))
 
     def reach(self, value: Expr | Buffer, grid: k.Grid) -> bool:
         return any(_key(source, grid) in self._reached for source in _sources(value))

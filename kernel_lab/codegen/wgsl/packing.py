@@ -11,7 +11,7 @@ from kernel_lab.codegen.source import Pack
 from kernel_lab.codegen.wgsl.memory import MemoryUse, holds_pairs
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import ZERO, Buffer, Expr, ceildiv, static
-from kernel_lab.ir.traversal import grids, statements
+from kernel_lab.ir.traversal import find_all, grids
 from kernel_lab.target import Target
 
 ALIGNMENT = 64
@@ -29,7 +29,7 @@ def groups_of(
     group_of = {buffer: frozenset([buffer]) for buffer in types}
     for grid in grids(module):
         use = MemoryUse(grid)
-        has_report = any(isinstance(stmt, k.Assert) for stmt in statements(grid.body))
+        has_report = bool(find_all(grid.body, k.Assert))
         while True:
             bound = dict.fromkeys(group_of[b] for b in types if b in use.read | use.written)
             if len(bound) + has_report <= target.max_buffers:

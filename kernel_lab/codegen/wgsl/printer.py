@@ -40,7 +40,7 @@ from kernel_lab.ir.expr import (
     static,
 )
 from kernel_lab.ir.listing import Line
-from kernel_lab.ir.traversal import statements
+from kernel_lab.ir.traversal import find_all
 from kernel_lab.target import VECTOR_BYTES, Target
 
 MAX_UNROLLED = 256
@@ -60,7 +60,7 @@ class WgslPrinter(WgslExpressions):
         types = {b: self.stored_type(b) for b in self.arrays if b is not self.report.buffer}
         self._packs = tuple(pack(it, self.names.fresh) for it in groups_of(module, types, target))
         packed = {member for it in self._packs for member in it.starts}
-        for stmt in (stmt for stmt in statements(module.body) if isinstance(stmt, k.Relaunch)):
+        for stmt in find_all(module.body, k.Relaunch):
             if any(a is not b and {a, b} & packed for a, b in stmt.arrays.items()):
                 cause = "A grid whose arrays share a binding cannot be launched on other arrays."
                 raise Error(f"{cause} Leave share_kernels out of the pipeline.", stmt.origin)
@@ -125,7 +125,7 @@ class WgslPrinter(WgslExpressions):
         }
         # With too few bindings all stay whole, which an adapter with larger ones can still run.
         used = set(map(memory.root, memory.read | memory.written))
-        has_a_report = any(isinstance(stmt, k.Assert) for stmt in statements(self.grid.body))
+        has_a_report = bool(find_all(self.grid.body, k.Assert))
         if sum(parts.get(root, 1) for root in used) + has_a_report <= self.target.max_buffers:
             for root, count in parts.items():
                 more = tuple(self.names.fresh(f"{root.name}_part") for _ in range(1, count))
@@ -268,7 +268,7 @@ class WgslPrinter(WgslExpressions):
     # the kernel writes. So one thread publishes such a value through workgroupUniformLoad.
 
     def _must_agree(self, stmt: k.Stmt) -> bool:
-        if not any(isinstance(inner, k.Barrier) for inner in statements([stmt])):
+        if not find_all([stmt], k.Barrier):
             return False
         if not self._provable:
             shared = {buffer for buffer in self.memory.read if buffer.space == "shared"}

@@ -15,12 +15,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernel_lab.driver.for_torch.calls import Call, Changed, Interface
-from kernel_lab.driver.repeats import keep
 from kernel_lab.driver.translation import Callee, Translation
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.passes.pipeline import captured_arrays
 from kernel_lab.runtime.tensors import device_of, import_torch
+from kernel_lab.support.cache import keep
 from kernel_lab.support.trees import leaves_of, map_leaves
 
 _calls: weakref.WeakValueDictionary[str, Call] = weakref.WeakValueDictionary()

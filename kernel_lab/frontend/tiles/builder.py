@@ -19,7 +19,7 @@ from kernel_lab.ir.dtypes import BOOL, FLOATS, INDEX, INTEGERS
 from kernel_lab.ir.expr import Buffer, Cast, Const, Expr, Op, Select, Var, apply, cast, select
 from kernel_lab.ir.names import Names, OperatorNames
 from kernel_lab.ir.operations import ON_BOOLS, OPERATIONS
-from kernel_lab.ir.traversal import blocks, bound_by, statements
+from kernel_lab.ir.traversal import blocks, declared_by, statements
 
 MAX_NESTING = 60
 MAX_DEPTH, MAX_SIZE = 120, 100_000
@@ -82,7 +82,7 @@ class Builder:
         self._blocks.pop()
         self._heads.pop()
         self.origin = origin
-        ended = (name for stmt in body if not hasattr(stmt, "body") for name in _declared(stmt))
+        ended = (it.name for stmt in body if not blocks(stmt) for it in declared_by(stmt))
         self.names.release([*(var.name for var in variables), *ended])
 
     def apart(self, evaluate: Callable[[], Any]) -> tuple[list[k.Stmt], Any]:
@@ -97,7 +97,7 @@ class Builder:
     def ahead_of(self, body: Sequence[k.Stmt]) -> Iterator[None]:
         """Bind names that will stand before `body`, and so must differ from all within it."""
         nested = (inner for stmt in body if blocks(stmt) for inner in statements([stmt]))
-        reserved = [self.names.fresh(name) for stmt in nested for name in _declared(stmt)]
+        reserved = [self.names.fresh(it.name) for stmt in nested for it in declared_by(stmt)]
         yield
         self.names.release(reserved)
 
@@ -229,11 +229,6 @@ class Builder:
         if dtype in (INDEX, BOOL):
             return self.float_type
         return "float32" if dtypes.itemsize(dtype) < 4 else "float64"
-
-
-def _declared(stmt: k.Stmt) -> list[str]:
-    things = (stmt.buffer,) if isinstance(stmt, k.Alloc | k.Alias) else bound_by(stmt)
-    return [thing.name for thing in things]
 
 
 def _fits(value: Any, dtype: str) -> bool:

@@ -21,7 +21,7 @@ from kernel_lab.frontend.tiles.intrinsics import NAMES, Intrinsic, dtype_of
 from kernel_lab.frontend.tiles.statements import Parser, outside_of
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.accesses import all_accesses
+from kernel_lab.ir.accesses import all_accesses, written_in
 from kernel_lab.ir.expr import Buffer, Expr, Var
 from kernel_lab.ir.kernel_verifier import verify_module
 from kernel_lab.ir.names import Names, identifier
@@ -93,7 +93,7 @@ def parse_function(
         last = source.listing.origin(node.end_lineno or node.lineno)
         raise Error("A tile kernel returns nothing. It writes into its arguments.", last)
     body = tuple(parser.b.statements)
-    written = {access.buffer for access in all_accesses(body) if access.writes}
+    written = written_in(body)
     _refuse_lost_results(source, params, {access.buffer for access in all_accesses(body)})
     annotated = {arg.arg for arg in _arguments(node) if _is_annotated(parser, arg)}
     for key, param in params.items():

@@ -106,7 +106,7 @@ def _reduced(
         if axis is None or len(axes) != 1:
             raise Error("out= takes the totals along one axis. Say which with axis=.")
         held = arrays if all(isinstance(x, Buffer) for x in arrays) else _held(b, arrays, op)
-        b.emit(k.ReduceAxis(k.several(held), axes[0], op, whole(out)))
+        b.emit(k.Reduce(None, op, k.several(held), axes[0], whole(out)))
         return parts_of(out)
     for along in reversed(axes):  # From the last, which keeps the elements in row-major order.
         arrays = _along(b, arrays, along, op)
@@ -149,7 +149,7 @@ def _along(b: Builder, arrays: Any, axis: int, op: str | Operator) -> tuple[Any,
     for total, start in zip(totals, operator.identity, strict=True):
         b.emit(k.Alloc(total, fill=None if operator.commutes else start))
     if operator.commutes:
-        b.emit(k.ReduceAxis(k.several(tiles), axis, op, k.several(totals)))
+        b.emit(k.Reduce(None, op, k.several(tiles), axis, k.several(totals)))
     else:
         b.emit(k.Scan(scanned, axis, op, carry=k.several(totals)))
     return tuple(totals)

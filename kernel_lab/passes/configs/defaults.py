@@ -22,7 +22,7 @@ from kernel_lab.ir.domain import Domain
 from kernel_lab.ir.dtypes import itemsize
 from kernel_lab.ir.expr import ONE, Const, Expr, static
 from kernel_lab.ir.layout import by_rows
-from kernel_lab.ir.traversal import statements
+from kernel_lab.ir.traversal import find_all
 from kernel_lab.ir.warp_tiles import STEP, Warps
 from kernel_lab.passes.configs.problems import (
     UNBOUNDED,
@@ -1002,7 +1002,7 @@ def share_kept_apart(target: Target) -> float:
 
 def room_for_results(grid: k.Grid, target: Target) -> int:
     """The bytes of shared memory that may go to staging them, even if no other tile is dead."""
-    loops = [stmt for stmt in statements(grid.body) if isinstance(stmt, k.For)]
+    loops = find_all(grid.body, k.For)
     tiles = {x.buffer for x in all_accesses(grid.body) if x.buffer.space == "shared"}
     if any(tile.length.variables for tile in tiles):
         return 0

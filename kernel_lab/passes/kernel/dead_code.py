@@ -9,8 +9,16 @@ from functools import partial
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import accesses
 from kernel_lab.ir.expr import Buffer, Var
-from kernel_lab.ir.traversal import blocks, bound_by, map_blocks, once, operands, statements
-from kernel_lab.passes.kernel.editing import declared_by
+from kernel_lab.ir.traversal import (
+    blocks,
+    bound_by,
+    declared_by,
+    map_blocks,
+    once,
+    operands,
+    statements,
+)
+from kernel_lab.support.graphs import reachable
 
 Live = set[Var | Buffer]
 
@@ -34,7 +42,7 @@ def _uses(stmt: k.Stmt) -> Live:
 def _private_target(stmt: k.Stmt) -> Var | Buffer | None:
     """What a statement sets, if setting it is all that it does, and no other thread can tell."""
     match stmt:
-        case k.Let(var) | k.Assign(var) | k.Shuffle(var) | k.Reduce(var):
+        case k.Let(var) | k.Assign(var) | k.Shuffle(var) | k.Reduce(Var() as var):
             return var
         case k.Store(buffer) | k.Move(buffer) | k.Mma(total=k.Region(buffer)) if (
             buffer.space == "local"
@@ -50,13 +58,7 @@ def _needed_locals(module: k.Module) -> Live:
     feeds = defaultdict[Var | Buffer | None, Live](set)
     for stmt in statements(module.body):
         feeds[_private_target(stmt)].update(_uses(stmt))
-    needed: Live = set()
-    pending = list(feeds[None])
-    while pending:
-        if (thing := pending.pop()) not in needed:
-            needed.add(thing)
-            pending.extend(feeds[thing])
-    return needed
+    return set(reachable(feeds[None], feeds.__getitem__))
 
 
 def _sweep(body: k.Body, live: Live, needed: Live) -> k.Body:

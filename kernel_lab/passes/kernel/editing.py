@@ -9,11 +9,11 @@ from typing import Any
 
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.expr import TRUE, Buffer, Expr, Var
+from kernel_lab.ir.expr import TRUE, Expr
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import (
     blocks,
-    bound_by,
+    declared_by,
     map_blocks,
     map_statements,
     statements,
@@ -53,10 +53,6 @@ def when(condition: Expr, body: Iterable[k.Stmt]) -> k.Body:
     return tuple(body) if condition is TRUE else (k.If(condition, tuple(body)),)
 
 
-def declared_by(stmt: k.Stmt) -> tuple[Var | Buffer, ...]:
-    return (stmt.buffer,) if isinstance(stmt, (k.Alloc, k.Alias)) else bound_by(stmt)
-
-
 def without_shadowing(module: k.Module) -> k.Module:
     """Rename whatever hides another name, as can happen once a block is merged into its parent."""
     names = Names.of(module)
@@ -78,7 +74,3 @@ def without_shadowing(module: k.Module) -> k.Module:
 
     outermost = {named.name for named in (*module.params, *module.symbols)}
     return replace(module, body=visit(module.body, outermost))
-
-
-def has_any(module: k.Module, kind: type[k.Stmt]) -> bool:
-    return any(isinstance(stmt, kind) for stmt in statements(module.body))

@@ -22,6 +22,7 @@ from kernel_lab.ir.operations import OPERATIONS
 from kernel_lab.ir.traversal import loads, statements, substitute
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_scoped
+from kernel_lab.support.graphs import reachable
 
 
 def eliminate_pad_predicates(module: k.Module, ctx: PassContext) -> k.Module:
@@ -87,11 +88,7 @@ def _is_about_indices(condition: Expr) -> bool:
 
 def _chain(operand: Expr, bindings: dict[Expr, Expr]) -> dict[Expr, Expr]:
     """The bindings that a value is computed through, in order."""
-    needed, pending = {operand}, [operand]
-    while pending:
-        if (var := pending.pop()) in bindings:
-            pending.extend(bindings[var].variables - needed)
-            needed |= bindings[var].variables
+    needed = set(reachable([operand], lambda x: bindings[x].variables if x in bindings else ()))
     return {var: value for var, value in bindings.items() if var in needed}
 
 

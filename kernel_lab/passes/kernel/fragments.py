@@ -9,7 +9,7 @@ from kernel_lab.ir.dtypes import HALVES
 from kernel_lab.ir.expr import ONE, ZERO, Buffer, Expr, product, static
 from kernel_lab.ir.layout import Digit, count, digits_of, layout_of
 from kernel_lab.ir.polynomial import normalize
-from kernel_lab.ir.traversal import statements
+from kernel_lab.ir.traversal import find_all, statements
 from kernel_lab.passes.configs.defaults import layout_for
 from kernel_lab.support.integers import ceil_div, largest_divisor
 from kernel_lab.target import Target
@@ -48,7 +48,7 @@ def owner_of(forall: k.Forall, threads: int) -> tuple[Access | None, dict[Buffer
         cause = "several threads hold each element, and only one may"
         if "fragment" in spaces and len(spaces) > 1:
             conflicts[owner.buffer] = f"{cause} store to memory"
-        elif any(isinstance(stmt, k.Print) for stmt in statements(forall.body)):
+        elif find_all(forall.body, k.Print):
             conflicts[owner.buffer] = f"{cause} print"
     return owner, conflicts
 

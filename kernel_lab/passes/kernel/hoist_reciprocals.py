@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.accesses import all_accesses
+from kernel_lab.ir.accesses import written_in
 from kernel_lab.ir.expr import (
     ONE,
     TRUE,
@@ -108,7 +108,7 @@ class _Nest:
 
     def __init__(self, nest: k.Stmt) -> None:
         inside = list(statements([nest]))
-        self._changed = {access.buffer for access in all_accesses((nest,)) if access.writes}
+        self._changed = written_in((nest,))
         self._own = {var for stmt in inside for var in bound_by(stmt)}
         self._own |= {stmt.target for stmt in inside if isinstance(stmt, k.Assign)}
         self._waits = any(isinstance(s, k.Barrier | k.WarpBarrier | k.Atomic) for s in inside)

@@ -8,10 +8,10 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import HALVES
 from kernel_lab.ir.expr import ONE, THREAD, TRUE, ZERO, Buffer, Const, Expr, Load, Var, delinearize
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import is_one_step, statements, substitute
+from kernel_lab.ir.traversal import find_all, is_one_step, substitute
 from kernel_lab.passes.building import Indices, LoopBuilder
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.kernel.editing import has_any, map_grids, map_scoped
+from kernel_lab.passes.kernel.editing import map_grids, map_scoped
 from kernel_lab.target import WARP_SIZE
 
 _WARP, _LINE, _PLACE = Var("the warp"), Var("lane // 4"), Var("lane % 4 * 2 + pair")
@@ -29,13 +29,13 @@ def load_matrices(module: k.Module, ctx: PassContext) -> k.Module:
     Each lane now names a whole row, and the hardware deals the pairs out. It can transpose on the
     way, so a factor may lie in shared memory by rows or by columns.
     """
-    if not has_any(module, k.Mma):
+    if not find_all(module.body, k.Mma):
         return module
     names = Names.of(module)
 
     def in_grid(grid: k.Grid, host: Scope) -> k.Grid:
         uniformity = Uniformity(grid)
-        lefts = {stmt.left.buffer for stmt in statements(grid.body) if isinstance(stmt, k.Mma)}
+        lefts = {stmt.left.buffer for stmt in find_all(grid.body, k.Mma)}
 
         def rule(stmt: k.Stmt, scope: Scope) -> k.Body | None:
             if isinstance(stmt, k.For) and stmt.kind == "vector":

@@ -9,11 +9,11 @@ from kernel_lab.frontend.tiles.builder import Builder, Macro
 from kernel_lab.frontend.tiles.bundles import Bundle
 from kernel_lab.frontend.tiles.statements import expand
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.accesses import all_accesses
+from kernel_lab.ir.accesses import all_accesses, written_in
 from kernel_lab.ir.expr import THREAD, ZERO, Buffer, Const, Expr, as_expr, product, static
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.operations import depends_on_grouping
-from kernel_lab.ir.traversal import statements
+from kernel_lab.ir.traversal import find_all
 from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.context import PassContext, cloned
 from kernel_lab.passes.kernel.editing import map_scoped
@@ -45,7 +45,7 @@ def lower_look_back(module: k.Module, ctx: PassContext) -> k.Module:
     On WebGPU no block may wait for another. After a few polls a block reduces the stalled tile
     itself, with a copy of the statements before the look-back.
     """
-    if not any(isinstance(stmt, k.LookBack) for stmt in statements(module.body)):
+    if not find_all(module.body, k.LookBack):
         return module
     names = Names.of(module)
 
@@ -110,7 +110,7 @@ def _expand(b: LoopBuilder, stmt: k.LookBack, grid: k.Grid, ctx: PassContext) ->
 def _fall_back(grid: k.Grid, stmt: k.LookBack, b: Builder, tile: Expr, out: Bundle) -> None:
     """What the block of another tile does before its look-back."""
     before = grid.body[: grid.body.index(stmt)]
-    written = {access.buffer for access in all_accesses(grid.body) if access.writes}
+    written = written_in(grid.body)
     touched = {access.buffer for access in all_accesses(before) if access.buffer.space == "global"}
     if written & touched or any(isinstance(s, k.LookBack) for s in before):
         raise Error(

@@ -9,7 +9,7 @@ from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import FALSE, THREAD, Buffer, Const, Expr, Load, apply, cast, select
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import map_blocks, map_statements, statements
+from kernel_lab.ir.traversal import find_all, map_blocks, map_statements, statements
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_grids
 from kernel_lab.passes.kernel.insert_barriers.branch_splitting import lifted
@@ -32,7 +32,7 @@ def lower_shuffles(module: k.Module, ctx: PassContext) -> k.Module:
 
     def lower(grid: k.Grid, _: Scope) -> k.Grid:
         grid = _without_warp_barriers(grid, names, ctx)
-        shuffles = [stmt for stmt in statements(grid.body) if isinstance(stmt, k.Shuffle)]
+        shuffles = find_all(grid.body, k.Shuffle)
         if not shuffles:
             return grid
         uniformity, shape = Uniformity(grid), (Const(grid.threads),)

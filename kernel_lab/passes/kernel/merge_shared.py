@@ -18,7 +18,9 @@ from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.expr import THREAD, ZERO, Buffer, Expr, Var, apply, ceildiv, static
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import (
-    bound_by,
+    bound_in,
+    declared_by,
+    find_all,
     loads,
     located,
     map_blocks,
@@ -28,7 +30,7 @@ from kernel_lab.ir.traversal import (
 )
 from kernel_lab.passes.configs.defaults import share_kept_apart
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.kernel.editing import declared_by, map_grids
+from kernel_lab.passes.kernel.editing import map_grids
 from kernel_lab.support.formatting import counted
 
 
@@ -68,7 +70,7 @@ class _Merger:
         self.head: list[k.Stmt] = []
 
     def merge(self) -> k.Grid:
-        aliases = [stmt for stmt in statements(self.grid.body) if isinstance(stmt, k.Alias)]
+        aliases = find_all(self.grid.body, k.Alias)
         mixes_types = any(alias.buffer.dtype != alias.arena.dtype for alias in aliases)
         if mixes_types and not self.ctx.target.can_alias:
             cause = "WGSL cannot alias types. Go on from a stage before merge_shared."
@@ -114,7 +116,7 @@ class _Merger:
 
     def copy_bindings(self) -> dict[Expr, Expr]:
         """Copy the bindings that the sizes need, once each, in order. Give their new names."""
-        inside = {THREAD, *(var for stmt in statements([self.grid]) for var in bound_by(stmt))}
+        inside = {THREAD, *bound_in([self.grid])}
         always = [s for s in self.grid.body if isinstance(s, k.Let) and not s.var.mutable]
         knowable: set[Var] = set()
         for let in always:

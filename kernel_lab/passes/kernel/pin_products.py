@@ -11,8 +11,7 @@ from kernel_lab.ir.layout import digits_of
 from kernel_lab.ir.traversal import (
     blocks,
     bound_by,
-    map_blocks,
-    map_operands,
+    map_expressions,
     operands,
     substitute,
     with_operands,
@@ -20,6 +19,7 @@ from kernel_lab.ir.traversal import (
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_grids
 from kernel_lab.support.formatting import counted
+from kernel_lab.support.graphs import reachable
 
 Holder = Var | Buffer
 """What keeps a value from one statement to another."""
@@ -53,10 +53,7 @@ def pin_products(module: k.Module, ctx: PassContext) -> k.Module:
             pinned.add(expr)
             return Op("rounded", (made,))
 
-        def visit(body: k.Body) -> k.Body:
-            return tuple(map_operands(map_blocks(stmt, visit), change) for stmt in body)
-
-        return replace(grid, body=visit(grid.body)) if products else grid
+        return replace(grid, body=map_expressions(grid.body, change)) if products else grid
 
     module = map_grids(module, pin)
     if pinned:
@@ -69,7 +66,7 @@ class _Uses:
 
     def __init__(self, grid: k.Grid) -> None:
         self._counts = Counter[Holder]()
-        self._given: dict[Holder, list[Expr | Holder]] = defaultdict(list)
+        self._given: dict[Expr | Holder, list[Expr | Holder]] = defaultdict(list)
         self._declared_in: dict[Holder, int] = {}
         self._scanned: set[Buffer] = set()
         """The tiles in which a scan has replaced what was stored."""
@@ -78,15 +75,9 @@ class _Uses:
         self._survey(grid.body, ())
 
     def reused_products(self) -> set[Expr]:
-        pending = [holder for holder, count in self._counts.items() if count > 1]
-        found, seen = set[Expr](), set(pending)
-        while pending:
-            for source in self._given[pending.pop()]:
-                if isinstance(source, Op):
-                    found.add(source)
-                elif isinstance(source, Holder) and source not in seen:
-                    seen.add(source)
-                    pending.append(source)
+        reused: list[Expr | Holder] = [it for it, count in self._counts.items() if count > 1]
+        sources = reachable(reused, lambda source: self._given.get(source, ()))
+        found: set[Expr] = {source for source in sources if isinstance(source, Op)}
         for copies in self._spellings.values():
             if len({is_in_a_sum for _, is_in_a_sum in copies}) > 1:
                 found.update(product for product, _ in copies)
@@ -138,12 +129,12 @@ class _Uses:
                     self._use(tile)
                     self._scanned.add(tile)
             # Each lane of a butterfly adds its own term to another lane's, and all must agree.
-            case k.ReduceAxis(_, axis):
+            case k.Reduce(None, axis=axis):
                 for tile in k.tiles_of(stmt):
                     self._use(tile, 1 if _has_registers(tile, axis) else 2)
             case k.Reduce(_, _, k.Region(tile)):
                 self._use(tile, 1 if _has_registers(tile) else 2)
-            case k.Reduce(var, _, Expr() as value):
+            case k.Reduce(Var() as var, _, Expr() as value):
                 self._given[var] += _sources(value)
                 self._use(var, 2)
             case k.ThreadScan(values):

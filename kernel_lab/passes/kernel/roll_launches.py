@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.expr import Buffer, Const, Var
-from kernel_lab.ir.traversal import bound_by, statements, substitute
+from kernel_lab.ir.expr import Const
+from kernel_lab.ir.traversal import declared_by, find_all, statements, substitute
 from kernel_lab.passes.context import PassContext
 from kernel_lab.support.formatting import counted
 
@@ -58,16 +58,10 @@ def _anonymous(stmt: k.Stmt) -> k.Stmt | int:
         return stmt
     if not isinstance(stmt, k.Grid) or stmt.ordered:
         return id(stmt)
-    if any(isinstance(inner, k.LookBack) for inner in statements(stmt.body)):
+    if find_all(stmt.body, k.LookBack):
         return id(stmt)  # Each launch needs statuses of its own, which start cleared.
-    own: list[Var | Buffer] = []
-    for inner in statements([stmt]):
-        own += [inner.buffer] if isinstance(inner, k.Alloc | k.Alias) else bound_by(inner)
-    return substitute(stmt, {x: _numbered(x, n) for n, x in enumerate(dict.fromkeys(own))})
-
-
-def _numbered(thing: Var | Buffer, number: int) -> Var | Buffer:
-    return replace(thing, name=f"#{number}")
+    own = dict.fromkeys(thing for inner in statements([stmt]) for thing in declared_by(inner))
+    return substitute(stmt, {x: replace(x, name=f"#{n}") for n, x in enumerate(own)})
 
 
 def _trips(kinds: Sequence[int], start: int, period: int) -> int:

@@ -10,12 +10,12 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.expr import Buffer, Expr, Load, all_of, product, static
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import bound_by, map_statements, statements
+from kernel_lab.ir.traversal import bound_in, find_all, map_statements
 from kernel_lab.ir.warp_tiles import is_in_matrices
 from kernel_lab.passes.configs.defaults import room_for_results
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.copying import as_forall
-from kernel_lab.passes.kernel.editing import has_any, map_grids, map_scoped, when
+from kernel_lab.passes.kernel.editing import map_grids, map_scoped, when
 
 
 class Result(NamedTuple):
@@ -38,7 +38,7 @@ def stage_results(module: k.Module, ctx: PassContext) -> k.Module:
     In an accumulator's layout, a warp stores 16 bytes to each of 8 rows, which is half a sector.
     The second forall touches no fragment, so its lanes lie along a row, with a vector each.
     """
-    if not has_any(module, k.WarpDot):
+    if not find_all(module.body, k.WarpDot):
         return module
     names = Names.of(module)
 
@@ -62,7 +62,7 @@ def stage_results(module: k.Module, ctx: PassContext) -> k.Module:
 
 def _results(forall: k.Forall, scope: Scope) -> Iterator[Result]:
     uses = Counter(access.buffer for access in all_accesses(forall.body))
-    own = {var for stmt in statements(forall.body) for var in bound_by(stmt)}
+    own = bound_in(forall.body)
 
     def visit(body: k.Body, scope: Scope, path: tuple[Expr, ...]) -> Iterator[Result]:
         for stmt in body:

@@ -38,7 +38,7 @@ def stage_scans(module: k.Module, ctx: PassContext) -> k.Module:
         totals = (own for _, _, own in k.totals_of(stmt))
         return any(buffer.space == "shared" for buffer in (*k.tiles_of(stmt), *totals))
 
-    def stage(b: LoopBuilder, stmt: k.Scan | k.ReduceAxis, grid: k.Grid) -> None:
+    def stage(b: LoopBuilder, stmt: k.Scan | k.Reduce, grid: k.Grid) -> None:
         if isinstance(stmt, k.Scan) and not stmt.carry:
             shape = " x ".join(map(str, _by_tiles(b, stmt, grid.threads, ctx)))
             ctx.note(
@@ -73,7 +73,7 @@ def _by_tiles(b: LoopBuilder, scan: k.Scan, threads: int, ctx: PassContext) -> I
     return loops.shape
 
 
-def _whole(b: LoopBuilder, stmt: k.Scan | k.ReduceAxis, threads: int) -> str:
+def _whole(b: LoopBuilder, stmt: k.Scan | k.Reduce, threads: int) -> str:
     tiles, tile = k.tiles_of(stmt), k.tiles_of(stmt)[0]
     if not tile.layout and not static(tile.length):
         raise Error(

@@ -7,10 +7,10 @@ from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.expr import Buffer, Swizzle, static
-from kernel_lab.ir.traversal import statements, substitute
+from kernel_lab.ir.traversal import find_all, statements, substitute
 from kernel_lab.ir.warp_tiles import is_in_matrices
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.kernel.editing import has_any, map_grids
+from kernel_lab.passes.kernel.editing import map_grids
 
 RUN = 8
 """The 16-bit elements in a row of a matrix. Eight such runs fill the banks."""
@@ -36,7 +36,7 @@ def swizzle_tiles(module: k.Module, ctx: PassContext) -> k.Module:
                 ctx.note(f"Swizzled {tile.name}: a matrix took {ways} passes, and now takes one.")
         return substitute(grid, swizzled) if swizzled else grid
 
-    return map_grids(module, swizzle) if has_any(module, k.WarpDot) else module
+    return map_grids(module, swizzle) if find_all(module.body, k.WarpDot) else module
 
 
 def _in_matrices(grid: k.Grid) -> list[Buffer]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import Expr, Op
-from kernel_lab.ir.traversal import map_blocks, map_operands, with_operands
+from kernel_lab.ir.traversal import map_expressions, with_operands
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_grids
 
@@ -39,10 +39,7 @@ def use_fast_math(module: k.Module, ctx: PassContext) -> k.Module:
         marked[name] += 1
         return Op("approximate", (made,))
 
-    def visit(body: k.Body) -> k.Body:
-        return tuple(map_operands(map_blocks(stmt, visit), mark) for stmt in body)
-
-    module = map_grids(module, lambda grid, _: replace(grid, body=visit(grid.body)))
+    module = map_grids(module, lambda grid, _: replace(grid, body=map_expressions(grid.body, mark)))
     if marked:
         ctx.note(f"These are now approximate: {', '.join(marked)}.")
     else:

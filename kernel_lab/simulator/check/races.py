@@ -24,7 +24,7 @@ from kernel_lab.analysis.launches import Launch
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.dtypes import Array
-from kernel_lab.ir.traversal import statements
+from kernel_lab.ir.traversal import find_all
 from kernel_lab.simulator.check.shadow import Shadow, Touch
 from kernel_lab.simulator.cohort import Access, Cohort, Lanes, Observer, agent
 from kernel_lab.simulator.findings import Finding, Listing, Party
@@ -114,7 +114,7 @@ class RaceDetector(Observer):
         touched = list(all_accesses(launch.grid.body))
         self._written = {launch.given(it.buffer) for it in touched if it.writes}
         self._read = {launch.given(it.buffer) for it in touched if not it.writes or it.atomic}
-        self._has_warps = any(isinstance(s, k.WarpBarrier) for s in statements(launch.grid.body))
+        self._has_warps = bool(find_all(launch.grid.body, k.WarpBarrier))
         self._numbers: dict[object, int] = {}
         self._sites: list[_Site] = []
 

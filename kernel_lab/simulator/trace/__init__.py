@@ -18,8 +18,6 @@ from kernel_lab.simulator.trace.trace import Trace, position_in
 from kernel_lab.support.formatting import counted
 from kernel_lab.target import Target
 
-__all__ = ["Trace", "record"]
-
 
 def record(
     module: k.Module,

@@ -39,7 +39,7 @@ def at_one_address(addresses: Array, includes_own: bool) -> Link:
 
 
 def along_axis(
-    stmt: k.Scan | k.ReduceAxis, shape: tuple[int, ...], to_totals: bool, from_totals: bool
+    stmt: k.Scan | k.Reduce, shape: tuple[int, ...], to_totals: bool, from_totals: bool
 ) -> Link:
     """The lanes of a tile are its elements, and those of its totals are its lines."""
     inner, length = math.prod(shape[stmt.axis + 1 :]), shape[stmt.axis]

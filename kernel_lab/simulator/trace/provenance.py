@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from kernel_lab.errors import Origin
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.simulator.findings import element
 from kernel_lab.simulator.trace.steps import Step, Touch
+from kernel_lab.support.graphs import reachable
 
 _SOURCES_SHOWN = 8
 
@@ -100,14 +102,9 @@ class Provenance:
 
     def why(self, touch: Touch, position: int) -> Why:
         last = _Spot(touch, position)
-        parents: dict[_Spot, list[_Spot]] = {}
-        pending = [last]
-        while pending:
-            if (spot := pending.pop()) not in parents:
-                parents[spot] = list(dict.fromkeys(self._parents(spot)))
-                pending += parents[spot]
-        events = {spot: self._event(spot) for spot in parents}
-        graph = {events[spot]: tuple(events[x] for x in own) for spot, own in parents.items()}
+        parents = functools.cache(lambda spot: list(dict.fromkeys(self._parents(spot))))
+        events = {spot: self._event(spot) for spot in reachable([last], parents)}
+        graph = {event: tuple(events[x] for x in parents(spot)) for spot, event in events.items()}
         return Why(events[last], self._steps[events[last].step].origin, graph)
 
     def seen_by(self, read: Touch) -> Array:

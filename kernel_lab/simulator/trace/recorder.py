@@ -68,18 +68,16 @@ class Recorder(Observer):
                 self._move(stmt, mask)
             case k.Shuffle(var, _, value):
                 self._write(var, 0, mask, self._feeds(value, mask, self._shuffled(stmt)))
-            case k.Reduce(var, _, Expr() as value):
+            case k.Reduce(Var() as var, _, Expr() as value):
                 self._write(var, 0, mask, self._feeds(value, mask, links.from_all))
-            case k.Reduce(var):
+            case k.Reduce(Var() as var):
                 self._write(var, 0, mask, [])
             case k.Atomic():
                 self._atomic(stmt, mask)
             case k.ThreadScan():
                 self._thread_scan(stmt, mask)
-            case k.Scan(regions):
-                self._shape = run.extents(k.components(regions)[0].shape)
-            case k.ReduceAxis(tiles):
-                self._shape = run.extents(k.components(tiles)[0].shape)
+            case k.Scan(tiles) | k.Reduce(source=tiles):
+                self._shape = run.extents(getattr(k.components(tiles)[0], "shape", ()))
             case _:
                 for operand in operands(stmt):
                     self._read(operand, mask, is_data=False)
@@ -92,10 +90,10 @@ class Recorder(Observer):
         touch = Touch(view, access.frame.lanes, access.mask, access.offset, None)
         if not access.writes:
             self._note(self.steps[-1].reads, self._filled(touch))
-            if isinstance(stmt, k.Reduce):
+            if isinstance(stmt, k.Reduce) and stmt.var:
                 self._unfinished[-1].feeds.append(Feed(touch, links.from_all))
             return
-        if isinstance(stmt, k.Scan | k.ReduceAxis):
+        if isinstance(stmt, k.Scan | k.Reduce):
             totals = [buffer for _, _, buffer in k.totals_of(stmt)]
             for read in self.steps[-1].reads:
                 if read.lanes.noun == "element" and isinstance(read.place, View):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from kernel_lab.simulator.memory import check_size
 from kernel_lab.simulator.trace.overlaps import Lost, lost_elements
 from kernel_lab.simulator.trace.provenance import Provenance, Why
 from kernel_lab.simulator.trace.steps import Step, Touch
+from kernel_lab.support import display
 from kernel_lab.support.formatting import counted
 from kernel_lab.target import WARP_SIZE
 
@@ -39,11 +40,8 @@ class Trace:
     """The stage's IR, whose text the steps' lines are counted in."""
     _initial: Mapping[str, Array]
 
-    viewer: ClassVar[Callable[[Trace], dict[str, Any]]]
-    """Draws a trace for a notebook. The views set it, since the simulator cannot import them."""
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        return Trace.viewer(self)
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        return display.views.trace_in_a_cell(self)
 
     def __repr__(self) -> str:
         size = f"{counted(len(self.steps), 'step')} of {counted(self.threads, 'thread')}"

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kernel_lab.support.graphs import DisjointSets
+
 MAX_WIDTH, GAP = 680, 10
 
 
@@ -51,15 +53,14 @@ class Outline:
 
     def _components(self) -> dict[int | None, list[_Component]]:
         """Those that lie within one cluster, or outside all."""
-        members = {node: [node] for node in self.widths}
+        connected, members = DisjointSets[str](), defaultdict(list)
         for edge in self.edges:
-            small, large = sorted((members.setdefault(node, [node]) for node in edge), key=len)
-            if small is not large:
-                large += small
-                members.update(dict.fromkeys(small, large))
+            connected.join(*edge)
+        for node in self.widths:
+            members[connected.leader(node)].append(node)
         tails, heads = ({edge[end] for edge in self.edges} for end in (0, 1))
         found = defaultdict(list)
-        for nodes in {id(nodes): nodes for nodes in members.values()}.values():
+        for nodes in members.values():
             sources = [node for node in nodes if node not in heads]
             sinks = [node for node in nodes if node not in tails]
             between = [node for node in nodes if node in heads and node in tails]

@@ -12,7 +12,7 @@ from kernel_lab.errors import Error, unknown
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import Buffer, static
 from kernel_lab.ir.layout import digits_of
-from kernel_lab.ir.traversal import statements
+from kernel_lab.ir.traversal import find_all, statements
 from kernel_lab.support.formatting import counted
 from kernel_lab.target import BANK_BYTES, BANKS, VECTOR_BYTES
 from kernel_lab.views.drawing import BLUE, GREEN, GREY, ORANGE, Canvas, Drawing
@@ -123,9 +123,9 @@ def _draw_swizzle(tile: Buffer) -> Drawing:
 
 def _ring(program: Program) -> tuple[Buffer, k.For] | None:
     for loop in _each(program, k.For):
-        moves = (stmt for stmt in statements(loop.body) if isinstance(stmt, k.AsyncMove))
-        if isinstance(next(iter(loop.body), None), k.WaitCopies) and (move := next(moves, None)):
-            return move.buffer, loop
+        moves = find_all(loop.body, k.AsyncMove)
+        if isinstance(next(iter(loop.body), None), k.WaitCopies) and moves:
+            return moves[0].buffer, loop
     return None
 
 

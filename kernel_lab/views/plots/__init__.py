@@ -7,16 +7,15 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernel_lab.errors import Error, unknown
+from kernel_lab.records import Row
 from kernel_lab.views.plots import tuning
 from kernel_lab.views.plots.figure import new_axes, plain, side_by_side
 from kernel_lab.views.plots.marks import draw
-from kernel_lab.views.plots.points import KINDS, Point, Row, by_case, noise, points_of
+from kernel_lab.views.plots.points import KINDS, Point, by_case, noise, points_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-__all__ = ["Context", "by_case", "noise", "plot"]
 
 
 class Context(NamedTuple):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+
+from kernel_lab.records import Row
 
 KINDS = {
     "time": ("Time", "milliseconds, lower is better"),
@@ -12,44 +13,6 @@ KINDS = {
     "speedup": ("Speed-up", "times faster"),
     "traffic": ("Memory traffic", "bytes moved over the floor, lower is better"),
 }
-
-
-class Row(Protocol):
-    """One contender on one case."""
-
-    @property
-    def case(self) -> str: ...
-    @property
-    def arguments(self) -> str: ...
-    @property
-    def size(self) -> int | None: ...
-    @property
-    def contender(self) -> str: ...
-    @property
-    def settings(self) -> Mapping[str, Any]: ...
-    @property
-    def role(self) -> str: ...
-    @property
-    def status(self) -> str: ...
-    @property
-    def is_disputed(self) -> bool: ...
-    @property
-    def parent(self) -> int | None: ...
-    @property
-    def knob(self) -> str: ...
-    @property
-    def device(self) -> str | None: ...
-    @property
-    def median(self) -> float | None: ...
-    @property
-    def spread(self) -> float | None: ...
-    @property
-    def bandwidth(self) -> float | None: ...
-    @property
-    def traffic(self) -> float | None: ...
-
-
-R = TypeVar("R", bound=Row)
 
 
 @dataclass(frozen=True)
@@ -67,8 +30,8 @@ class Point:
         return self.value * min(self.uncertainty, 0.9)
 
 
-def by_case(rows: Iterable[R]) -> dict[str, list[R]]:
-    cases: dict[str, list[R]] = {}
+def by_case(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    cases: dict[str, list[Row]] = {}
     for row in rows:
         cases.setdefault(row.case, []).append(row)
     return cases

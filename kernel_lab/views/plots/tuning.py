@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from kernel_lab.records import Row
 from kernel_lab.support.formatting import show_number
 from kernel_lab.views.drawing import BLUE, GREEN, GREY, RED
 from kernel_lab.views.plots.figure import plain
 from kernel_lab.views.plots.marks import CEILING, folded
-from kernel_lab.views.plots.points import Row, noise
+from kernel_lab.views.plots.points import noise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

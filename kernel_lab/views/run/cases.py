@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from kernel_lab.analysis.reach import bytes_out_of_reach
 from kernel_lab.driver import specialization
 from kernel_lab.driver.compilation import Compilation
+from kernel_lab.driver.outcomes import baselines
 from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.driver.translation import Callee, translate
 from kernel_lab.errors import Error
@@ -15,13 +15,13 @@ from kernel_lab.frontend.specs import spec
 from kernel_lab.ir import dtypes
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.evaluate import extents
-from kernel_lab.ir.graph import Accumulate, Graph
+from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.kernel import Module, Param
-from kernel_lab.passes.context import BASELINES, Options
+from kernel_lab.passes.context import Options
 from kernel_lab.passes.pipeline import Pipeline
+from kernel_lab.records import Machine, Role, Row, Run, storage
 from kernel_lab.runtime.webgpu_memory import stored_dtype
 from kernel_lab.support.formatting import show_bytes
-from kernel_lab.support.installation import installed_version
 from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import VECTOR_BYTES, WEBGPU
 from kernel_lab.views.inputs import Inputs, made_up_like
@@ -33,6 +33,7 @@ from kernel_lab.views.stepper.lines import Record
 from kernel_lab.views.subject import strategies_of
 
 MAX_CAPTURED_BYTES = 1 << 20
+_ROLES: dict[str, Role] = {"kernel_lab": "kernel", "copy": "copy"}
 # The compiler keeps within what every adapter has. A tile kernel's blocks are its author's choice,
 # and the page holds them against the limits of the adapter that it finds.
 _ANY_ADAPTER = replace(WEBGPU, max_threads=1024, max_shared_bytes=1 << 16)
@@ -53,47 +54,52 @@ class Cases:
                 "which no seed can make. Pass them as arguments."
             )
         self._sizes = sizes_of(Size(translation, inputs.scalars))
+        self._lineup = {"kernel_lab": (self._compiled.pipeline, self._compiled.options)}
+        for name, options in baselines(program).items():
+            self._lineup[name] = Pipeline.default(), Options(**options)
 
     def overview(self) -> Record:
-        versions = {name: installed_version(name) for name in ("kernel-lab", "numpy")}
+        """The page fills in the machine of its results `file`, and adds the rows."""
+        here, name = Machine.here(None), self._compiled.module.name
+        libraries = {it: here.libraries.get(it, "") for it in ("kernel-lab", "numpy")}
+        file = Run(Machine("", "", None, libraries), "bytes", subject=name)
+        target, strategy = self._compiled.target.name, strategies_of(self._compiled.stages)
         return {
-            "shown": {
-                "target": self._compiled.target.name,
-                "strategy": strategies_of(self._compiled.stages),
-            },
+            "shown": {"target": target, "strategy": strategy},
             "sizes": list(map(_about, self._sizes)),
-            "libraries": {name: version for name, version in versions.items() if version},
+            "file": storage.HEADER | storage.as_json(file),
         }
 
     def case(self, number: int) -> Record:
         """Each group is some contenders, with the inputs and the right answer that they share."""
         size = self._sizes[number]
-        compiled, entries = [], []
-        for name, role, pipeline, options in self._lineup(size):
+        compiled, entries = [], list[Record]()
+        for name, how in self._lineup.items():
             try:
-                compiled.append(ours := _compiled(size, pipeline, options))
-                entries.append(_entry(name, role, ours, size))
+                compiled.append(ours := _compiled(size, *how))
+                entries.append(_entry(name, ours, size))
             except Error as error:
-                entries.append({"name": name, "role": role, "refusal": error.cause})
-        if all("refusal" in entry for entry in entries):
-            return {"groups": [{"contenders": entries}]}
-        module, fills = compiled[0].module, self._fills(compiled[0], size)
-        is_simulated = self._hides_data and bool(compiled[0].captured)
-        samples = Samples(size, module, fills, compiled[0].target, is_simulated).of_each_result()
-        group = {"contenders": entries, "inputs": _sent(fills, module), "samples": samples}
-        spare = bytes_out_of_reach(module, size.scalars, compiled[0].target, compiled[0].captured)
-        floor = size.floor_bytes - spare
-        return {"groups": [group, _copy(floor)], "floorBytes": floor}
-
-    def _lineup(self, size: Size) -> Iterator[tuple[str, str, Pipeline, Options]]:
-        """The same as `kl.compare`'s."""
-        yield "kernel_lab", "kernel", self._compiled.pipeline, self._compiled.options
-        if not isinstance(ir := size.translation.ir, Graph):
-            return
-        if any(isinstance(tensor, Accumulate) for tensor in ir.tensors):
-            yield from ((it, "baseline", Pipeline.default(), Options(scan=it)) for it in BASELINES)
-        else:
-            yield "unfused", "baseline", Pipeline.default(), Options(fuse=False)
+                entries.append({"name": name, "refusal": error.cause})
+        groups: list[Record] = [{"contenders": entries}]
+        floor = size.floor_bytes
+        if any("plan" in entry for entry in entries):
+            first, fills = compiled[0], self._fills(compiled[0], size)
+            is_simulated = self._hides_data and bool(first.captured)
+            samples = Samples(
+                size, first.module, fills, first.target, is_simulated
+            ).of_each_result()
+            floor -= bytes_out_of_reach(first.module, size.scalars, first.target, first.captured)
+            group = {
+                "contenders": entries,
+                "inputs": _sent(fills, first.module),
+                "samples": samples,
+            }
+            groups = [group, _copy(floor)]
+        for entry in (entry for group in groups for entry in group["contenders"]):
+            role = _ROLES.get(entry["name"], "baseline")
+            row = Row(_about(size)["label"], size.arguments, entry["name"], role, floor, size=floor)
+            entry |= {"role": role, "row": storage.as_json(row)}
+        return {"groups": groups, "floorBytes": floor}
 
     def _fills(self, compiled: Compilation, size: Size) -> dict[str, Fill]:
         examples: dict[str, Array] = {}
@@ -119,10 +125,9 @@ def _compiled(size: Size, pipeline: Pipeline, options: Options) -> Compilation:
     return Compilation(size.translation, target, pipeline, options, assumed)
 
 
-def _entry(name: str, role: str, compiled: Compilation, size: Size) -> Record:
+def _entry(name: str, compiled: Compilation, size: Size) -> Record:
     return {
         "name": name,
-        "role": role,
         "strategy": strategies_of(compiled.stages),
         "plan": replay(compiled.module, size.scalars, compiled.target),
     }
@@ -137,7 +142,7 @@ def _copy(floor_bytes: int) -> Record:
     positions = positions_in(length)
     wanted = fill.values(fill.picks(positions), "int32")
     return {
-        "contenders": [_entry("copy", "copy", compiled, size)],
+        "contenders": [_entry("copy", compiled, size)],
         "inputs": _sent({source.name: fill}, compiled.module),
         "samples": [sample(positions, wanted, wanted, wanted)],
     }

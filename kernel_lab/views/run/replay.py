@@ -12,11 +12,16 @@ from kernel_lab.codegen import emit
 from kernel_lab.errors import Error
 from kernel_lab.ir.dtypes import NUMPY
 from kernel_lab.ir.kernel import Module
-from kernel_lab.runtime.webgpu_calls import Dispatch, dispatch_of, require_uniform_barriers
-from kernel_lab.runtime.webgpu_executable import _CLEAR, FEATURES
+from kernel_lab.runtime.webgpu_calls import (
+    CLEAR,
+    Dispatch,
+    clearing,
+    dispatch_of,
+    require_uniform_barriers,
+)
+from kernel_lab.runtime.webgpu_executable import FEATURES
 from kernel_lab.runtime.webgpu_memory import Slot, slots_of
-from kernel_lab.support.integers import ceil_div
-from kernel_lab.target import VECTOR_BYTES, WEBGPU, Target
+from kernel_lab.target import Target
 from kernel_lab.views.stepper.lines import Record
 
 
@@ -33,13 +38,13 @@ def replay(module: Module, scalars: Mapping[str, Any], target: Target) -> Record
     kernels = [source.kernels[launch.number] for launch in made.launches]
     zeroed = [alloc.buffer.name for alloc, _ in made.temporaries if alloc.zeroed]
     return {
-        "shaders": [source.text, _CLEAR],
+        "shaders": [source.text, CLEAR],
         "buffers": buffers,
         "launches": [
             _sent(dispatch_of(module, kernel, launch, target), shader=0)
             for kernel, launch in zip(kernels, made.launches, strict=True)
         ],
-        "clears": [_sent(_clearing(name, buffers[name]["bytes"]), shader=1) for name in zeroed],
+        "clears": [_sent(clearing(name, buffers[name]["bytes"]), shader=1) for name in zeroed],
         "results": [param.name for param in module.arrays if param.role != "In"],
         "report": report.buffer.name,
         "assertions": [
@@ -58,11 +63,6 @@ def replay(module: Module, scalars: Mapping[str, Any], target: Target) -> Record
 def _layout(slot: Slot) -> Record:
     stored = {"dtype": slot.dtype.name, "itemsize": slot.dtype.itemsize, "bytes": slot.size}
     return slot._asdict() | stored
-
-
-def _clearing(name: str, size: int) -> Dispatch:
-    blocks = min(ceil_div(size, WEBGPU.max_threads * VECTOR_BYTES), WEBGPU.max_grid_side)
-    return Dispatch("clear", {}, [name], ["storage"], b"", (blocks, 1))
 
 
 def _sent(dispatch: Dispatch, shader: int) -> Record:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kernel_lab import simulator
+from kernel_lab.driver.answers import Reference
 from kernel_lab.driver.arguments import Call
 from kernel_lab.errors import Error, first_line
 from kernel_lab.ir import dtypes
@@ -21,7 +22,7 @@ from kernel_lab.ir.kernel import Module
 from kernel_lab.ir.traversal import rewrite
 from kernel_lab.simulator.launches import Simulation
 from kernel_lab.simulator.progress import Progress
-from kernel_lab.simulator.rounding import epsilon
+from kernel_lab.simulator.rounding import smallest
 from kernel_lab.target import Target
 from kernel_lab.views.run.seeds import Fill
 from kernel_lab.views.run.sizes import Size
@@ -42,7 +43,7 @@ def positions_in(length: int) -> Array:
 def sample(positions: Array, wanted: Array, low: Array, high: Array) -> Record:
     """WGSL leaves infinities and NaN undefined, so they are not judged."""
     kept = np.isfinite(low) & np.isfinite(high)
-    columns = {"positions": positions, "wanted": wanted, "low": low, "high": high}
+    columns = {"positions": positions, "wanted": wanted.astype("float64"), "low": low, "high": high}
     return {name: column[kept].tolist() for name, column in columns.items()}
 
 
@@ -64,60 +65,31 @@ class Samples:
         self._size, self._fills, self._target = size, fills, target
         self._buffers = {param.name: param.buffer for param in module.arrays}
         self._shapes = {n: extents(it.shape, size.scalars) for n, it in self._buffers.items()}
-        lengths = {name: math.prod(shape) for name, shape in self._shapes.items()}
-        self._picks = {n: it.picks(np.arange(lengths[n], dtype="u4")) for n, it in fills.items()}
         results = (param.name for param in module.arrays if param.role != "In")
-        self._positions = {name: positions_in(lengths[name]) for name in results}
-
-        ir = size.translation.ir
-        used = {
-            it.dtype for it in (ir.tensors if isinstance(ir, Graph) else self._buffers.values())
-        }
-        rounding = max(map(epsilon, {"float32", *used.intersection(dtypes.FLOATS)}))
-        self._share = _WGSL_ERROR + 4 * rounding + epsilon("float32") * math.sqrt(size.elements)
+        self._positions = {name: positions_in(math.prod(self._shapes[name])) for name in results}
 
     def of_each_result(self) -> list[Record]:
-        """Inputs that are a little off show which sums cancel and which comparisons are close."""
-        has_floats = any(self._buffers[name].dtype in dtypes.FLOATS for name in self._fills)
-        noises = (0, _WGSL_ERROR, -_WGSL_ERROR) if has_floats else (0,)
-        with np.errstate(all="ignore"):
-            answers = list(map(self._answer, noises))
-            return [
-                self._sample(name, np.array([answer[number] for answer in answers]))
-                for number, name in enumerate(self._positions)
-            ]
+        arrays = {
+            name: it.array(self._shapes[name], self._dtype(name))
+            for name, it in self._fills.items()
+        }
+        reference, samples = Reference(self._answer, [arrays], error=_WGSL_ERROR), []
+        for n, (name, positions) in enumerate(self._positions.items()):
+            wanted, low, high = reference.bounds(n, dtype := self._buffers[name].dtype)
+            # An adapter may flush subnormal numbers to zero.
+            least = smallest(dtype) if dtype in dtypes.FLOATS else 0
+            samples.append(sample(positions, wanted, low - least, high + least))
+        return samples
 
-    def _sample(self, name: str, answers: Array) -> Record:
-        dtype, wanted = self._buffers[name].dtype, answers[0]
-        slack = np.zeros_like(wanted)
-        if dtype in dtypes.FLOATS and (finite := np.abs(wanted[np.isfinite(wanted)])).size:
-            slack = self._share * (np.abs(wanted) + np.median(finite)) + _least_step(dtype)
-        low, high = answers.min(axis=0) - slack, answers.max(axis=0) + slack
-        return sample(self._positions[name], wanted, low, high)
-
-    def _answer(self, noise: float) -> list[Array]:
+    def _answer(self, widened: dict[str, Array]) -> list[Array]:
         if isinstance(self._size.translation.ir, Graph) and not self._is_simulated:
             with suppress(Exception):  # Such as a view of the bits, which float64 would change.
-                return self._sampled(self._inputs(noise, "float64"))
+                return self._sampled(widened)
         try:
-            return self._sampled(self._inputs(noise, None))
+            return self._sampled({name: x.astype(self._dtype(name)) for name, x in widened.items()})
         except Exception as error:
             cause = error.cause if isinstance(error, Error) else first_line(error)
             raise Error(f"There is no right answer for inputs from a seed: {cause}") from error
-
-    def _inputs(self, noise: float, widened: str | None) -> dict[str, Array]:
-        arrays = {}
-        for name, fill in self._fills.items():
-            dtype = self._buffers[name].dtype
-            if dtype in dtypes.FLOATS and fill.table is not None and fill.seed is not None:
-                signs = np.random.default_rng(fill.seed).choice([-1, 1], fill.choices)
-                fill, dtype = (
-                    fill._replace(table=fill.table * (1 + noise * signs)),
-                    widened or dtype,
-                )
-            values = fill.values(self._picks[name], dtypes.NUMPY[dtype])
-            arrays[name] = values.reshape(self._shapes[name])
-        return arrays
 
     def _sampled(self, arrays: dict[str, Array]) -> list[Array]:
         translation, scalars = self._size
@@ -133,7 +105,7 @@ class Samples:
             with Progress(f"Simulating {translation.ir.name}") as progress:
                 results = run.run(progress)
         return [
-            result.reshape(self._shapes[name]).flat[at].astype(self._dtype(name)).astype("float64")
+            result.reshape(self._shapes[name]).flat[at].astype(self._dtype(name))
             for (name, at), result in zip(self._positions.items(), results, strict=True)
         ]
 
@@ -147,8 +119,3 @@ def _capturing(ir: Graph | Module, arrays: Mapping[str, Array]) -> Graph | Modul
         return replace(node, values=arrays[node.name]) if is_read else None
 
     return rewrite(ir, rule)
-
-
-def _least_step(dtype: str) -> float:
-    """An adapter may flush subnormal numbers to zero."""
-    return float(np.finfo("float16" if dtype == "float16" else "float32").smallest_normal)

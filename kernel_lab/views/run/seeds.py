@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,11 @@ class Fill(NamedTuple):
         if self.table is None:
             return (picks.astype(np.int64) + self.least).astype(dtype)
         return np.asarray(self.table.astype(dtype)[picks])
+
+    def array(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return self.values(self.picks(np.arange(math.prod(shape), dtype="u4")), dtype).reshape(
+            shape
+        )
 
     def record(self, stored: np.dtype[Any]) -> Record:
         table = None if self.table is None else encoded(self.table.astype(stored).tobytes())

@@ -13,8 +13,8 @@ from kernel_lab.errors import Error
 from kernel_lab.frontend.source import definition
 from kernel_lab.ir.graph import Argument, Graph
 from kernel_lab.simulator.findings import shortened
+from kernel_lab.support.files import write_text
 from kernel_lab.views.difference import Difference
-from kernel_lab.views.drawing import write_text
 from kernel_lab.views.stepper.assets import script, style
 from kernel_lab.views.stepper.lines import Record
 from kernel_lab.views.stepper.parts import Parts

@@ -53,7 +53,7 @@ def describe_trace(trace: Trace, finding: Finding | None = None) -> Record:
     }
 
 
-def mimebundle(trace: Trace) -> dict[str, Any]:
+def trace_in_a_cell(trace: Trace) -> dict[str, Any]:
     """A trace in a cell is a stepper with one stage and one tab, which needs no kernel."""
     bundle = {"text/plain": repr(trace)}
     if not trace.steps or _size(trace.steps[0]) > MAX_VALUES:

@@ -68,7 +68,7 @@ class Attention:
         """Also brings the maximum, the sum of the weights and the sums up to date."""
         b, total = self.b, self.total
         shift, scale, part = map(self._per_row, ("shift", "scale", "tile_weight"))
-        b.emit(k.ReduceAxis(scores, 1, "maximum", shift))
+        b.emit(k.Reduce(None, "maximum", scores, 1, shift))
         with b.forall("i", self.shape[:1]) as (i,):
             old, row = Load(peak, (i, ZERO)), (i, ZERO)
             new = b.let("new_peak", apply("maximum", old, Load(shift, row)))
@@ -84,7 +84,7 @@ class Attention:
             e = b.let("e", self._exp(Load(scores, (i, key)) - Load(shift, (i, ZERO))))
             b.emit(k.Store(scores, (i, key), e))
             b.emit(k.Store(weights, (i, key), cast(e, total.weights)))
-        b.emit(k.ReduceAxis(scores, 1, "add", part))
+        b.emit(k.Reduce(None, "add", scores, 1, part))
         with b.forall("i", self.shape[:1]) as (i,):
             old, factor, more = (Load(x, (i, ZERO)) for x in (weight, scale, part))
             b.emit(k.Store(weight, (i, ZERO), old * factor + more))

@@ -88,7 +88,7 @@ def _combined(
         b.store_each(parts, element, total_of(element[axis], loops.line_of(element)))
     if op.operator.commutes:
         whole = loops.per_line("line_total", op.dtype)
-        b.emit(k.ReduceAxis(k.several(parts), axis, op.op, k.several(whole)))
+        b.emit(k.Reduce(None, op.op, k.several(parts), axis, k.several(whole)))
     else:
         whole, tiles = (
             loops.per_line("line_total", op.dtype, op.neutral),

@@ -10,7 +10,7 @@ from kernel_lab.ir.accesses import accesses, all_accesses
 from kernel_lab.ir.expr import Buffer, Expr, Padding, static
 from kernel_lab.ir.layout import count, loop_digits, reduced, show_layout
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import map_statements, statements, substitute
+from kernel_lab.ir.traversal import find_all, map_statements, statements, substitute
 from kernel_lab.ir.warp_tiles import is_in_matrices
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.assign_layouts.propagation import choose_layouts
@@ -36,7 +36,7 @@ def assign_layouts(module: k.Module, ctx: PassContext) -> k.Module:
 
 
 def _allocated(grid: k.Grid, space: str) -> list[Buffer]:
-    found = (s.buffer for s in statements(grid.body) if isinstance(s, k.Alloc))
+    found = (s.buffer for s in find_all(grid.body, k.Alloc))
     return [buffer for buffer in dict.fromkeys(found) if buffer.space == space]
 
 

@@ -10,7 +10,7 @@ from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import TRUE
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import is_one_step, map_blocks, statements
+from kernel_lab.ir.traversal import find_all, is_one_step, map_blocks
 from kernel_lab.passes.context import PassContext, needs
 from kernel_lab.passes.kernel.editing import map_grids
 from kernel_lab.passes.kernel.insert_barriers.branch_splitting import split_before
@@ -121,7 +121,7 @@ class _Placer:
             return False
         if id(stmt) not in self.hazard_free_loops:
             inside = list(self.survey.within(stmt))
-            has_barrier = any(isinstance(inner, k.Barrier) for inner in statements(stmt.body))
+            has_barrier = bool(find_all(stmt.body, k.Barrier))
             self.hazard_free_loops[id(stmt)] = not has_barrier and not _hazard(
                 frozenset(inside), inside
             )

@@ -24,9 +24,9 @@ from kernel_lab.ir.expr import (
 )
 from kernel_lab.ir.traversal import (
     located,
-    operands,
     rewrite,
     statements,
+    used_in,
 )
 from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.context import PassContext, needs
@@ -73,7 +73,7 @@ def _is_for_tiles(stmt: k.Stmt) -> bool:
     if isinstance(stmt, k.Forall):
         return any(access.buffer.space == "fragment" for access in all_accesses(stmt.body))
     is_fragment = isinstance(stmt, k.Alloc) and stmt.buffer.space == "fragment"
-    return is_fragment or isinstance(stmt, k.Copy | k.Scan | k.Reduce | k.ReduceAxis | k.WarpDot)
+    return is_fragment or isinstance(stmt, k.Copy | k.Scan | k.Reduce | k.WarpDot)
 
 
 def _own_copy(node: Any) -> Load | None:
@@ -108,18 +108,18 @@ class _Lowering:
             case k.Scan():
                 (steps := self.steps(stmt)).scan(stmt, self.totals(stmt))
                 self.note(f"The scan of {_names(stmt)} goes over {steps}.")
-            case k.ReduceAxis():
+            case k.Reduce(None):
                 (steps := self.steps(stmt)).reduce(self.totals(stmt))
                 self.note(f"The reduction of {_names(stmt)} goes over {steps}.")
-            case k.Reduce(var):
-                self.reduce(stmt)
+            case k.Reduce(Var() as var, str(op), Expr() | k.Region() as source):
+                self.reduce(var, op, source)
                 self.note(f"{var.name} is combined in each thread, and then in shared memory.")
 
-    def steps(self, stmt: k.Scan | k.ReduceAxis) -> Steps:
+    def steps(self, stmt: k.Scan | k.Reduce) -> Steps:
         tiles = [self.registers(tile) for tile in k.tiles_of(stmt)]
         return Steps(self.b, tiles, stmt.axis, stmt.op, self.has_shuffles)
 
-    def totals(self, stmt: k.Scan | k.ReduceAxis) -> Bundle:
+    def totals(self, stmt: k.Scan | k.Reduce) -> Bundle:
         return Bundle(self.registers(totals).array for _, _, totals in k.totals_of(stmt))
 
     def registers(self, buffer: Buffer) -> Registers:
@@ -158,7 +158,7 @@ class _Lowering:
 
             element, exists = tile.element(self.b, at)
             body = rewrite(forall.body, in_registers)
-            used = {var for stmt in statements(body) for x in operands(stmt) for var in x.variables}
+            used = used_in(body)
             pairs = zip(indices, element, strict=True)
             body = (
                 *(k.Let(v, index) for v, index in pairs if isinstance(v, Var) and v in used),
@@ -171,14 +171,13 @@ class _Lowering:
     def emit(self, *body: k.Stmt) -> None:
         self.b.statements.extend(located(body, self.b.origin))
 
-    def reduce(self, reduce: k.Reduce) -> None:
-        dtype, source = self.module.storable(reduce.var.dtype), reduce.source
-        op = Combiner(reduce.op, [dtype])
+    def reduce(self, var: Var, name: str, source: Expr | k.Region) -> None:
+        op = Combiner(name, [dtype := self.module.storable(var.dtype)])
         if isinstance(source, k.Region):
-            source = self.partial_result(source, reduce.op, *op.neutral)
+            source = self.partial_result(source, name, *op.neutral)
         lanes = WARP_SIZE if self.has_shuffles else 1
         (total,) = expand(self.b, block_total, op, cast(source, dtype), self.threads, lanes)
-        self.b.emit(k.Let(reduce.var, cast(total, reduce.var.dtype)))
+        self.b.emit(k.Let(var, cast(total, var.dtype)))
 
     def partial_result(self, region: k.Region, op: str, neutral: Expr) -> Var:
         """What this thread's share of a region comes to."""

@@ -6,10 +6,17 @@ from typing import Any
 
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.accesses import all_accesses
+from kernel_lab.ir.accesses import all_accesses, written_in
 from kernel_lab.ir.expr import ONE, ZERO, Buffer, Const, Expr, Load, all_of, select
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import map_operands, map_statements, rewrite, statements, substitute
+from kernel_lab.ir.traversal import (
+    find_all,
+    map_operands,
+    map_statements,
+    rewrite,
+    statements,
+    substitute,
+)
 from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_grids, map_scoped
@@ -40,7 +47,7 @@ def pipeline_copies(module: k.Module, ctx: PassContext) -> k.Module:
 
     def in_grid(grid: k.Grid, host: Scope) -> k.Grid:
         rings: Rings = {}
-        unfit = unaligned | {x.buffer for x in all_accesses(grid.body) if x.writes}
+        unfit = unaligned | written_in(grid.body)
 
         def rule(loop: k.Stmt, scope: Scope) -> k.Body | None:
             if not (isinstance(loop, k.For) and loop.stages > 1):
@@ -100,7 +107,7 @@ def _needed_whole(grid: k.Grid) -> set[Buffer]:
     """The buffers that are used in other ways than by an index for each axis."""
     touched = all_accesses(grid.body)
     found = {x.buffer for x in touched if len(x.indices or ()) != len(x.buffer.shape)}
-    aliases = (stmt for stmt in statements(grid.body) if isinstance(stmt, k.Alias))
+    aliases = find_all(grid.body, k.Alias)
     return found.union(*((alias.buffer, alias.arena) for alias in aliases))
 
 

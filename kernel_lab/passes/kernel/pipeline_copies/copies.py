@@ -10,7 +10,7 @@ from kernel_lab.analysis.ranges import MAX_EXPANSION, Scope
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import TRUE, Buffer, Cast, Const, Expr, Load, Select, all_of, static
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import bound_by, located, statements, substitute
+from kernel_lab.ir.traversal import bound_in, located, substitute
 
 
 class Copy(NamedTuple):
@@ -25,7 +25,7 @@ class Copy(NamedTuple):
 def copies_in(loop: k.For, scope: Scope, names: Names, unfit: Container[Buffer]) -> list[Copy]:
     """`unfit` are the arrays that are unaligned, or that the kernel writes."""
     scope, found = scope.enter(loop), []
-    own = {var for stmt in statements(loop.body) for var in bound_by(stmt)}
+    own = bound_in(loop.body)
     for stmt in loop.body:
         scope.learn(stmt)
         if not (isinstance(stmt, k.Forall) and (store := _whole_store(stmt))):

@@ -8,11 +8,11 @@ from kernel_lab.analysis.banks import conflicts_of_first_warp
 from kernel_lab.analysis.contiguity import Run, alignment, run_of, within_a_vector
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.accesses import all_accesses
+from kernel_lab.ir.accesses import all_accesses, written_in
 from kernel_lab.ir.dtypes import stored_size
 from kernel_lab.ir.expr import ZERO, Buffer, Const, Expr, product, static
 from kernel_lab.ir.names import Names
-from kernel_lab.ir.traversal import located, statements
+from kernel_lab.ir.traversal import find_all, located, statements
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_grids, map_scoped, without_shadowing
 from kernel_lab.passes.kernel.vectorize.indirect import with_indices_loaded_first
@@ -42,7 +42,7 @@ def vectorize(module: k.Module, ctx: PassContext) -> k.Module:
     """
     names = Names.of(module)
     unaligned = {param.buffer for param in module.arrays if not param.aligned}
-    unaligned |= {stmt.buffer for stmt in statements(module.body) if isinstance(stmt, k.Alias)}
+    unaligned |= {stmt.buffer for stmt in find_all(module.body, k.Alias)}
 
     def widen(grid: k.Grid, scope: Scope) -> k.Grid:
         vectorizer = _Vectorizer(grid, names, unaligned, ctx)
@@ -58,7 +58,7 @@ class _Vectorizer:
         self, grid: k.Grid, names: Names, unaligned: set[Buffer], ctx: PassContext
     ) -> None:
         self.threads, self.names, self.unaligned, self.ctx = grid.threads, names, unaligned, ctx
-        self.written = {access.buffer for access in all_accesses(grid.body) if access.writes}
+        self.written = written_in(grid.body)
 
     def statement(self, stmt: k.Stmt, scope: Scope, in_step: bool = False) -> k.Body | None:
         match stmt:

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.accesses import all_accesses
+from kernel_lab.ir.accesses import written_in
 from kernel_lab.ir.dtypes import is_integer
 from kernel_lab.ir.expr import Const, Expr, Var
 from kernel_lab.ir.traversal import bound_by, loads, map_operands, operands
@@ -33,7 +33,7 @@ class _Hoister:
     def __init__(self, nest: Nest) -> None:
         self.has_moved_an_index_load = False
         self._nest, self._per_lane = nest, {nest.lane}
-        self._written = {access.buffer for access in all_accesses(nest.body) if access.writes}
+        self._written = written_in(nest.body)
 
     def hoist(self, body: k.Body, scope: Scope) -> k.Body:
         before: list[k.Stmt] = []

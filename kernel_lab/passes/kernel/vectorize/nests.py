@@ -28,10 +28,9 @@ from kernel_lab.ir.expr import (
 )
 from kernel_lab.ir.traversal import (
     blocks,
-    bound_by,
+    bound_in,
     map_blocks,
     map_operands,
-    statements,
     substitute,
     walk,
     with_operands,
@@ -88,7 +87,7 @@ class Sites:
     def __init__(self, nest: Nest, scope: Scope) -> None:
         body, scope = nest.body, nest.inside(scope)
         self.body, self.scope, self._lane = body, scope, nest.lane
-        self.own = {var for stmt in statements(body) for var in bound_by(stmt)}
+        self.own = bound_in(body)
         self.in_order: list[tuple[Buffer, Site | None]] = []
         self.origins: dict[Site, Origin | None] = {}
         self._origin: Origin | None = None

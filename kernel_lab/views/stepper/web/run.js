@@ -47,7 +47,7 @@ class Session {
           const say = (text) => signal.aborted || this.update({ doing: { rows, contender, text } });
           const row = await Promise.race([stopped, measure(device, contender, group, signal, say)]);
           signal.throwIfAborted();
-          rows.set(contender.name, { ...row, role: contender.role });
+          rows.set(contender.name, { ...contender.row, ...row, device: row.median ? adapter.name : null });
         }
       }
     } catch ({ message }) {
@@ -68,7 +68,7 @@ class Session {
         ? h("button", { onclick: () => running.abort(new Error("Stopped.")) }, "Stop")
         : h("button.primary", { onclick: () => this.run(part) }, "Time on this GPU");
       const save = { onclick: () => this.save(), disabled: !this.rows.some((it) => it.size) };
-      sizes[size].floorBytes = part.floorBytes ?? sizes[size].floorBytes;
+      sizes[size].floorBytes = part.floorBytes;
       const contenders = part.groups.flatMap((group) => group.contenders);
       return [
         h(".bar", {}, button, tools, h("span.spacer"), h("button", save, "Save results")),
@@ -121,20 +121,12 @@ class Session {
     ].filter(Boolean);
   }
 
-  /** Version 1 of the format that bench/storage.py reads. */
   save() {
-    const { adapter, libraries, program } = this;
-    const rowsOf = ({ label, floorBytes, ...size }, at) =>
-      [...this.rows[at]].map(([contender, { role, status, note, median = null, spread = null }]) => ({
-        ...{ case: label, arguments: size.arguments, contender, role, floor_bytes: floorBytes, status, note },
-        ...{ size: floorBytes, device: median && adapter.name, median, spread, dram_bytes: null, launches: null },
-      }));
-    const device = { ...adapter, kind: "webgpu", driver: "a browser's WebGPU" };
-    const machine = { date: new Date().toISOString().slice(0, 10), host: navigator.userAgent, device, libraries };
-    const rows = this.sizes.flatMap(rowsOf);
-    const file = { format: "kernel_lab.results", version: 1, machine, sweep: "bytes", rows, counts: [], costs: [] };
-    const text = JSON.stringify({ ...file, subject: program.name }, null, 1);
-    download(`${program.name}.results.json`, "application/json", `${text}\n`);
+    const { adapter, file } = this;
+    const [date, device] = [new Date().toISOString().slice(0, 10), { ...adapter, kind: "webgpu", driver: "a browser's WebGPU" }];
+    const machine = { ...file.machine, date, host: navigator.userAgent, device };
+    const text = JSON.stringify({ ...file, machine, rows: this.rows.flatMap((it) => [...it.values()]) }, null, 1);
+    download(`${file.subject}.results.json`, "application/json", `${text}\n`);
   }
 }
 

@@ -7,45 +7,50 @@ import platform
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from kernel_lab import runtime
-from kernel_lab.bench.storage import OPTIONAL
 from kernel_lab.driver.program import Program
+from kernel_lab.records.storage import OPTIONAL, Record
 from kernel_lab.support.installation import installed_version
 
+# The upper bounds are far beyond any measurement, and keep a ratio of two numbers finite.
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Amount = Annotated[float, Meta(ge=0, le=1e30)]
 Role = Literal["kernel", "strategy", "library", "baseline", "copy"]
 LIBRARIES = ("kernel-lab", "numpy", "ml-dtypes", "wgpu", "cupy-cuda12x", "cupy-cuda13x", "torch")
 
 
 @dataclass(frozen=True)
-class Row:
+class Row(Record):
     """One contender on one case. What was not measured is `None`."""
 
     case: str
     arguments: str
     contender: str
     role: Role
-    floor_bytes: int
+    floor_bytes: Count
     status: Literal["ok", "wrong", "refused"] = "ok"
     note: str = ""
-    size: int | None = None
+    size: Count | None = None
     """The value of the swept extent."""
     device: str | None = None
-    median: float | None = None
-    spread: float | None = None
-    dram_bytes: int | None = None
+    median: Amount | None = None
+    spread: Amount | None = None
+    dram_bytes: Count | None = None
     """Counted by the simulator, as `launches` and `memsets` are."""
-    launches: int | None = None
-    memsets: int | None = field(default=None, metadata=OPTIONAL)
+    launches: Count | None = None
+    memsets: Count | None = field(default=None, metadata=OPTIONAL)
     settings: dict[str, Any] = field(default_factory=dict, hash=False, metadata=OPTIONAL)
     """Its constants and options, in a sweep of those."""
     target: str = field(default="", metadata=OPTIONAL)
     is_disputed: bool = field(default=False, metadata=OPTIONAL)
     """Whether variants gave different answers, and nothing said which is right."""
-    unwritten: int = field(default=0, metadata=OPTIONAL)
+    unwritten: Count = field(default=0, metadata=OPTIONAL)
     """The elements of its outputs that a tile kernel leaves as they were."""
-    parent: int | None = field(default=None, metadata=OPTIONAL)
+    parent: Count | None = field(default=None, metadata=OPTIONAL)
     knob: str = field(default="", metadata=OPTIONAL)
     """The tuner came here by turning this knob, from the row at the position `parent`."""
     program: Program | None = field(default=None, compare=False, repr=False)
@@ -65,42 +70,42 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Counts:
+class Counts(Record):
     """A CUDA program as the simulator counts it, and as NVRTC compiles it if that is installed."""
 
     case: str
     arguments: str
     target: str
     strategy: str
-    launches: int
-    traffic: float
-    coalescing: float
-    bank_conflicts: float
-    threads: int
-    load_bytes: int | None = None
+    launches: Count
+    traffic: Amount
+    coalescing: Amount
+    bank_conflicts: Amount
+    threads: Count
+    load_bytes: Count | None = None
     """The widest global load in the machine code."""
-    registers: int | None = None
-    spill_bytes: int | None = None
-    memsets: int | None = field(default=None, metadata=OPTIONAL)
-    occupancy: float | None = field(default=None, metadata=OPTIONAL)
+    registers: Count | None = None
+    spill_bytes: Count | None = None
+    memsets: Count | None = field(default=None, metadata=OPTIONAL)
+    occupancy: Amount | None = field(default=None, metadata=OPTIONAL)
     """Of the kernel with the most registers, as the next two are."""
-    resident_bytes: int | None = field(default=None, metadata=OPTIONAL)
+    resident_bytes: Count | None = field(default=None, metadata=OPTIONAL)
     limited_by: str | None = field(default=None, metadata=OPTIONAL)
-    barriers: int | None = field(default=None, metadata=OPTIONAL)
+    barriers: Count | None = field(default=None, metadata=OPTIONAL)
 
 
 @dataclass(frozen=True)
-class Cost:
+class Cost(Record):
     """Time that the host spends in kernel_lab itself."""
 
     what: str
-    seconds: float
-    peak_bytes: int | None = field(default=None, metadata=OPTIONAL)
+    seconds: Amount
+    peak_bytes: Count | None = field(default=None, metadata=OPTIONAL)
     """The most memory that Python and NumPy had allocated for it."""
 
 
 @dataclass(frozen=True)
-class Failure:
+class Failure(Record):
     """A step of the suite that raised, crashed or hung."""
 
     step: str
@@ -108,7 +113,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Device:
+class Device(Record):
     name: str
     kind: str
     software: bool
@@ -120,7 +125,7 @@ class Device:
 
 
 @dataclass(frozen=True)
-class Machine:
+class Machine(Record):
     """Where and when something was measured."""
 
     date: str
@@ -134,6 +139,25 @@ class Machine:
         libraries = {"python": platform.python_version()}
         libraries |= {name: found for name in LIBRARIES if (found := installed_version(name))}
         return Machine(datetime.now(UTC).date().isoformat(), host, device, libraries)
+
+
+@dataclass(frozen=True)
+class Run(Record):
+    """A whole results file."""
+
+    machine: Machine
+    sweep: str = ""
+    """The name of the extent that was swept, if one was."""
+    rows: tuple[Row, ...] = ()
+    counts: tuple[Counts, ...] = ()
+    costs: tuple[Cost, ...] = ()
+    failures: tuple[Failure, ...] = field(default=(), metadata=OPTIONAL)
+    pending: tuple[str, ...] = field(default=(), metadata=OPTIONAL)
+    """The steps that it had yet to take when it was stopped."""
+    plan: str = field(default="", metadata=OPTIONAL)
+    """A digest of what it measures, and with what."""
+    subject: str = field(default="", metadata=OPTIONAL)
+    """The name of the function that was compared, if there was one."""
 
 
 def _processor() -> str:
