@@ -21,10 +21,12 @@ class Origin:
     nodes: tuple[int, ...] = field(default=(), compare=False, repr=False)
     """The identity of the statement or tensor that has it. See `ir/lineage.py`."""
     parents: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    comment: str = field(default="", compare=False, repr=False)
+    """The compiler's words for the phase that the node is part of. The emitted source has them."""
 
     @staticmethod
     def merged(origins: Iterable[Origin | None]) -> Origin | None:
-        """That of one node which does the work of several. The first is the one that is quoted."""
+        """The origin of a node that does the work of several. The first is the one quoted."""
         if not (known := [origin for origin in origins if origin]):
             return None
         first, *others = known

@@ -27,7 +27,7 @@ class Multiprocessor:
     """The shared memory that the driver takes for each block."""
     shared_granule: int
     instructions_a_byte: float
-    """What it can issue for its threads while memory moves one byte for it."""
+    """The instructions that the device can issue while its memory moves one byte."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Target:
         return ceil_div(size, self.max_binding_bytes)
 
     def has_shuffles(self, threads: int) -> bool:
-        """In a block of so many. A warp that is not full has lanes that cannot be read."""
+        """Whether such a block can shuffle. A partial warp has lanes that cannot be read."""
         return self.has_warps and threads % WARP_SIZE == 0
 
     def shared_size(self, length: int, itemsize: int) -> int:

@@ -11,6 +11,7 @@ from unittest import mock
 
 import pytest
 from helpers import assert_same, reference, reseed
+from sampling import covering
 
 import kernel_lab as kl
 
@@ -32,6 +33,15 @@ def own_cache(tmp_path_factory):
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
+    parser.addoption("--thorough", action="store_true", help="run every case: see sampling.py")
+
+
+def pytest_collection_modifyitems(config, items):
+    is_named = any("[" in arg for arg in config.args) or config.getoption("keyword")
+    if not (is_named or config.getoption("thorough") or config.getoption("update_golden")):
+        kept = covering(items)
+        config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+        items[:] = kept
 
 
 def pytest_collectstart(collector):

@@ -17,6 +17,10 @@ def pytest_ignore_collect(collection_path):
     return collection_path.name in ("browser", "fuzz") or None
 
 
+def pytest_configure(config):
+    config.option.thorough = True
+
+
 def pytest_collection_modifyitems(items):
     from helpers import needs_cuda
 

@@ -29,6 +29,7 @@ from kernel_lab.ir.domain import (
     axes_of,
 )
 from kernel_lab.ir.graph_printer import IterDomain, Numbered, Numbering
+from kernel_lab.support.graphs import DisjointSets
 
 MODES = ("exact", "broadcast", "loop")
 
@@ -58,7 +59,7 @@ class Way:
     logical: Numbered = ()
     loops: Numbered = ()
     steps: list[Step] = field(default_factory=list)
-    """Those that make or drop an axis, from the root up to the loops or to where it `joins`."""
+    """The transforms that make or drop an axis, up to the loops or to where the way `joins`."""
     links: list[tuple[Domain, Numbered]] = field(default_factory=list)
     """Each list of axes on the way, with the domain that leads on from it."""
     joins: str = ""
@@ -96,9 +97,7 @@ def number_axes(graph: g.Graph) -> dict[str, Way]:
 
     unfinished = []
     for tensor in graph.tensors:
-        root, moves = (
-            (tensor.root, tensor.transforms) if isinstance(tensor, g.View) else (tensor.shape, ())
-        )
+        root, moves = getattr(tensor, "root", tensor.shape), getattr(tensor, "transforms", ())
         axes = numbering.new(axes_of(root))
         way = ways[tensor.name] = Way(axes)
         lead = Domain.of(axes_of(root), moves, tensor.domain)
@@ -117,8 +116,7 @@ def number_axes(graph: g.Graph) -> dict[str, Way]:
         if tensor.domain and not ways[tensor.name].joins:
             loops[tensor.kernel, tensor.domain.loops] = ways[tensor.name].loops
     for tensor in joined:
-        assert tensor.domain
-        ways[tensor.name].loops = loops[tensor.kernel, tensor.domain.loops]
+        ways[tensor.name].loops = loops[tensor.kernel, tensor.scheduled.loops]
     return ways
 
 
@@ -131,7 +129,7 @@ class AxisGraph:
         self.graph, self.mode = graph, mode
         self.ways = number_axes(graph)
         self._steps = [step for way in self.ways.values() for step in way.steps]
-        self._parents: dict[int, int] = {}
+        self._sets = DisjointSets[int]()
         if mode == "loop":
             self._map_shared_loops()
         else:
@@ -140,12 +138,8 @@ class AxisGraph:
                 self._map_expansions()
             self._map_equal_transforms()
 
-    def loop_axes(self, name: str) -> Numbered:
-        """A tensor that has not been scheduled loops over its logical axes."""
-        return self.ways[name].loops
-
     def share_loops(self, first: str, second: str) -> bool:
-        return self._groups_of(self.loop_axes(first)) == self._groups_of(self.loop_axes(second))
+        return self._groups_of(self.ways[first].loops) == self._groups_of(self.ways[second].loops)
 
     def leads_through(self, name: str, other: str) -> bool:
         """Whether a tensor reaches its loops by way of the other's logical axes.
@@ -161,20 +155,16 @@ class AxisGraph:
         return tuple(map(self.group, axes))
 
     def group(self, axis: IterDomain) -> int:
-        return self._find(axis.number)
+        return self._sets.leader(axis.number)
 
     @cached_property
     def groups(self) -> dict[int, Numbered]:
         """The members of each group, with the parallel types that they end up with."""
-        last = {
-            axis.number: axis
-            for way in self.ways.values()
-            for _, axes in way.links
-            for axis in axes
-        }
+        lists = (axes for way in self.ways.values() for _, axes in way.links)
+        last = {axis.number: axis for axes in lists for axis in axes}
         members = defaultdict(list)
         for number in sorted(last):
-            members[self._find(number)].append(last[number])
+            members[self._sets.leader(number)].append(last[number])
         return {group: tuple(axes) for group, axes in members.items()}
 
     @cached_property
@@ -185,18 +175,13 @@ class AxisGraph:
         taken, made = (self._groups_of(axes) for axes in (step.taken, step.made))
         return Edge(replace(step.transform, axis=0), taken, made)
 
-    def _find(self, number: int) -> int:
-        while (parent := self._parents.get(number, number)) != number:
-            self._parents[number] = number = self._parents.get(parent, parent)
-        return number
-
     def _unite(self, first: Numbered, second: Numbered) -> list[tuple[int, int]]:
         """Map axes by position. Gives each group that grew, with the one that it took in."""
         merged = []
         for a, b in zip(first, second, strict=False):
             low, high = sorted((self.group(a), self.group(b)))
             if low != high:
-                self._parents[high] = low
+                self._sets.join(low, high)
                 merged.append((low, high))
         return merged
 

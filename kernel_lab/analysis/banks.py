@@ -13,7 +13,7 @@ from kernel_lab.target import BANK_BYTES, BANKS, WARP_SIZE
 
 PASS_BYTES = BANKS * BANK_BYTES
 IDLE = -1
-"""In place of an address, for a lane that takes no part."""
+"""The address of a lane that takes no part in an access."""
 
 
 def lanes_per_phase(warps: Array, width: int, writes: bool) -> Array:

@@ -23,7 +23,7 @@ from kernel_lab.target import WARP_SIZE
 
 SAMPLE_BLOCKS = 256
 MAX_TRIPS = 64
-"""Of each loop, so many trips are followed, and then the last that each thread makes."""
+"""The trips of each loop that are followed, besides the last trip that each thread makes."""
 MAX_STATEMENTS = 4000
 _MEETINGS = k.Barrier | k.WarpBarrier | k.Shuffle
 
@@ -93,7 +93,7 @@ class _MissFinder(Walker):
                 super().visit(stmt, here)
 
     def _meet(self, stmt: k.Stmt, active: Array, is_certain: bool, size: int) -> None:
-        """If it is uncertain which threads come, it is a miss only if no group can be whole."""
+        """Where the active threads are uncertain, it is a miss only if no group can be whole."""
         starts = np.arange(0, active.shape[1], size)
         some, every = (f.reduceat(active, starts, axis=1) for f in (np.logical_or, np.logical_and))
         is_missed = (some & ~every).any() if is_certain else not every.any()

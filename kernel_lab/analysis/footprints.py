@@ -64,7 +64,7 @@ class Footprint:
     storage: Buffer
     """The buffer, or the arena that it lies in."""
     start: Expr = ZERO
-    """In bytes, within the storage."""
+    """The first byte's offset within the storage."""
     _enumerated: dict[tuple[Expr, int], _Points] = field(default_factory=dict)
     _clashing: dict[Footprint, bool] = field(default_factory=dict)
 

@@ -30,7 +30,7 @@ class Launch:
     """The length of each shared allocation."""
     shared_bytes: int
     arrays: Mapping[Buffer, Buffer] = field(default_factory=dict)
-    """Those that a `Relaunch` gives it in place of its own."""
+    """The arrays that a `Relaunch` gives the grid in place of its own."""
 
     def given(self, buffer: Buffer) -> Buffer:
         return self.arrays.get(buffer, buffer)
@@ -44,7 +44,7 @@ class Launch:
 class Plan:
     temporaries: list[tuple[k.Alloc, tuple[int, ...]]] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
-    """In order, without those that have no blocks."""
+    """In launch order. A launch with no blocks is left out."""
     scalars: dict[str, Any] = field(default_factory=dict)
     """The value of every host variable at the end."""
 

@@ -26,7 +26,7 @@ class Nest(NamedTuple, Generic[T]):
 
 
 def variables_in(tensor: g.Tensor) -> set[Var]:
-    """Of those that may be a loop's trip."""
+    """The variables in a tensor's attributes that may be a loop's trip."""
     if isinstance(tensor, g.Previous | g.LoopWrite):
         return {tensor.loop.trip}
     exprs = (tensor.value,) if isinstance(tensor, g.Full) else getattr(tensor, "at", ())

@@ -52,7 +52,7 @@ def occupancy(
 
 
 def input_bytes(grid: k.Grid) -> int:
-    """What one block of a lowered grid loads from global memory at a time: a tile, as a rule.
+    """The bytes that one block loads from global memory at a time, which as a rule is one tile.
 
     A loop that is not unrolled counts for one trip. A guard counts as true, unless the thread's
     number alone decides it.

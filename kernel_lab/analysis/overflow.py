@@ -43,7 +43,7 @@ def _computed(stmt: k.Stmt) -> tuple[Expr, ...]:
 
 
 def _ranges_of_locals(body: k.Body, start: Scope) -> dict[Expr, Interval]:
-    """All that a mutable index is ever given, such as `[0, m)` for `h = (h * a + c) % m`.
+    """The range of each mutable index, such as `[0, m)` for `h = (h * a + c) % m`.
 
     An update such as `total += i` instead moves the range, once for each time that it can run.
     """

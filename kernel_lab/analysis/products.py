@@ -8,11 +8,10 @@ from typing import NamedTuple
 from kernel_lab.analysis.positions import Positions
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
-from kernel_lab.ir.domain import Domain, axes_of
 
 
 class Axes(NamedTuple):
-    """Of the terms. `rows` are the left factor's own, and `columns` the right factor's."""
+    """The axes of a product's terms. Only the left factor has `rows`, only the right `columns`."""
 
     batch: tuple[int, ...]
     rows: tuple[int, ...]
@@ -44,7 +43,7 @@ def product_of(graph: g.Graph, total: g.Tensor, at: Positions) -> Product | None
     def varies_along(name: str) -> set[int]:
         if not isinstance(view := graph[name], g.View):
             return kept
-        indices, guard = at(Domain.of(axes_of(view.root), view.transforms))
+        indices, guard = at(view.from_root())
         return kept & set(at.loops_in(*indices, guard))
 
     first, second = map(varies_along, terms.args)

@@ -32,7 +32,7 @@ from kernel_lab.ir.polynomial import Polynomial
 from kernel_lab.ir.traversal import blocks, substitute, with_operands
 
 MAX_RECALLED = 32
-"""To go through a longer chain of definitions for each index would take quadratic time."""
+"""The longest chain of definitions that is memoized. Longer ones would take quadratic time."""
 # A chain of bindings can double at each link, so past this many nodes a name stays a name.
 MAX_EXPANSION = 400
 
@@ -189,7 +189,7 @@ class Scope(Bounds):
         return simple
 
     def _recalled(self, expr: Expr) -> Expr:
-        """Each pass meets the same indices again, and most depend only on their own variables."""
+        """Memoized simplification: each pass meets the same indices again, under the same facts."""
         known = self._known_of(expr.variables) if expr.operands else None
         cell = [] if known is None else _remembered(expr, known)
         if not cell:
@@ -198,7 +198,7 @@ class Scope(Bounds):
         return cell[0]
 
     def _known_of(self, variables: frozenset[Var]) -> frozenset[object] | None:
-        """All that bears on these variables. None if an assumption may tie them to others."""
+        """The facts about these variables. None if an assumption may tie them to others."""
         if self.truths or FALSE in self._assumed:
             return None  # In dead code the assumptions contradict each other, and prove anything.
         known, pending = dict[Var, object](), list(variables)
@@ -241,6 +241,8 @@ class Scope(Bounds):
     def _rebuild(self, expr: Expr) -> Expr:
         if isinstance(expr, Var):
             meaning = self.definitions.get(expr, expr)
+            if isinstance(meaning, Const) and expr.dtype == "uint32":
+                return expr  # A status or a mask reads better by its name.
             return meaning if isinstance(meaning, Const | Var) and meaning is not THREAD else expr
         operands = [self.simplify(operand) for operand in expr.operands]
         match expr:
@@ -277,7 +279,7 @@ class Scope(Bounds):
         return expr
 
     def _without_exact_quotients(self, poly: Polynomial) -> Polynomial:
-        """With `n` for `n // 2 * 2`, where `n` is known to be even."""
+        """Replace `n // 2 * 2` by `n`, where `n` is known to be even."""
         for monomial, coefficient in poly:
             for position, atom in enumerate(monomial):
                 match atom:

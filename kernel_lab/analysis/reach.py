@@ -19,7 +19,7 @@ from kernel_lab.target import Target
 def bytes_out_of_reach(
     module: k.Module, scalars: Mapping[str, Any], target: Target, captured: Container[str]
 ) -> int:
-    """Of arguments with more elements than there are accesses to them, as a gather's table has.
+    """The bytes of arguments that outnumber the accesses to them, as in a gather's large table.
 
     The module is at thread level.
     """

@@ -17,7 +17,6 @@ from kernel_lab.analysis.indexing import Indexer
 from kernel_lab.analysis.products import is_rearranged, is_widened
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import graph as g
-from kernel_lab.ir.domain import Domain, axes_of
 from kernel_lab.ir.dtypes import FLOATS, WIDE_FLOATS
 from kernel_lab.ir.expr import Const, Expr, Var
 
@@ -54,7 +53,7 @@ class Softmax(NamedTuple):
     steps: set[str]
     """The tensors from the scores up to the product, and on to any `division`."""
     division: g.Tensor | None
-    walker: Walker
+    matcher: Matcher
 
 
 Found = list[Element]
@@ -67,16 +66,21 @@ def softmaxes(graph: g.Graph) -> Iterator[Softmax]:
     late = {}
     for tensor in reversed(graph.tensors):
         if isinstance(tensor, g.Pointwise) and tensor.op in ("divide", "multiply"):
-            walker = Walker(graph, tensor)
-            if found := walker.normalized(walker.start, walker.weighted):
-                late[walker.total] = tensor, _steps(found)
+            matcher = Matcher(graph, tensor)
+            if found := matcher.normalized(matcher.start, matcher.weighted):
+                late[matcher.total] = tensor, _steps(found)
         elif is_a_product(graph, tensor):
             assert isinstance(tensor, g.Reduction)
-            walker, (division, steps) = Walker(graph, tensor), late.get(tensor.name, (None, set()))
-            for weights, values in walker.factors(walker.start):
-                if found := (walker.exponential if division else walker.softmax)(weights):
+            matcher, (division, steps) = (
+                Matcher(graph, tensor),
+                late.get(tensor.name, (None, set())),
+            )
+            for weights, values in matcher.factors(matcher.start):
+                if found := (matcher.exponential if division else matcher.softmax)(weights):
                     steps = steps | _steps(found)
-                    yield Softmax(tensor, weights.tensor, found[0], values, steps, division, walker)
+                    yield Softmax(
+                        tensor, weights.tensor, found[0], values, steps, division, matcher
+                    )
                     break
 
 
@@ -96,7 +100,7 @@ def _alike(*parts: Found) -> Found:
     return found if all(parts) and len({(x.tensor.name, x.indices) for x in found}) == 1 else []
 
 
-class Walker:
+class Matcher:
     """Goes from one element of a tensor to those that it is computed from."""
 
     def __init__(self, graph: g.Graph, tensor: g.Tensor) -> None:
@@ -109,8 +113,7 @@ class Walker:
     def operands(self, it: Element, along: Var = KEY) -> list[Element]:
         tensor, indices = it.tensor, it.indices
         if isinstance(tensor, g.View):
-            domain = Domain.of(axes_of(tensor.root), tensor.transforms)
-            indices = Indexer(indices, self._scope)(domain).indices
+            indices = Indexer(indices, self._scope)(tensor.from_root()).indices
         elif isinstance(tensor, g.Reduction):
             (n,) = tensor.axes
             extent = self._graph[tensor.args[0]].shape[n]
@@ -121,7 +124,7 @@ class Walker:
         return [Element(self._graph[name], indices, (*it.way, tensor)) for name in tensor.args]
 
     def source(self, it: Element, is_exact: bool = False) -> Element:
-        """Past views and conversions between floats. If `is_exact`, those must not round."""
+        """Look through views and float conversions. If `is_exact`, stop at one that rounds."""
         while True:
             rounds = it.op == "astype" and self._graph[it.tensor.args[0]].dtype in FLOATS
             rounds = rounds and it.tensor.dtype in FLOATS and not is_exact
@@ -130,7 +133,7 @@ class Walker:
             (it,) = self.operands(it)
 
     def factors(self, total: Element, along: Var = KEY) -> list[tuple[Element, Element]]:
-        """In either order."""
+        """The two factors of a product's term, in both orders."""
         a, b = self.operands(self.operands(total, along)[0])
         return [(a, b), (b, a)]
 
@@ -141,12 +144,9 @@ class Walker:
     def _line(self, op: str, it: Element) -> list[Element]:
         """The operand of a reduction along all the keys, if it is one with `op`."""
         total = (it := self.source(it)).tensor
-        if (
-            type(total) is not g.Reduction
-            or total.op != op
-            or total.axes[1:]
-            or KEY in it.variables
-        ):
+        if type(total) is not g.Reduction or (total.op, len(total.axes)) != (op, 1):
+            return []
+        if KEY in it.variables:
             return []
         length = self._graph[total.args[0]].shape[total.axes[0]]
         operands = self.operands(it)

@@ -33,7 +33,7 @@ class Survey:
             self._visit(grid.body, outermost, is_top=True)
 
     def own(self, stmt: k.Stmt) -> list[Footprint]:
-        """Those of the statement itself, and not of the blocks that it holds."""
+        """The statement's own accesses, without those of the blocks that it holds."""
         return self._own.get(id(stmt), [])
 
     def arriving(self, stmt: k.Stmt) -> list[Footprint]:

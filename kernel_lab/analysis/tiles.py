@@ -29,7 +29,7 @@ from kernel_lab.ir.kernel import LoopKind
 from kernel_lab.ir.layout import count, layout_of, loop_digits
 
 MAX_ITEMS = 128
-"""Of a tile, in the registers of one thread."""
+"""The most elements of a tile that one thread keeps in registers."""
 
 Place = tuple[int, ...]
 """Where a digit stands in a position along the scan. Places sort from the most significant."""
@@ -37,7 +37,7 @@ Place = tuple[int, ...]
 
 class Line(NamedTuple):
     indices: tuple[Expr, ...]
-    """Logical ones, of which those along the scan mean nothing."""
+    """The logical indices. Those along the scan mean nothing."""
     chunk: Expr
     exists: Expr
 
@@ -95,8 +95,7 @@ class Tiles:
     def of(graph: g.Graph, kernel: g.KernelSchedule, segment: Sequence[g.Tensor]) -> Tiles:
         """A kernel's first scan or reduction speaks for all of them, or else its last result."""
         if not (anchors := g.anchors_of(segment)):
-            assert segment[-1].domain
-            return Tiles(segment[-1].domain, (), is_ordered=False)
+            return Tiles(segment[-1].scheduled, (), is_ordered=False)
         if kernel.strategy not in PRODUCTS:
             return Tiles.along_lines(graph.operand_domain(anchors[0]), segment)
         if not (products := products_among(graph, anchors, at := Positions(graph))):
@@ -198,7 +197,7 @@ class Tiles:
         return Line(indices, chunk, all_of(guards))
 
     def staging(self, other: Domain) -> Domain:
-        """Of loops that cover the same tiles in another way, the link that ends in a tile's axes.
+        """The link of `other` that ends in a tile's axes. It covers the same tiles another way.
 
         From the tiled tensor's axes up to there, the two domains have the same transforms.
         """

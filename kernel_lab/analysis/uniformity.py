@@ -36,7 +36,7 @@ class Uniformity:
         return id(stmt) in self._divergent
 
     def is_varying(self, stmt: k.Stmt) -> bool:
-        """Whether its own operands may differ between threads."""
+        """Whether a statement's own operands may differ between threads."""
         return id(stmt) in self._varying
 
     def is_the_blocks(self, stmt: k.Stmt) -> bool:
@@ -79,7 +79,7 @@ class Uniformity:
 
 @once
 def _inputs(stmt: k.Stmt) -> tuple[bool, set[Var]]:
-    """Whether it reads a local array, and the variables that it uses."""
+    """Whether a statement reads a local array, and the variables that it uses."""
     is_local = any(
         access.buffer.space == "local" and not access.writes for access in accesses(stmt)
     )

@@ -28,7 +28,7 @@ class Threads(NamedTuple):
 class Walker:
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.values = dict(values)
-        """Of the variables that are known at the current statement."""
+        """The values of the variables that are known at the current statement."""
 
     def follow(self, body: k.Body, here: Threads) -> None:
         for stmt in body if here.active.any() else ():
@@ -70,7 +70,7 @@ class Walker:
         return [(branch.body, self.where(branch.condition, here)), (branch.otherwise, skipped)]
 
     def skips_ahead(self, loop: k.For | k.While, trip: int) -> bool:
-        """Whether one more trip is to stand for all that are left. Of a `for`, it is the last."""
+        """Whether one more trip should stand for all that are left. In a `for` it is the last."""
         return False
 
     def trips(self, loop: k.For | k.While, here: Threads) -> Iterator[Threads]:

@@ -16,7 +16,7 @@ from kernel_lab.ir.expr import Expr
 MAX_ELEMENTS = 2**40
 """More than any device's memory holds."""
 MAX_SIMULATED = 2**32
-"""Some minutes of the simulator's time."""
+"""The most work that is simulated, which takes some minutes."""
 
 
 def check_compiled(graph: g.Graph) -> None:

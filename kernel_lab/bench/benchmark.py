@@ -161,7 +161,7 @@ class Benchmark:
 
 
 def judged_together(rows: Sequence[Row]) -> list[Row]:
-    """Of rows with one answer, those are wrong that leave out elements which another writes."""
+    """Among rows with one answer, mark as wrong any that writes fewer elements than another."""
     least = min((row.unwritten for row in rows if row.status == "ok"), default=0)
 
     def judged(row: Row) -> Row:
@@ -174,7 +174,7 @@ def judged_together(rows: Sequence[Row]) -> list[Row]:
 
 
 def _arrays_of(contender: Any, args: Sequence[Any], answer: Answer) -> list[Any]:
-    """Those that are read, and those that are written."""
+    """The arrays that a contender reads, and the arrays that it writes."""
     is_a_tile_kernel = isinstance(contender, Program) and not numpy_function(contender)
     written = written_by(contender, args) if is_a_tile_kernel else []
     given = filter(is_array, leaves_of(args))

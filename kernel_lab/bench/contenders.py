@@ -38,11 +38,11 @@ class Contender:
     name: str
     role: Role
     build: Callable[..., Program | Callable[..., Any]]
-    """Makes it for the given arguments. It may refuse them."""
+    """Makes the contender for the given arguments, or refuses them."""
 
 
 def answer_of(contender: Program | Callable[..., Any], args: Sequence[Any]) -> Answer:
-    """What it returns, or else what it writes into copies of its arguments."""
+    """What a contender returns, or else what it writes into copies of its arguments."""
     if isinstance(contender, Program):
         return outcomes.answer_of(contender, args)
     return _call(contender, args)[0]
@@ -142,7 +142,7 @@ def _measure_callable(row: Row, fn: Callable[..., Any], args: Sequence[Any]) -> 
 
 
 def _call(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[Answer, list[Any], bool]:
-    """Its answer, the arguments in the form that it took, and whether it ran on an NVIDIA GPU."""
+    """The answer, the arguments as `fn` took them, and whether it ran on an NVIDIA GPU."""
     given = copies(args)
     # The simulator's time says nothing of a kernel, and a callable could hide it.
     token = refuse_simulation.set(True)
@@ -152,7 +152,7 @@ def _call(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[Answer, list[Any
         except TypeError:
             if not any(device.kind == "cuda" for device in runtime.devices()):
                 raise
-            import cupy  # Its functions, and PyTorch's, take only arrays that are on the device.
+            import cupy  # CuPy's and PyTorch's functions take only device arrays.
 
             given = list(map_leaves(args, lambda x: cupy.array(x) if is_array(x) else x))
             result = fn(*given)

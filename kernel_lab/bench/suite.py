@@ -39,14 +39,14 @@ MOST_TELLING = (
 
 @dataclass(frozen=True)
 class Step:
-    """Its functions are sent to another process."""
+    """One part of the suite. Its functions are pickled, and sent to another process."""
 
     name: str
     work: Callable[[], Results]
     health_check: Callable[[], object] | None = None
     """Raises if the work has left the device unusable."""
     seconds: float = 0
-    """What it may take beyond the usual limit."""
+    """The time that the step may take beyond the usual limit."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _time(workload: Workload, target: str, seconds_to_tune: float = 0) -> Result
             Contender("tuned", "kernel", partial(benchmark.compiled, workload.fn, **best.settings))
         )
     benchmark.run(Case(workload.name, args, exact=workload.is_exact), entries)
-    # They go to another process, and a program cannot.
+    # Rows go to another process, and their programs cannot.
     rows = (
         replace(r, program=None, settings=settings.get(r.contender, {})) for r in benchmark.rows
     )
@@ -135,7 +135,7 @@ def _time(workload: Workload, target: str, seconds_to_tune: float = 0) -> Result
 
 
 def count(workload: Workload, target: str = H100) -> Counts:
-    """This takes no GPU."""
+    """Count a workload's traffic in the simulator, which needs no GPU."""
     args = workload.arguments()
     prog = compile(workload.fn, *args, target=target)
     profile = prog.profile(*args)

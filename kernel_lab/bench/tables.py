@@ -131,7 +131,7 @@ def counted(counts: Iterable[Counts], title: str) -> Table:
 def missing(failures: Iterable[Failure], pending: Sequence[str]) -> Table:
     rows = [{"step": failure.step, "why": f"FAILED: {failure.cause}"} for failure in failures]
     if pending:
-        more = f" and {len(pending) - 1} more" * (len(pending) > 1)
+        more = f" and {len(pending) - 1} more" if len(pending) > 1 else ""
         rows.append({"step": pending[0] + more, "why": "the run was stopped before them"})
     return Table(rows, "Not measured.")
 

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Worker:
-    """It starts when it is first called, and again after each failure."""
+    """A second process. It starts when it is first called, and again after each failure."""
 
     def __init__(self) -> None:
         self._process: Any = None

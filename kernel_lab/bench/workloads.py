@@ -42,9 +42,9 @@ class Workload:
     shapes: tuple[Shape, ...]
     dtype: str
     axis: int | None = None
-    """The axis of its scan, if it is one."""
+    """The axis of the scan, if the workload is one."""
     indices: int = 0
-    """If not 0, its last argument has indices into an axis of this size."""
+    """If not 0, the last argument holds indices into an axis of this size."""
     is_exact: bool = True
 
     def arguments(self) -> tuple[Array, ...]:

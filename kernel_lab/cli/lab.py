@@ -14,7 +14,7 @@ from kernel_lab.support import installation
 TOUR = "01_tour.ipynb"
 WORKING_FOLDER = Path("kernel-lab-notebooks")
 COPIED = ".copied"
-"""In a working folder: the checksum of each notebook that was ever put there."""
+"""The file in a working folder that has the checksum of each notebook ever copied there."""
 
 
 def open_lab(folder: Path | None, notebook: Path | None, for_jupyter: Sequence[str]) -> int:

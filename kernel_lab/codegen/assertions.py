@@ -27,7 +27,7 @@ class Assertion(NamedTuple):
 
 class Report(NamedTuple):
     buffer: Buffer
-    """It must start zeroed if anyone is to read it."""
+    """This buffer must start zeroed, or its flags mean nothing."""
     assertions: tuple[Assertion, ...]
     """One for each of the buffer's first words, in the order of the module's text."""
 

@@ -1,17 +1,17 @@
-"""The body of a kernel while it is written, from which unused declarations are struck out."""
+"""The body of a kernel while it is written. At the end its declarations are tidied."""
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from kernel_lab.ir.kernel import Stmt
+from kernel_lab.ir.kernel import Alias, Alloc, Stmt
 from kernel_lab.ir.listing import Line
 
 INDENT = "    "
-
 _WORDS = re.compile(r'"(?:\\.|[^"\\])*"|//.*|(?<![\w.])([A-Za-z_]\w*)')
 
 
@@ -20,12 +20,14 @@ def words(code: str) -> set[str]:
     return set(_WORDS.findall(code)) - {""}
 
 
-class _Entry(NamedTuple):
+@dataclass
+class _Entry:
     depth: int
     text: str
     node: Stmt | None
     declares: str
     if_unused: str
+    may_inline: bool
 
 
 class Draft:
@@ -35,9 +37,11 @@ class Draft:
         self._entries: list[_Entry] = []
         self._depth = 1
 
-    def add(self, text: str, declares: str = "", if_unused: str = "") -> None:
+    def add(
+        self, text: str, declares: str = "", if_unused: str = "", may_inline: bool = False
+    ) -> None:
         """Add a line. If nothing uses what it `declares`, it is dropped or reads `if_unused`."""
-        self._entries.append(_Entry(self._depth, text, self.node, declares, if_unused))
+        self._entries.append(_Entry(self._depth, text, self.node, declares, if_unused, may_inline))
 
     @contextmanager
     def block(self, head: str, declares: str = "") -> Iterator[None]:
@@ -57,13 +61,48 @@ class Draft:
 
         No name is shadowed, so one backward pass sees every use before its declaration.
         """
-        lines: list[Line] = []
-        used: set[str] = set()
-        for depth, text, node, declares, if_unused in reversed(self._entries):
-            if declares and declares not in used:
-                text = if_unused
-            if text:
-                used.update(words(text))
-                used.discard(declares)
-                lines.append(Line(INDENT * depth + text, node))
-        return lines[::-1], used
+        kept: list[_Entry] = []
+        users: dict[str, list[_Entry]] = defaultdict(list)
+        for entry in reversed(self._entries):
+            name = entry.declares
+            own = users.pop(name, [])
+            if name and not own:
+                entry.text = entry.if_unused
+            needs = words(entry.text) - {name}
+            if own and _merges(entry, own, is_next=own[-1] is kept[-1]):
+                entry = own[-1]
+            elif entry.text:
+                kept.append(entry)
+            for needed in needs:
+                users[needed].append(entry)
+        return list(_commented(kept[::-1])), set(users)
+
+
+def _merges(declaration: _Entry, users: list[_Entry], is_next: bool) -> bool:
+    """Make one line of `float a; a = x;`, and of `float t = x; a = t;` if nothing else uses t."""
+    name, first = declaration.declares, users[-1]
+    target, _, value = first.text.partition(" = ")
+    if first.depth != declaration.depth or not value:
+        return False
+    if " = " not in declaration.text and target == name and name not in words(value):
+        first.text = f"{declaration.text.removesuffix(';')} = {value}"
+        return True
+    is_only_use = len(users) == 1 and value == f"{name};" and name not in words(target)
+    if declaration.may_inline and is_next and is_only_use:
+        first.text = f"{target} = {declaration.text.partition(' = ')[2]}"
+        return True
+    return False
+
+
+def _commented(entries: list[_Entry]) -> Iterator[Line]:
+    """The lines, with a comment wherever a phase begins. A comment may quote the user's names."""
+    phase, depth = "", 0
+    for entry in entries:
+        origin, indent = entry.node and entry.node.origin, INDENT * entry.depth
+        is_step = not (entry.text.startswith("}") or isinstance(entry.node, Alias | Alloc))
+        if origin and origin.comment not in ("", phase) and is_step:
+            phase = origin.comment
+            yield from [Line("")] if depth >= entry.depth else []
+            yield Line(f"{indent}// {phase.encode('ascii', 'replace').decode()}", entry.node)
+        depth = entry.depth
+        yield Line(indent + entry.text, entry.node)

@@ -7,8 +7,9 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from kernel_lab.ir.kernel import Module
-from kernel_lab.ir.names import Names
+from kernel_lab.ir.kernel import For, Module
+from kernel_lab.ir.names import Names, stem_of
+from kernel_lab.ir.traversal import declared_by, find_all, grids, statements
 
 
 class Identifiers:
@@ -19,6 +20,11 @@ class Identifiers:
         self._declared: dict[str, str] = {}
         """The spelling of each name that was declared within the braces that are open."""
         self._locals: list[str] = []
+        declared = [(it.name, stmt) for stmt in statements(module.body) for it in declared_by(stmt)]
+        in_kernels = set(map(id, find_all(grids(module), For)))
+        self._counters = {name for name, stmt in declared if id(stmt) in in_kernels}
+        self._counters -= {name for name, stmt in declared if id(stmt) not in in_kernels}
+        """The names that only the loops of kernels have."""
 
     def of(self, name: str) -> str:
         """The spelling of a name in the IR."""
@@ -31,12 +37,24 @@ class Identifiers:
 
     def declare(self, name: str) -> str:
         """Sibling blocks of the IR may reuse a name, and be printed without braces between them."""
-        stem = re.sub(r"(?<=.)_\d+$", "", name)
+        stem = stem_of(name)
         if name in self._declared or stem not in self._names:  # `lane_2` has outlived `lane`.
             self._declared[name] = self.local(stem)
         else:
             self._declared[name] = self.of(name)
         return self._declared[name]
+
+    def declare_counter(self, name: str) -> str:
+        """Each loop over rounds counts with `round`, unless it lies within another."""
+        if (stem := stem_of(name)) not in self._counters:
+            return self.declare(name)
+        spelling = stem if stem == _plain(stem) and not self._is_reserved(stem) else ""
+        is_free = spelling and spelling not in self._declared.values()
+        return self.alias(name, spelling if is_free else self.local(stem))
+
+    def alias(self, name: str, spelling: str) -> str:
+        self._declared[name] = spelling
+        return spelling
 
     def is_declared(self, name: str) -> bool:
         return name in self._declared
@@ -63,7 +81,7 @@ class Identifiers:
 
 
 def _plain(name: str) -> str:
-    """In ASCII, without the leading and doubled underscores that compilers keep for themselves."""
+    """The name in ASCII, without the leading and doubled underscores that compilers reserve."""
     if not name.isascii():
         name = "".join(map(_spell, unicodedata.normalize("NFKD", name)))
     if name.startswith("_") or "__" in name or not name.isidentifier():

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import ClassVar
 
 from kernel_lab.codegen.assertions import Report
-from kernel_lab.codegen.draft import Draft
+from kernel_lab.codegen.draft import Draft, words
 from kernel_lab.codegen.expressions import ExpressionPrinter
 from kernel_lab.codegen.limits import check_buffers, check_grid, not_lowered
 from kernel_lab.codegen.source import Kernel, Source
@@ -17,8 +18,12 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.expr import ONE, Buffer, Const, Expr, Var, product
 from kernel_lab.ir.listing import Line
+from kernel_lab.ir.names import stem_of
 from kernel_lab.ir.traversal import blocks, grids, statements
 from kernel_lab.target import Target
+
+_TARGETS = re.compile(r"[\w\s,()]+?(?==| in )")
+"""The start of a line of Python that assigns or loops, as far as the names that it binds."""
 
 
 class Printer(ExpressionPrinter):
@@ -69,7 +74,7 @@ class Printer(ExpressionPrinter):
         self.statement(stmt.as_loop(*(Var(self.names.fresh(name)) for name in ("row", "n"))))
 
     def sleep(self, nanoseconds: int) -> None:
-        """It is only a hint, so a language that has none leaves it out."""
+        """A sleep is only a hint, so a language that has none leaves it out."""
 
     @abstractmethod
     def print(self, stmt: k.Print) -> None: ...
@@ -165,6 +170,11 @@ class Printer(ExpressionPrinter):
 
     def statement(self, stmt: k.Stmt) -> None:
         match stmt:
+            case k.Let(Var(mutable=False) as var, Var(_, "index", False) as value) if (
+                not self._is_named_in_python(var)
+            ):
+                self.names.alias(var.name, self.code(value).text)
+                self.facts.learn(stmt)
             case k.Let(var, value):
                 self.bind(var, self.code(value))
                 self.facts.learn(stmt)
@@ -211,7 +221,16 @@ class Printer(ExpressionPrinter):
     def bind(self, var: Var, value: Code, if_unused: str = "") -> None:
         name = self.names.declare(var.name)
         declaration = self.declaration(name, var.dtype, var.mutable)
-        self.draft.add(f"{declaration} = {value};", name, if_unused)
+        may_inline = not (if_unused or var.mutable or self._is_named_in_python(var))
+        self.draft.add(f"{declaration} = {value};", name, if_unused, may_inline)
+
+    def _is_named_in_python(self, var: Var) -> bool:
+        """Whether the user or a template chose this name. Others need no line of their own."""
+        origin = self.draft.node and self.draft.node.origin
+        targets = _TARGETS.match((origin.template or origin).text if origin else "")
+        return targets is not None and not words(targets[0]).isdisjoint(
+            {var.name, stem_of(var.name)}
+        )
 
     def set_flag(self, word: int) -> None:
         self.store(k.Store(self.report.buffer, (Const(word),), Const(1, "uint32")))
@@ -237,7 +256,7 @@ class Printer(ExpressionPrinter):
         step = -step if is_backward else step
         stride = self._once(step, f"{stmt.var.name}_step")
         with self.names.scope():
-            name = self.names.declare(stmt.var.name)
+            name = self.names.declare_counter(stmt.var.name)
             sign, test = ("-", ">") if is_backward else ("+", "<")
             advance = f"{name}{sign * 2}" if step is ONE else f"{name} {sign}= {stride}"
             goes_on = f"{name} {test} {stop}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from kernel_lab.ir.dtypes import BOOL, HALVES, INDEX
+from kernel_lab.ir.expr import ONE, Buffer
 
 NARROW = ("int8", "int16", "uint8", "uint16")
 
@@ -24,3 +25,8 @@ def register(dtype: str, index: str) -> str:
 
 def width(register: str) -> int:
     return int(register[1:])
+
+
+def is_one_register(buffer: Buffer) -> bool:
+    """A local array of one element is printed as a plain variable."""
+    return buffer.space == "local" and all(extent is ONE for extent in buffer.shape)

@@ -29,7 +29,7 @@ class Pack:
 
     buffer: Buffer
     starts: Mapping[Buffer, Expr]
-    """In elements of `buffer`."""
+    """Where each member starts, in elements of `buffer`."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Source:
     helpers: str
     """The part of the text that comes from the library of helper functions."""
     report: Report
-    """Its buffer is the last of the `buffers` of each kernel that has an assertion."""
+    """The report's buffer is the last of the `buffers` of each kernel that has an assertion."""
     packs: tuple[Pack, ...] = ()
     part_bytes: int = 2**63
     """A larger array is bound in parts, and stands in a kernel's `buffers` once for each."""

@@ -26,7 +26,7 @@ class Code(NamedTuple):
     level: int = ATOM
     operator: str = ""
     bits: str = ""
-    """Of a float that is held as an unsigned integer: the text of that integer."""
+    """If this float is held as an unsigned integer, the text of that integer."""
 
     def __str__(self) -> str:
         return self.text

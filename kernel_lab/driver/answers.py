@@ -85,7 +85,7 @@ class Reference:
 
     @functools.cached_property
     def caveat(self) -> str:
-        """Why agreeing with it proves little, if so."""
+        """Why agreeing with this answer proves little, if that is so."""
         floats = [x for x in self._wanted if x.size and _is_float(x)]
         is_void = any(not np.isfinite(x).any() for x in floats)
         return "a result has no finite value on these data" if is_void else ""

@@ -59,12 +59,12 @@ def describe(value: Any, name: str, keeps_scalars: bool = False) -> Any:
 
 class Call(NamedTuple):
     arrays: dict[str, Any]
-    """By their names in the IR: contiguous, and in the machine's byte order."""
+    """The arrays by their names in the IR: contiguous, and in the machine's byte order."""
     scalars: dict[str, Any]
     written: dict[str, Any]
     """The caller's own arrays, for those that the program writes into."""
     strides: dict[str, tuple[int, ...]]
-    """Of those of the caller's arrays that are not row-major."""
+    """The strides of the caller's arrays that are not row-major."""
 
     @property
     def unaligned(self) -> frozenset[str]:
@@ -83,7 +83,7 @@ class Signature:
     """For each argument: the parameter that it fills, or the constant it must be."""
     is_traced: bool = False
     flattened: Callable[[Sequence[Any]], Sequence[Any]] = tuple
-    """From a call's arguments to the values of the slots: a nest has a slot for each leaf."""
+    """Turns a call's arguments into the values of the slots. A nest has a slot for each leaf."""
 
     @property
     def constants(self) -> dict[str, Any]:

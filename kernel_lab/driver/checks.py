@@ -34,7 +34,7 @@ class Expectation(NamedTuple):
 class Checked(NamedTuple):
     report: simulator.Report
     source: str
-    """In words, the data that it ran on."""
+    """Says in words what data the check ran on."""
     expectation: Expectation | None = None
 
 

@@ -40,7 +40,7 @@ class Compilation:
         self.translation, self.target = translation, target
         self.pipeline, self.options, self.assumed = pipeline, options, assumed
         self.specialized_for = specialized_for
-        """In words, what it assumes that the program the user compiled does not."""
+        """Says in words what this specialization assumes, and the user's program does not."""
         ir = specialization.under(translation.ir, assumed)
         ir = replace(ir, target=target.name) if isinstance(ir, Module) else ir
         self.stages = Stages(passes.run(pipeline, ir, target, options), translation, target)
@@ -73,7 +73,7 @@ class Compilation:
 
     @contextmanager
     def checking_on(self, source: str) -> Iterator[None]:
-        """For a view's own check, whose arguments need not be the user's."""
+        """Marks a check that a view makes itself, whose arguments need not be the user's."""
         self._source = source
         try:
             yield

@@ -18,7 +18,7 @@ MAX_WORDS = 3
 
 
 class Step(NamedTuple):
-    """From one config to a neighbour. Other knobs than `knob` may have changed to suit it."""
+    """A step from one config to a neighbour. Other knobs may have changed to suit `knob`."""
 
     kernel: str
     knob: str
@@ -57,7 +57,7 @@ def words_of(compilation: Compilation) -> dict[str, dict[str, list[str]]]:
 
 
 def steps_from(compilation: Compilation) -> Iterator[Step]:
-    """Each is legal by its knobs. Only compiling it shows that it fits, and that it is new."""
+    """The steps to legal configs. Only compiling one shows whether it fits, and is new."""
     for name, config, problem in _kernels(compilation):
         for knob, other in neighbours(config, problem):
             yield Step(name, knob, configs_of(compilation) | {name: other.settings})

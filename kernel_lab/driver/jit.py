@@ -123,14 +123,14 @@ class _WeakMethod:
 
 
 def is_being_traced(value: Any) -> bool:
-    """With such an argument, the call is part of another function's trace, and is inlined."""
+    """A call with a traced argument is part of another function's trace, and is inlined."""
     if isinstance(value, _NESTS):
         return any(map(is_being_traced, leaves_of(value)))
     return isinstance(value, _TRACED)
 
 
 def kind_of(value: Any) -> object:
-    """Equal for two arguments that one program serves."""
+    """A key that is equal for two arguments that the same program serves."""
     if type(value) is float:
         return Scalar
     if type(value) is np.ndarray or array_module(value) is not np:

@@ -14,7 +14,7 @@ from kernel_lab.support.trees import leaves_of, like
 _CONSTANTS = (int, str, type(None), type, np.dtype, np.ufunc, slice, enum.Enum)
 _NUMBERS = (int, float, np.generic)
 MAX_NUMBERS = 64
-"""In a tuple whose numbers are each an argument of their own."""
+"""The most numbers in a tuple that each become an argument of their own."""
 
 
 def is_constant(value: Any) -> bool:

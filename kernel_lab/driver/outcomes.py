@@ -30,7 +30,7 @@ def is_array(value: object) -> bool:
 
 
 def written_by(prog: Program, args: Sequence[Any]) -> list[Any]:
-    """The arguments that it writes into."""
+    """The arguments that a program writes into."""
     return compilation_of(prog).translation.signature.written_among(args)
 
 
@@ -39,7 +39,7 @@ def copies(args: Sequence[Any]) -> list[Any]:
 
 
 def answer_of(prog: Program, args: Sequence[Any]) -> Answer:
-    """What it returns, or else what it writes into copies of its arguments."""
+    """What a program returns, or else what it writes into copies of its arguments."""
     on = device.kind if (device := device_of(prog)) else "sim"
     given = copies(args) if written_by(prog, args) else args
     returned = prog.run(*given, on=on)
@@ -48,7 +48,7 @@ def answer_of(prog: Program, args: Sequence[Any]) -> Answer:
 
 
 def with_numpy(prog: Program, *args: Any) -> Any:
-    """What its function returns, or else the arguments that it changes."""
+    """What the NumPy function returns, or else the arguments that it changes."""
     function = numpy_function(prog)
     returned = function(*args) if function else None
     return written_by(prog, args) if returned is None else returned

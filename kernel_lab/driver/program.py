@@ -185,7 +185,7 @@ class Program:
         if key not in self._by_call:
             self._by_call[key] = self._specialized(call)
         program = self._by_call[key]
-        if program._family is not self._family:  # It was traced again.
+        if program._family is not self._family:  # The function was traced again.
             return program._serving(args, takes_specs)
         call.arrays.update(program._compilation.captured)
         return program, call
@@ -200,7 +200,7 @@ class Program:
         if any(
             isinstance(knobs, dict) for knobs in (self._compilation.options.config or {}).values()
         ):
-            # It names the kernels of the general program, which a specialization might fuse.
+            # The config names the general program's kernels, which a specialization might fuse.
             assumed = assumed._replace(conditions=self._compilation.assumed.conditions)
         if assumed in self._family:
             return self._family[assumed]

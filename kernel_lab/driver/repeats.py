@@ -23,11 +23,11 @@ from kernel_lab.target import VECTOR_BYTES
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _CONSTANTS = int, str, NoneType, type, np.dtype, np.ufunc, Enum, FunctionType
-"""Those that can be hashed, and that stay equal to what they were."""
+"""The types of constant that can be hashed, and that cannot change."""
 
 
 def fingerprint(value: Any) -> object:
-    """All that `Signature.bind` and specializing ask of an argument. None if they ask more."""
+    """What binding and specializing need to know of an argument. None if they need more."""
     kind = type(value)
     if kind is np.ndarray:
         return kind, value.shape, value.dtype, value.flags.c_contiguous, value.flags.writeable
@@ -44,7 +44,7 @@ def fingerprint(value: Any) -> object:
 
 
 class Repeat:
-    """It holds none of the caller's arrays, only their positions among the arguments."""
+    """A call that can be repeated. It holds no array of the caller's, only their positions."""
 
     def __init__(
         self,

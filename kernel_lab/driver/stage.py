@@ -101,7 +101,7 @@ def captured_at(stage: Stage) -> dict[str, Any]:
 def kernel_stage(stages: Stages, wanted: Stage | str | int | None) -> tuple[str, Module]:
     """The name and the IR of a stage that has threads. By default it is the first."""
     first = next(stage for stage in stages if isinstance(stage.ir, Module))
-    if isinstance(wanted, Stage):  # It may be one of another specialization.
+    if isinstance(wanted, Stage):  # The stage may belong to another specialization.
         stage = wanted if wanted in stages else stages[wanted.name]
     elif isinstance(wanted, str) or wanted in range(-len(stages), len(stages)):
         stage = stages[wanted if isinstance(wanted, str) else int(wanted or 0)]

@@ -150,7 +150,7 @@ class Translation:
     structure: Any = None
     """What a NumPy function returns, with the position of a result in each array's place."""
     updates: Mapping[str, int] = field(default_factory=dict)
-    """For each argument that it changes, the position of the result with the new values."""
+    """For each argument that the function changes, the position of the result to copy back."""
     depends_on_layouts: bool = False
     """Whether NumPy might make other views and copies, for arguments with other strides."""
     sample_scalars: Mapping[str, Any] | None = None

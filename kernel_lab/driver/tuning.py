@@ -28,7 +28,7 @@ SECONDS = 30.0
 HOPELESS = 1.3
 """A config that takes so many times as long as the best is timed only briefly."""
 PATIENCE = 0.04
-"""With each neighbour that is no faster, a config counts as this much slower. Others get a turn."""
+"""A config counts as this much slower for each neighbour that is no faster. Others get a turn."""
 MOST_BEHIND = 2.0
 """The neighbours of a config that is slower than the best by this factor are not tried."""
 FINALISTS, FINAL_ROUNDS, FINAL_SHARE = 3, 3, 0.15
@@ -69,7 +69,7 @@ class Tuner:
         return min(self.trials, key=lambda trial: trial.seconds)
 
     def search(self, seconds: float, progress: bool = True) -> None:
-        """After an interrupt too, `trials` has what was finished, and the cache has the best."""
+        """Even after an interrupt, `trials` has what was finished, and the cache the best."""
         start = time.monotonic()
         layout = "tune: {percentage:3.0f}%|{bar}| {desc}"
         try:
@@ -154,7 +154,7 @@ def require_tunable(default: Program) -> Device:
 
 
 def _entry(default: Program) -> Path:
-    """Where its winner is cached."""
+    """The file in which a program's winning config is cached."""
     compiled, device = compilation_of(default), require_tunable(default)
     shapes = [
         (x.shape, x.dtype)
@@ -173,7 +173,7 @@ def _entry(default: Program) -> Path:
 
 
 def cached_winner(default: Program) -> Program | None:
-    """None also if the entry is damaged, or if its config no longer gives the code that won."""
+    """None if the entry is missing or damaged, or its config no longer gives the same code."""
     if not (parts := cache.load(_entry(default), "config", "source")):
         return None
     with suppress(Error, ValueError):

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from kernel_lab.errors import OUR_BUG, Error, Origin, first_line, hide_private_classes
+from kernel_lab.support.display import shell
 from kernel_lab.support.installation import PACKAGE
 
 _LIBRARIES = (f"{PACKAGE}{os.sep}", f"{Path(np.__file__).parent}{os.sep}")
@@ -85,7 +86,7 @@ def callers_line() -> Origin | None:
 
 
 def at_the_users_line(function: F) -> F:
-    """For the ways into the package, where every exception must say whose fault it is.
+    """Decorates the package's entry points, so that each error names the user's line.
 
     A refusal that is about no line of the program is about the line that called. Any other
     exception that passed through none of the user's code is a bug of ours.
@@ -146,8 +147,7 @@ def line_at(file: str, line: int) -> Origin:
 
 def _label(file: str) -> str:
     """`In[4]` for a notebook cell, whose file name would mean nothing to its author."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    cell = shell and shell.compile.format_code_name(file)
+    cell = shell() and shell().compile.format_code_name(file)
     return str(cell[1]) if cell else file
 
 

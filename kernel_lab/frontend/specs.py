@@ -15,7 +15,7 @@ from kernel_lab.ir.expr import Const, Expr, Var
 from kernel_lab.ir.names import RESERVED, identifier
 
 MAX_ELEMENTS = 2**56
-"""With more, a size in bytes would not be sure to fit 64 bits."""
+"""With more elements, an array's size in bytes might not fit 64 bits."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Spec:
     is_scalar: bool = False
     """Whether it is NumPy's scalar, such as `np.float32(1)`, which cannot be changed in place."""
     strides: tuple[int, ...] | None = None
-    """If it is not row-major. They decide only what NumPy makes views of."""
+    """None if the array is row-major. Strides decide only where NumPy makes views."""
     is_list: bool = False
     """Whether it was a list of Python's numbers."""
 
@@ -73,7 +73,7 @@ def _extent(given: Any) -> Expr:
 
 
 def strides_of(array: Any) -> tuple[int, ...] | None:
-    """In elements, or None if it is row-major. For a field of records only their ratios hold."""
+    """In elements, or None if the array is row-major. For a record's field only the ratios hold."""
     if array.flags.c_contiguous:
         return None
     unit = 1 if any(stride % array.itemsize for stride in array.strides) else array.itemsize

@@ -17,7 +17,7 @@ from kernel_lab.ir.kernel import Module
 
 MAX_CHARACTERS = 4_000_000
 MAX_SYMBOLS = 100_000
-"""In one statement. Python's parser takes about a kilobyte for each."""
+"""The most symbols in one statement. Python's parser takes about a kilobyte for each."""
 MAX_SYMBOLS_IN_ALL = 750_000
 FILE = "IR text"
 

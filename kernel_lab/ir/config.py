@@ -53,11 +53,11 @@ class Config:
 
     # The rest follows from the knobs. `configure` fills it in, so that `schedule` decides nothing.
     knobs: tuple[str, ...] = ()
-    """Those that mean something for this kernel."""
+    """The knobs that this kernel has."""
     staged: tuple[str, ...] = ()
     """The reads and writes that go through shared memory."""
     totals: Config | None = None
-    """For the launch that combines the chunks' totals."""
+    """The config of the launch that combines the chunks' totals."""
     by_hand: tuple[Transform, ...] | None = None
     """What `schedule=` made of the loops."""
 
@@ -98,5 +98,5 @@ WORDS = {name: KNOBS[name] for name in KNOBS if isinstance(getattr(Config, name)
 
 
 def kernel_name(number: int) -> str:
-    """Its key in `config=`, and its heading in a printed graph."""
+    """A kernel's key in `config=`, and its heading in a printed graph."""
     return f"kernel {number}"

@@ -69,7 +69,7 @@ class Transform:
 
 @dataclass(frozen=True)
 class Split(Transform):
-    """With `outer` given, it needs no guard. Without, `outer` is rounded up, and it has one."""
+    """With `outer` given, a split is exact. Otherwise `outer` is rounded up, and needs a guard."""
 
     inner: Expr
     outer: Expr | None = None

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from kernel_lab.ir.domain import Domain
 
 RECENT_OPERATIONS = 8192
-"""So many results of `apply` are kept, since passes build the same indices again and again."""
+"""The results of `apply` that are cached, since passes build the same indices again and again."""
 
 
 class Expr:
@@ -116,7 +116,7 @@ class Const(Expr):
 
     @staticmethod
     def _key(value: Any, dtype: str = INDEX) -> tuple[str, str]:
-        """By its text, a constant tells 0.0 from -0.0, and NaN equals itself."""
+        """A constant is interned by its text, so 0.0 differs from -0.0, and NaN equals itself."""
         return repr(value), dtype
 
 
@@ -220,7 +220,7 @@ class Buffer:
     space: Space = "global"
     padding: Padding | None = None
     layout: Domain | None = None
-    """Of a fragment: which thread holds which element. See `layout.py`."""
+    """For a fragment, which thread holds which element. See `layout.py`."""
     swizzle: Swizzle | None = None
     itemsize: int = field(init=False, repr=False)
 

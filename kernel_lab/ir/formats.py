@@ -45,7 +45,7 @@ def check_spec(spec: str, dtype: str) -> None:
 
 
 def render(form: str, values: Sequence[Any]) -> str:
-    """With NumPy scalars for its fields. A float32 gets its own shortest digits."""
+    """Format NumPy scalars. A float32 gets its own shortest digits."""
     pairs = zip(values, specs(form), strict=True)
     fields = (format(value.item(), spec) if spec else str(value) for value, spec in pairs)
     return "".join(text + ("" if spec is None else next(fields)) for text, spec in pieces(form))

@@ -10,8 +10,8 @@ rounds its result, so a tensor is the same whether it is stored, kept in a regis
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -49,13 +49,13 @@ class Tensor:
 
     @property
     def scheduled(self) -> Domain:
-        """Its domain, for a pass that comes after it has been given one."""
+        """The tensor's domain, for a pass that runs after it has been given one."""
         assert self.domain
         return self.domain
 
     @property
     def stored_shape(self) -> tuple[Expr, ...]:
-        """That of the array that it leaves in memory."""
+        """The shape of the array that the tensor leaves in memory."""
         return self.shape
 
     @property
@@ -134,6 +134,15 @@ class View(Tensor):
     root: tuple[Expr, ...]
     transforms: tuple[Transform, ...]
     fill: Expr | None = None
+
+    def from_root(self, then: Domain | None = None) -> Domain:
+        """The way from its operand's axes to its own, and `then` on from there."""
+        return Domain.of(axes_of(self.root), self.transforms, then)
+
+    @property
+    def broadcasts(self) -> bool:
+        """Whether one element of its operand lands in several places."""
+        return any(isinstance(t, Broadcast) and t.extent is not ONE for t in self.transforms)
 
 
 @dataclass(frozen=True)
@@ -344,13 +353,13 @@ class KernelSchedule:
 
     strategy: str = ""
     threads: int = 0
-    """Of a block, where the thread loops are a forall. A fragment has a thread for each trip."""
+    """A block's threads, if thread loops are a forall. A fragment has a thread for each trip."""
     totals: Domain | None = None
     """Where lines are cut into chunks: the loops over their totals, from [outer, chunks, inner]."""
     is_persistent: bool = False
     """Whether a block keeps whole lines on the chip, for several scans and reductions in turn."""
     held: tuple[str, ...] = ()
-    """The tensors that it keeps from one of those to the next. The others are computed again."""
+    """The tensors that a persistent kernel keeps between phases. Others are computed again."""
     config: Config | None = None
     """What `configure` chose. `schedule` writes it as loops, and fills in the fields above."""
 
@@ -372,6 +381,20 @@ class Graph:
 
     def __getitem__(self, name: str) -> Tensor:
         return self._by_name[name]
+
+    @cached_property
+    def users(self) -> Mapping[str, Sequence[Tensor]]:
+        """The consumers of each tensor, once for each time that they name it."""
+        found: dict[str, list[Tensor]] = {tensor.name: [] for tensor in self.tensors}
+        for tensor in self.tensors:
+            for name in tensor.args:
+                found[name].append(tensor)
+        return found
+
+    def replacing(self, steps: Mapping[str, Sequence[Tensor]]) -> Graph:
+        """Replace each tensor that is named by a list of tensors, whose last has the same name."""
+        tensors = (new for old in self.tensors for new in steps.get(old.name, [old]))
+        return replace(self, tensors=tuple(tensors)) if steps else self
 
     @cached_property
     def symbols(self) -> tuple[Var, ...]:
@@ -405,7 +428,7 @@ class Graph:
         return tensor.kernel is not None and self.kernels[tensor.kernel].is_persistent
 
     def kind_of(self, anchor: Anchor) -> object:
-        """Equal for those that can go side by side, as the components of one operator.
+        """A key that is equal for anchors that can run side by side, as components of one operator.
 
         An exclusive sum starts with an identity that is not its neutral value, so it goes alone.
         """
@@ -415,18 +438,16 @@ class Graph:
 
     def operand_domain(self, tensor: Tensor) -> Domain:
         """The way from the axes of a tensor's operands to its loops."""
-        assert tensor.domain
         if isinstance(tensor, View):
-            return Domain.of(axes_of(tensor.root), tensor.transforms, then=tensor.domain)
+            return tensor.from_root(then=tensor.scheduled)
         if isinstance(tensor, InnerProduct):
-            return Domain.of(axes_of(self[tensor.args[0]].shape), tensor.domain.transforms)
+            return Domain.of(axes_of(self[tensor.args[0]].shape), tensor.scheduled.transforms)
         if not isinstance(tensor, Reduction):
-            return tensor.domain
+            return tensor.scheduled
         operand = self[tensor.args[0]]
         if self.is_persistent(tensor):
-            return [*tensor.domain.links()][len(onto_operand(tensor, operand.shape))]
-        assert operand.domain
-        return operand.domain
+            return [*tensor.scheduled.links()][len(onto_operand(tensor, operand.shape))]
+        return operand.scheduled
 
     def __str__(self) -> str:
         from kernel_lab.ir.graph_printer import graph_lines
@@ -448,7 +469,7 @@ def anchor_of(segment: Iterable[Tensor]) -> Anchor | None:
 
 
 def work_of(anchor: Anchor) -> object:
-    """Equal for the components of one scan or reduction, which are computed together."""
+    """A key that is equal for the components of one scan or reduction."""
     if isinstance(anchor, Accumulate):
         return anchor.op, anchor.args, anchor.axis, anchor.exclusive, anchor.reverse
     return anchor.op, anchor.args, anchor.axes
@@ -459,12 +480,12 @@ def commutes(anchor: Anchor) -> bool:
 
 
 def along(anchor: Anchor) -> tuple[int, ...]:
-    """The axes of its operand that it combines."""
+    """The axes of its operand that a scan or a reduction combines."""
     return (anchor.axis,) if isinstance(anchor, Accumulate) else anchor.axes
 
 
 def onto_operand(anchor: Anchor, shape: Sequence[Expr]) -> list[Transform]:
-    """From a result's axes to its operand's. A total stands at the first position of its line."""
+    """The transforms from a result's axes to its operand's. A total stands first in its line."""
     if isinstance(anchor, Accumulate):
         return []
     restored = [] if anchor.keepdims else map(Broadcast, anchor.axes)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Several: TypeAlias = T | tuple[T, ...]
-"""One, or a tuple with one for each component of an operator's state."""
+"""One value, or a tuple with a value for each component of an operator's state."""
 
 
 def components(several: Several[T] | None) -> tuple[T, ...]:
@@ -110,7 +110,7 @@ class Move(Stmt):
 
 @dataclass(frozen=True)
 class AsyncMove(Move):
-    """From global to shared memory, past the registers. It has arrived after a `WaitCopies`."""
+    """A move from global to shared memory that skips the registers. `WaitCopies` waits for it."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class DivideRows(Stmt):
     divisors: Buffer
 
     def as_loop(self, row: Var, n: Var) -> For:
-        """What it means."""
+        """The statement's meaning, as a loop."""
         quotient = Op("divide", (Load(self.values, (row, n)), Load(self.divisors, (row,))))
         stmt: Stmt = Store(self.values, (row, n), quotient, origin=self.origin)
         along = For(n, self.values.shape[1], (stmt,), "unroll", origin=self.origin)
@@ -145,7 +145,7 @@ class For(Stmt):
     start: Expr = ZERO
     step: Expr = ONE
     stages: int = 1
-    """If more, its copies into shared tiles may start so many trips ahead, less one."""
+    """With several stages, copies into shared tiles may start `stages - 1` trips ahead."""
 
 
 @dataclass(frozen=True)
@@ -180,9 +180,9 @@ class Grid(Stmt):
     ordered: bool = False
     """Whether blocks start in the order of their indices, so that one may wait for an earlier."""
     cluster: int = 1
-    """So many neighbours along the last axis run at the same time, and can exchange tiles."""
+    """The blocks, neighbours on the last axis, that run at the same time and can exchange tiles."""
     name: str = ""
-    """For a `Relaunch` to call it by."""
+    """The name by which a `Relaunch` refers to this grid."""
 
 
 @dataclass(frozen=True)
@@ -370,10 +370,14 @@ class Copy(Stmt):
     source: Region
     target: Region
 
+    @staticmethod
+    def whole(source: Buffer, target: Buffer) -> Copy:
+        return Copy(Region.whole(source), Region.whole(target))
+
 
 @dataclass(frozen=True)
 class Scan(Stmt):
-    """In place. It goes on from `carry`, which has an element for each line and gets its total."""
+    """Scans in place, from `carry`, which has an element for each line and gets its total."""
 
     tile: Several[Region]
     axis: int
@@ -418,7 +422,7 @@ class Dot(Stmt):
         return Load(self.right, (j, k) if self.transposed[1] else (k, j))
 
     def as_forall(self, i: Var, j: Var, k: Var) -> Forall:
-        """What it means."""
+        """The statement's meaning, as a forall."""
         return _summed(self, (i, j, k), self.depth, self.of_left(i, k), self.of_right(k, j))
 
 
@@ -431,7 +435,7 @@ class WarpDot(Stmt):
     total: Buffer
 
     def as_forall(self, i: Var, j: Var, k: Var) -> Forall:
-        """What it means."""
+        """The statement's meaning, as a forall."""
         factors = Load(self.left.buffer, self.left.at((i, k))), Load(self.right, (j, k))
         return _summed(self, (i, j, k), self.right.shape[1], *factors)
 

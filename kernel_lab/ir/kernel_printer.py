@@ -9,6 +9,7 @@ from kernel_lab.ir.expr import ONE, TRUE, ZERO, Buffer, Const, Expr, Var
 from kernel_lab.ir.expr_printer import show, show_element, show_tuple, show_typed
 from kernel_lab.ir.layout import show_layout
 from kernel_lab.ir.listing import Line
+from kernel_lab.ir.operations import COMBINERS
 from kernel_lab.ir.operator import Operator, operators_in
 from kernel_lab.ir.polynomial import normalize
 from kernel_lab.ir.traversal import blocks, statements
@@ -19,7 +20,6 @@ _WIDTH = 100
 _INDENT = "    "
 _LOOPS = {"serial": "range", "unroll": "T.unroll", "vector": "T.vectorized"}
 _ALLOCATORS = {"global": "temporary", "shared": "shared", "fragment": "fragment", "local": "local"}
-REDUCERS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 
 
 def module_lines(module: k.Module) -> list[Line]:
@@ -137,7 +137,7 @@ def show_statement(stmt: k.Stmt) -> str:
             args += [f"carry={_arrays(carry)}"] if carry else []
             return f"T.{'cumsum' if op == 'add' else 'scan'}({', '.join(args)})"
         case k.Reduce(var, op, source, axis, out):
-            name, more = (REDUCERS[op], []) if isinstance(op, str) else ("reduce", _operator(op))
+            name, more = (COMBINERS[op], []) if isinstance(op, str) else ("reduce", _operator(op))
             args = [show_typed(source) if isinstance(source, Expr) else _arrays(source)]
             args += [f"axis={axis}", *more, f"out={_arrays(out)}"] if out else []
             return f"{f'{var.name} = ' if var else ''}T.{name}({', '.join(args)})"

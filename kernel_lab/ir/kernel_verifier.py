@@ -193,7 +193,7 @@ class _Verifier:
 
 @once
 def _needs(grid: k.Stmt) -> tuple[set[Buffer], set[Buffer], set[Var], bool]:
-    """The arrays that it touches and writes, the host's variables, and whether its blocks wait."""
+    """What a grid needs: the arrays it touches and writes, host variables, and whether it waits."""
     touched = {x.buffer for x in all_accesses((grid,)) if x.buffer.space == "global"}
     outside = used_in([grid]) - {THREAD, *bound_in([grid])}
     waits = getattr(grid, "ordered", False) or bool(find_all([grid], k.LookBack))

@@ -39,11 +39,11 @@ class Digit(NamedTuple):
 
 
 Digits = tuple[tuple[Digit, ...], ...]
-"""For each axis, from the most significant."""
+"""The digits of each axis, from the most significant."""
 
 
 def layout_of(shape: Sequence[Expr], digits: Iterable[Iterable[Digit]]) -> Domain:
-    """Its loops are the threads, from the slowest, and then the registers in the axes' order."""
+    """A layout's loops are the threads, slowest first, then the registers in the axes' order."""
     by_axis = [_merged(own) for own in digits]
     if len(by_axis) != len(shape) or any(extent.variables for extent in shape):
         raise Error("A layout needs a static shape, and an entry for each axis.")
@@ -95,7 +95,7 @@ def count(digits: Iterable[Digit]) -> int:
 
 
 def reduced(layout: Domain, axis: int) -> Domain:
-    """For the tile with one element along `axis`. All threads along that axis get a copy."""
+    """The layout of a tile with one element along `axis`. The threads along it each get a copy."""
     shape, digits = [extent for extent, _ in layout.axes], list(digits_of(layout))
     shape[axis], digits[axis] = Const(1), ()
     return layout_of(shape, digits)
@@ -115,7 +115,7 @@ def by_rows(shape: Sequence[Expr], threads: int, warps: int, lanes: int, vector:
 
 
 def _merged(digits: Iterable[Digit]) -> tuple[Digit, ...]:
-    """Without digits of one value, and with neighbours joined where they count on as one."""
+    """Drop the digits of extent 1, and join neighbours that count on as one digit."""
     merged: list[Digit] = []
     for digit in (digit for digit in digits if digit.extent != 1):
         if merged and merged[-1].stride == digit.extent * digit.stride:

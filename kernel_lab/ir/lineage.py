@@ -24,7 +24,7 @@ def _mark(nodes: Iterable[Any]) -> None:
     for node in nodes:
         if (inherited := node.origin) is not None:
             if inherited.nodes == (own := (id(node),)):
-                continue  # It is from an earlier stage, and so is all that it holds.
+                continue  # The node is from an earlier stage, and so is all that it holds.
             # Every pass comes here for every node, and `replace` would take five times as long.
             origin = vars(node)["origin"] = object.__new__(Origin)
             vars(origin).update(vars(inherited), nodes=own, parents=inherited.nodes)

@@ -42,7 +42,7 @@ class Names:
     def fresh(self, wanted: str) -> str:
         name = wanted
         while name in self._taken:
-            stem = re.sub(r"(?<=.)_\d+$", "", wanted)
+            stem = stem_of(wanted)
             self._last[stem] = self._last.get(stem, 0) + 1
             name = f"{stem}_{self._last[stem]}"
         self._taken.add(name)
@@ -71,13 +71,18 @@ class OperatorNames:
 
 @once
 def _names_in(stmt: Stmt) -> set[str]:
-    """Those that it binds at any depth, and those of its operators."""
+    """The names that a statement binds at any depth, and the names of its operators."""
     names = {thing.name for thing in declared_by(stmt)}
     if isinstance(op := getattr(stmt, "op", None), Operator):
         names.add(op.name)
     for block in blocks(stmt):
         names.update(*map(_names_in, block))
     return names
+
+
+def stem_of(name: str) -> str:
+    """The name without the number that made it fresh."""
+    return re.sub(r"(?<=.)_\d+$", "", name)
 
 
 def identifier(text: str, fallback: str) -> str:

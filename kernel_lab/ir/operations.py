@@ -28,9 +28,9 @@ class Operation:
     accepts: str
     """The kinds of operand: (b)ool, (i)nteger, (f)loat."""
     python: str = ""
-    """Its operator in Python. Without one it is spelt `T.name(...)`."""
+    """The operator in Python. An operation without one is spelt `T.name(...)`."""
     c: str = ""
-    """Its operator or library function in C, wherever C agrees with NumPy."""
+    """The operator or library function in C, if C agrees with NumPy."""
     wgsl: str = ""
     is_test: bool = False
     """Whether it gives a bool, and not its operands' type."""
@@ -110,8 +110,8 @@ _ROWS = (
 )
 OPERATIONS = {row.name: row for row in _ROWS}
 
-# The operators that a scan or a reduction can combine with.
-COMBINERS = ("add", "multiply", "maximum", "minimum")
+# The operators that a scan or a reduction can combine with, and NumPy's name for each reduction.
+COMBINERS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 
 # What NumPy's arithmetic comes to on bools.
 ON_BOOLS = {

@@ -30,7 +30,7 @@ class Operator(Closed):
     identity: tuple[Const, ...]
     commutes: bool = False
     origins: Mapping[int, Origin | None] = field(default_factory=dict, compare=False, repr=False)
-    """Of its `expressions`, by position."""
+    """The origin of each of `expressions`, by position."""
 
     def __str__(self) -> str:
         return self.name
@@ -55,7 +55,7 @@ class Operator(Closed):
     def evaluate(
         self, earlier: Sequence[Any], later: Sequence[Any], adjust: Adjust | None = None
     ) -> tuple[Any, ...]:
-        """On NumPy arrays."""
+        """Apply the operator to NumPy arrays."""
         names = (var.name for var in (*self.earlier, *self.later))
         values = dict(zip(names, (*earlier, *later), strict=True))
         for var, value in self.bindings:
@@ -63,7 +63,7 @@ class Operator(Closed):
         return tuple(evaluate(result, values, adjust) for result in self.results)
 
     def lines(self) -> list[tuple[str, Origin | None]]:
-        """Its definition in the tile language, with the origin of each line."""
+        """The operator's definition in the tile language, with the origin of each line."""
         options = f"identity={show_tuple([number(value) for value in self.identity])}"
         params = ", ".join(f"{var}: T.{var.dtype}" for var in (*self.earlier, *self.later))
         origins = [self.origins.get(n) for n in range(len(self.expressions))]
@@ -86,7 +86,7 @@ def sides(dtypes: Sequence[str]) -> tuple[tuple[Var, ...], tuple[Var, ...]]:
 
 
 def side_by_side(name: str, parts: Sequence[Operator]) -> Operator:
-    """Their direct product: one operator, whose state has the components of them all."""
+    """The direct product of operators: one operator whose state has the components of them all."""
     earlier, later = sides([dtype for part in parts for dtype in part.dtypes])
     lefts, rights = iter(earlier), iter(later)
     bindings: list[Binding] = []
@@ -109,6 +109,6 @@ def side_by_side(name: str, parts: Sequence[Operator]) -> Operator:
 
 
 def operators_in(nodes: Iterable[object]) -> list[Operator]:
-    """Those of some tensors or statements, each once."""
+    """The operators of some tensors or statements, each once."""
     found = (getattr(node, "op", None) for node in nodes)
     return list(dict.fromkeys(op for op in found if isinstance(op, Operator)))

@@ -27,7 +27,7 @@ class Warps(NamedTuple):
 
     @staticmethod
     def of(total: Buffer) -> Warps | None:
-        """Those of a fragment that is laid out as an accumulator."""
+        """The warps of a fragment that is laid out as an accumulator."""
         if not total.layout or len(total.shape) != 2:
             return None
         axes = digits_of(total.layout)
@@ -42,7 +42,7 @@ class Warps(NamedTuple):
         return layout_of((rows, Const(STEP)), [self._rows(rows), (Digit(2), *_PAIR)])
 
     def right(self, columns: Expr) -> Domain:
-        """Of its transpose."""
+        """The layout of the right factor's transpose."""
         own = Digit(self.across, WARP_SIZE), _matrices(columns, self.across), _ROW
         return layout_of((columns, Const(STEP)), [own, (Digit(2), *_PAIR)])
 
@@ -51,7 +51,7 @@ class Warps(NamedTuple):
 
 
 def _matrices(extent: Expr, warps: int) -> Digit:
-    """Those that one warp has along an axis."""
+    """The 8 x 8 matrices that one warp has along an axis."""
     return Digit(2 * ceil_div(static(extent) or 1, STEP * warps))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from kernel_lab.analysis.indexing import Indexer
@@ -64,10 +65,10 @@ class LoopBuilder(Builder):
         self.emit(around(variables, sides, tuple(body)))
 
     def grid(
-        self, names: Sequence[str], extents: Sequence[Expr], threads: int, cluster: int = 1
+        self, names: Sequence[str], extents: Sequence[Expr], threads: int, **how: Any
     ) -> AbstractContextManager[Indices]:
         def around(variables: tuple[Var, ...], sides: Indices, body: k.Body) -> k.Stmt:
-            return k.Grid(variables, sides, threads, body, "shared", cluster=cluster)
+            return k.Grid(variables, sides, threads, body, **{"sync": "shared", **how})
 
         return self._parallel(names, extents, around)
 
@@ -116,6 +117,10 @@ class LoopBuilder(Builder):
         yield
         self.origin = outer
 
+    def comment(self, text: str) -> None:
+        """Begin a phase, which the emitted source will have this comment for."""
+        self.origin = self.origin and replace(self.origin, comment=text)
+
     def allocate(
         self,
         name: str,
@@ -142,6 +147,9 @@ class LoopBuilder(Builder):
 
     def store_each(self, buffers: Bundle, indices: Indices, values: Bundle) -> None:
         each(self.emit, each(k.Store, buffers, indices, values))
+
+    def copy_each(self, sources: Bundle, targets: Bundle) -> None:
+        each(self.emit, each(k.Copy.whole, sources, targets))
 
     # Indices
 

@@ -96,7 +96,7 @@ def _is_a_count(value: Any, least: int = 1) -> bool:
 
 OPTIONS = ("target", "pipeline", *(option.name for option in fields(Options)))
 GRAPH_OPTIONS = ("scan", "tile", "schedule", "fuse", "config", "tune")
-"""These decide what a tile kernel's author has decided already."""
+"""The options that a tile kernel refuses, since its author has decided these things already."""
 
 
 @dataclass

@@ -44,6 +44,7 @@ from kernel_lab.passes.graph.schedule import schedule
 from kernel_lab.passes.graph.segment import segment
 from kernel_lab.passes.graph.share_kernels import share_kernels
 from kernel_lab.passes.kernel.assign_layouts import assign_layouts
+from kernel_lab.passes.kernel.coalesce_registers import coalesce_registers
 from kernel_lab.passes.kernel.distribute_forall import distribute_forall
 from kernel_lab.passes.kernel.eliminate_pad_predicates import eliminate_pad_predicates
 from kernel_lab.passes.kernel.flatten_indices import flatten_indices
@@ -79,7 +80,7 @@ Pass = Callable[[Any, PassContext], IR]
 class BuiltIn(NamedTuple):
     run: Pass
     idle: str
-    """Why it left a program unchanged, for when it has no note of its own."""
+    """Why the pass left a program unchanged, for when it has no note of its own."""
     is_optional: bool = False
     """Whether every program compiles without it. The workbench has a switch for each of those."""
 
@@ -130,6 +131,7 @@ KERNEL_PASSES = (
     _optional(simplify, "no index can be simplified, and no code is dead"),
     _needed(use_fast_math, "`fast_math=True` was not asked for"),
     _optional(hoist_reciprocals, "no thread divides many values exactly by one"),
+    _optional(coalesce_registers, "no local array is only a copy of another"),
     _optional(hoist_scalars, "no index arithmetic is repeated or loop-invariant"),
     _optional(merge_shared, "no kernel has shared buffers to put in an arena"),
     _optional(insert_barriers, "each grid places its own barriers"),

@@ -68,7 +68,7 @@ class TileLoops:
 
     @contextmanager
     def grid(
-        self, in_order: bool = False, reverse: bool = False, cluster: int = 1
+        self, in_order: bool = False, reverse: bool = False, cluster: int = 1, **how: Any
     ) -> Iterator[None]:
         """If blocks run `in_order`, chunks lead the axes. A reverse scan starts with the last.
 
@@ -85,7 +85,7 @@ class TileLoops:
         others = iter(["block"] if count == 1 else ["outer", *["strip"] * count])
         names = [named.get(n) or next(others) for n in order]
         threads, self.cluster = self.threads or self.tiles.threads, cluster
-        with self.b.grid(names, self._extents(order), threads, cluster) as indices:
+        with self.b.grid(names, self._extents(order), threads, cluster=cluster, **how) as indices:
             self._enter(order, indices, mirrored=chunks if reverse else ())
             yield
 
@@ -208,7 +208,7 @@ class TileLoops:
 
     @contextmanager
     def each_line(self) -> Iterator[Point]:
-        """As `elements`, for the first of each line. All threads have a single line's total."""
+        """Like `elements`, for each line's first. All threads have a single line's total."""
         with ExitStack() as nest:
             if set(shape := self.line_of(self.shape, ONE)) != {ONE}:
                 line, _ = nest.enter_context(self.elements(shape))

@@ -83,7 +83,7 @@ class Loops:
             self.apply(Reorder(first, tuple(self.names.index(n) - first for n in window)), *window)
 
     def merge(self, into: str, *names: str) -> None:
-        """They must be neighbours."""
+        """Merge axes into one. They must be neighbours."""
         first, *rest = (name for name in names if name in self.names)
         self.names[at := self.names.index(first)] = into
         for _ in rest:
@@ -178,7 +178,7 @@ def tiled(
 
 
 def _share_out(loops: Loops, f: Config) -> None:
-    """From a tile's axes, i and j, to threads and registers. Those may outnumber the elements."""
+    """Split a tile's axes, i and j, into threads and registers. Some may hold no element."""
     for name, size in ("i", f.span), ("j", f.columns):
         if name in loops.names and (spare := size - (static(loops.extent(name)) or 0)):
             loops.apply(Resize(loops.names.index(name), ZERO, Const(spare), grows=True), name)
@@ -215,7 +215,7 @@ def whole_planes(lines: Loops, f: Config, sector: int) -> Schedules:
 
 
 def by_rows(lines: Loops) -> Schedules:
-    """The baseline's: one loop over the lines, and one along them."""
+    """The baseline's loops: one over the lines, and one along them."""
     steps = lines.steps if "outer" in lines.names else [*lines.steps, Broadcast(0)]
     return Schedules(steps, steps, steps)
 
@@ -308,8 +308,7 @@ class Replay:
         self._known: dict[Domain, Domain] = {}
 
     def __call__(self, tensor: g.Tensor) -> g.Tensor:
-        assert tensor.domain
-        return replace(tensor, domain=tensor.domain.fold(self._known, self._link))
+        return replace(tensor, domain=tensor.scheduled.fold(self._known, self._link))
 
     def _link(self, link: Domain, rest: Domain | None) -> Domain:
         if rest is None:

@@ -30,9 +30,9 @@ class Totals:
     carry: Bundle | None = None
     """What comes before the first tile, if anything does."""
     looks_back: Config | None = None
-    """If a block scans its one tile first, and then learns what comes before it."""
+    """The config, if a block scans its one tile first and then looks back for the earlier tiles."""
     join: Callable[[Totals, Bundle], Bundle] | None = None
-    """From a chunk's totals to those of its whole line, or for a scan of the chunks before it."""
+    """Turns a chunk's totals into its line's, or for a scan into those of the earlier chunks."""
 
     def __post_init__(self) -> None:
         loops, op, self._b = self.loops, self.op, self.loops.b
@@ -73,7 +73,7 @@ class Totals:
             with self.loops.elements() as (element, _):
                 self.put(element, load_each(staged, element))
         else:
-            self._copy(staged, self.items)
+            self._b.copy_each(staged, self.items)
 
     def end_tile(self) -> None:
         if self.looks_back:
@@ -105,7 +105,7 @@ class Totals:
             with self.loops.elements() as (element, _):
                 self._b.store_each(tiles, element, self.scanned(element))
         else:
-            self._copy(self.items, tiles)
+            self._b.copy_each(self.items, tiles)
         return tiles
 
     def finish(self) -> Bundle:
@@ -114,10 +114,6 @@ class Totals:
             totals, axis = self.loops.per_line(self.name, self.op.dtype), self.loops.tiles.axis
             self._b.emit(k.Reduce(None, self.op.op, k.several(self.items), axis, k.several(totals)))
         return self.join(self, totals) if self.join else totals
-
-    def _copy(self, sources: Bundle, targets: Bundle) -> None:
-        for source, target in zip(sources, targets, strict=True):
-            self._b.emit(k.Copy(k.Region.whole(source), k.Region.whole(target)))
 
     def go_through(self, regions: Sequence[k.Region]) -> None:
         """Reduce what is in memory, or scan it in place. The loops start from the regions' axes."""

@@ -44,7 +44,7 @@ class Row(Record):
     launches: Count | None = None
     memsets: Count | None = field(default=None, metadata=OPTIONAL)
     settings: dict[str, Any] = field(default_factory=dict, hash=False, metadata=OPTIONAL)
-    """Its constants and options, in a sweep of those."""
+    """The row's constants and options, if they were swept."""
     target: str = field(default="", metadata=OPTIONAL)
     is_disputed: bool = field(default=False, metadata=OPTIONAL)
     """Whether variants gave different answers, and nothing said which is right."""
@@ -54,7 +54,7 @@ class Row(Record):
     knob: str = field(default="", metadata=OPTIONAL)
     """The tuner came here by turning this knob, from the row at the position `parent`."""
     program: Program | None = field(default=None, compare=False, repr=False)
-    """The one that was timed. A file holds none."""
+    """The program that was timed. A file holds none."""
 
     @property
     def bandwidth(self) -> float | None:
@@ -88,7 +88,7 @@ class Counts(Record):
     spill_bytes: Count | None = None
     memsets: Count | None = field(default=None, metadata=OPTIONAL)
     occupancy: Amount | None = field(default=None, metadata=OPTIONAL)
-    """Of the kernel with the most registers, as the next two are."""
+    """This and the next two describe the kernel with the most registers."""
     resident_bytes: Count | None = field(default=None, metadata=OPTIONAL)
     limited_by: str | None = field(default=None, metadata=OPTIONAL)
     barriers: Count | None = field(default=None, metadata=OPTIONAL)
@@ -153,7 +153,7 @@ class Run(Record):
     costs: tuple[Cost, ...] = ()
     failures: tuple[Failure, ...] = field(default=(), metadata=OPTIONAL)
     pending: tuple[str, ...] = field(default=(), metadata=OPTIONAL)
-    """The steps that it had yet to take when it was stopped."""
+    """The steps that the run had yet to take when it was stopped."""
     plan: str = field(default="", metadata=OPTIONAL)
     """A digest of what it measures, and with what."""
     subject: str = field(default="", metadata=OPTIONAL)

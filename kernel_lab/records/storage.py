@@ -80,7 +80,7 @@ def _parsed(content: bytes) -> dict[str, Any]:
         raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     # Given bytes, the parser sees to UTF-16 and byte-order marks.
     document = json.loads(content, object_pairs_hook=_without_repeats)
-    json.dumps(document, ensure_ascii=False).encode()  # It fails on half a surrogate pair.
+    json.dumps(document, ensure_ascii=False).encode()  # Encoding fails on half a surrogate pair.
     if not isinstance(document, dict) or document.get("format") != HEADER["format"]:
         raise ValueError("it is not a file that Results.save or `kernel-lab bench` wrote")
     if type(version := document.get("version")) is not int or version < 1:

@@ -164,7 +164,7 @@ class CudaDevice(Device):
             stream = cupy.cuda.get_current_stream()
             if stream.is_capturing():
                 raise needs_warm_up("uploads the arrays that it captured")
-            # It outlives this call, so it must not come from an allocator that the caller lent.
+            # The array outlives this call, so it must not come from the caller's allocator.
             with cupy.cuda.using_allocator(cupy.get_default_memory_pool().malloc):
                 kept = cupy.asarray(as_bytes(array))
             stream.synchronize()  # Any stream may read it later.

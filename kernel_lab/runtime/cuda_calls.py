@@ -16,7 +16,7 @@ from kernel_lab.support.integers import round_up
 from kernel_lab.target import Target
 
 ALIGNMENT = 256
-"""That of an allocation. Temporaries that share one still share no cache line."""
+"""The alignment of an allocation. Temporaries that share one still share no cache line."""
 
 
 class CudaLaunch(NamedTuple):

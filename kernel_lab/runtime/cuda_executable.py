@@ -120,7 +120,7 @@ class CudaExecutable:
         return self._device.time(bind, sum(arrays[name].nbytes for name in self._params))
 
     def _upload(self, arrays: Arrays) -> tuple[dict[str, Any], list[str]]:
-        """All arrays on the device, and the names of those that were on the host."""
+        """Put all arrays on the device. Also gives the names of those that were on the host."""
         cupy, on_device, copied = self._cupy, {}, []
         current = cupy.cuda.runtime.getDevice()
         for name, param in self._params.items():

@@ -17,17 +17,17 @@ from kernel_lab.errors import Error
 from kernel_lab.ir.dtypes import Array
 
 MAX_ASSERTIONS = 1 << 18
-"""Of all programs together. Those with the same assertions share their words."""
+"""For all programs together. Programs with the same assertions share their words."""
 
 
 class _Board:
-    """It is never freed, since a kernel or a graph may still write to it."""
+    """The words that kernels flag. They are never freed, since a graph may still write to them."""
 
     def __init__(self) -> None:
         self.starts: dict[tuple[Assertion, ...], int] = {}
         self.memory: Array = np.zeros(0, np.uint32)
         self.words = self.memory
-        """Those that are in use."""
+        """The words that are in use."""
         self.gpus: set[int] = set()
         self.lock = threading.Lock()
 
@@ -58,7 +58,7 @@ def reserve(cupy: Any, report: Report) -> np.uint64:
 
 
 def wait(cupy: Any) -> None:
-    """For the current GPU, and for all that may have something to report."""
+    """Wait for the current GPU, and for every GPU that may have something to report."""
     for number in {cupy.cuda.runtime.getDevice(), *_board.gpus}:
         cupy.cuda.Device(number).synchronize()
 

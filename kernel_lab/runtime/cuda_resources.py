@@ -23,13 +23,13 @@ class Resources:
 
     name: str
     registers: int
-    """For each thread."""
+    """The registers of each thread."""
     spill_bytes: int
-    """Of a thread's local memory: spilled registers, and arrays that could not stay in any."""
+    """A thread's local memory: spilled registers, and arrays that could not stay in registers."""
     shared_bytes: int
-    """For each block, leaving out any whose size depends on the call."""
+    """A block's shared memory, leaving out any whose size depends on the call."""
     threads: int
-    """Of one block."""
+    """The threads of one block."""
     blocks_per_sm: int
     """The blocks that a multiprocessor holds at once."""
     _ptx: str = field(repr=False)

@@ -52,7 +52,7 @@ class LateScalars:
         ]
 
     def values(self, scalars: Scalars) -> Scalars:
-        """With each of `names` as the NumPy scalar that a kernel takes."""
+        """The scalars, with each of `names` as the NumPy scalar that a kernel takes."""
         if not self._steps:
             return scalars
         values = dict(scalars)

@@ -16,7 +16,7 @@ MAX_WORK = 100_000
 
 
 def exists(a: Any, b: Any) -> bool:
-    """Each is a NumPy or a CuPy array. Host and devices have one address space."""
+    """Whether two NumPy or CuPy arrays overlap. Host and devices have one address space."""
     if not (hasattr(b, "strides") and isinstance(a, np.ndarray) == isinstance(b, np.ndarray)):
         return False
     if not isinstance(a, np.ndarray):

@@ -13,7 +13,7 @@ class Route(NamedTuple):
 
     stored_bytes: int = 0
     unguarded_bytes: int = 0
-    """Those that are stored under no predicate."""
+    """The bytes that are stored under no predicate."""
     barriers: int = 0
     loaded_bytes: int = 0
     instructions: int = 0

@@ -52,7 +52,7 @@ class Tensors:
         self._torch = torch = import_torch()
         self._device = device_of(value for value in arguments if isinstance(value, torch.Tensor))
         self._loans: dict[int, _Loan] = {}
-        """By the identity of the array."""
+        """The tensors that are lent, by the identity of the array that stands for each."""
         self._blocks: dict[int, Any] = {}
         """What CuPy has allocated, by its address."""
 
@@ -104,7 +104,7 @@ class Tensors:
         return _Loan(tensor, reachable, bits.numpy().view(dtype))
 
     def write_back(self, array: Any) -> None:
-        """After a write into the array, if it is only a copy of its tensor."""
+        """After a write into an array that is only a copy of its tensor, update the tensor."""
         if id(array) in self._loans:
             tensor, reachable, _ = self._loans[id(array)]
             if reachable.data_ptr() != tensor.data_ptr():

@@ -41,7 +41,7 @@ class HostTiming(Timing):
 
 @contextmanager
 def giving_up_above(seconds: float) -> Iterator[None]:
-    """For a search, which needs no exact time of what is far slower than its best."""
+    """Stop timing anything slower. A search needs no exact time of what is far behind its best."""
     token = _hopeless.set(seconds)
     try:
         yield

@@ -59,7 +59,8 @@ def find() -> WebGpuDevice | None:
         SOFTWARE_WEBGPU if info["adapter_type"] == "CPU" else WEBGPU,
         max_threads=limits["max-compute-invocations-per-workgroup"],
         max_shared_bytes=limits["max-compute-workgroup-storage-size"],
-        max_buffers=limits["max-storage-buffers-per-shader-stage"] - 1,  # One is for reports.
+        max_buffers=limits["max-storage-buffers-per-shader-stage"]
+        - 1,  # One binding is for reports.
     )
     driver = f"{info['backend_type']} {info['description']}".strip()
     return WebGpuDevice(info["device"], driver, target, adapter)

@@ -65,7 +65,7 @@ class _Report(NamedTuple):
 class _Call:
     memory: Memory
     zeroed: list[Any] = field(default_factory=list)
-    """As bind groups take them."""
+    """The buffers to clear, in the form that bind groups take."""
     dispatches: list[_Bound] = field(default_factory=list)
     reports: list[_Report] = field(default_factory=list)
 
@@ -165,10 +165,8 @@ class WebGpuExecutable:
         return _Bound(pipeline, self._group(layout, bound), dispatch.sides)
 
     def _clearing(self, resource: Any) -> _Bound:
-        shader, dispatch = (
-            self._gpu.create_shader_module(code=CLEAR),
-            clearing("", resource["size"]),
-        )
+        shader = self._gpu.create_shader_module(code=CLEAR)
+        dispatch = clearing("", resource["size"])
         pipeline, layout = self._pipeline(shader, dispatch, is_probed=False)
         return _Bound(pipeline, self._group(layout, [resource]), dispatch.sides)
 

@@ -52,7 +52,7 @@ def part_name(name: str, number: int) -> str:
 
 
 def slots_of(module: Module, source: Source, made: Plan) -> dict[str, Slot]:
-    """For each argument, temporary and pack."""
+    """Where each argument, temporary and pack lies on the device."""
     whole = [*(param.buffer for param in module.arrays), *(it.buffer for it in source.packs)]
     shapes = {buffer: extents(buffer.shape, made.scalars) for buffer in whole}
     shapes |= {alloc.buffer: shape for alloc, shape in made.temporaries}

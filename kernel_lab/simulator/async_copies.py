@@ -19,7 +19,7 @@ from kernel_lab.simulator.values import active, within
 
 
 def start(run: Evaluator, stmt: k.AsyncMove) -> None:
-    """Its values are stored already."""
+    """Mark a copy as under way. Its values have been stored already."""
     frame, cohort = run.frame, run.cohort
     offset = run.offset(stmt.buffer, run.indices(stmt.indices, frame.mask), frame.mask, stmt.lanes)
     view, mask = frame.names[stmt.buffer], within(frame.mask, np.ones((1, 1), bool))
@@ -48,7 +48,7 @@ def wait(run: Evaluator, stmt: k.WaitCopies) -> None:
 
 
 def _here(run: Evaluator) -> Any:
-    """For each block, or once for all."""
+    """Whether each block is at this statement, or one answer for all blocks."""
     return np.atleast_2d(True if run.frame.mask is None else run.frame.mask).any(1, keepdims=True)
 
 

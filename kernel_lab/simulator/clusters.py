@@ -19,7 +19,7 @@ class Clusters:
     def __init__(self, size: int) -> None:
         self._size = size
         self._offered: dict[tuple[int, int], Value] = {}
-        """By the statement's identity and the block's number."""
+        """The tile that each block offers, by the statement's identity and the block's number."""
 
     def have_met(self, run: Evaluator, frame: Frame, stmt: k.ClusterGather) -> bool:
         """The cohort's blocks arrive. Gives whether all others of their clusters have, too."""
@@ -45,5 +45,5 @@ class Clusters:
         parts.store(Value(data, taints if taints.any() else None))
 
     def _members(self, run: Evaluator) -> Array:
-        """For each block of the cohort, those of its cluster."""
+        """For each block of the cohort, the blocks of its cluster."""
         return np.asarray(run.cohort.blocks // self._size * self._size + np.arange(self._size))

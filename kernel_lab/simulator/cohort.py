@@ -38,7 +38,7 @@ class Frame:
     """The values of variables and local arrays, the views of other buffers, and loop bounds."""
     lanes: Lanes
     in_step: bool = False
-    """Whether all of it is part of one step."""
+    """Whether the whole frame is part of one step."""
     loop: k.For | k.While | k.Forall | None = None
     position: int = 0
     trip: int = 0
@@ -56,9 +56,9 @@ class Frame:
 @dataclass
 class Cohort:
     blocks: Array
-    """Their numbers in the grid, as a column."""
+    """The blocks' numbers in the grid, as a column."""
     slots: Array
-    """Which copy of each shared allocation is theirs."""
+    """For each block, which copy of each shared allocation it uses."""
     slot_count: int
     barriers: Array
     """How many each block has passed."""
@@ -69,7 +69,7 @@ class Cohort:
     commits: Any = 0
     """How many groups of asynchronous copies each block has made."""
     copies: list[list[Any]] = field(default_factory=list)
-    """Those that are under way."""
+    """The asynchronous copies that are under way."""
     statements: int = 0
     step: int = 0
     stuck_at: int | None = None
@@ -139,7 +139,7 @@ class Observer:
         """`run.stmt` is about to run. A `while` comes again for each test of its condition."""
 
     def operation(self, run: Evaluator, expr: Expr, mask: Mask) -> None:
-        """These lanes compute an expression from its operands."""
+        """Called when the lanes in `mask` compute an expression from its operands."""
 
     def access(self, access: Access) -> None:
         """Memory is touched."""
@@ -151,10 +151,10 @@ class Observer:
         """`run.stmt` has run, apart from the blocks that it holds."""
 
     def split(self, cohort: Cohort, parts: list[Cohort]) -> None:
-        """These blocks go on apart."""
+        """Called when a cohort's blocks go on in separate parts."""
 
     def retire(self, cohort: Cohort) -> None:
-        """These blocks have finished."""
+        """Called when a cohort's blocks have finished."""
 
 
 def agent(noun: str, number: int, block: int, sides: tuple[int, ...]) -> str:

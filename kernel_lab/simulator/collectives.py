@@ -163,7 +163,7 @@ def _in_turn(op: str, held: Array, operands: Array, is_first: Array) -> Array:
 
 
 def _swapped_in_turn(held: Array, expected: Array, operands: Array, is_first: Array) -> Array:
-    """The same for compare-and-swap. Each round finds the next winner at each address."""
+    """Compare-and-swap, lane after lane. Each round finds the next winner at each address."""
     positions, bits = np.arange(len(held)), f"u{held.itemsize}"
     starts, address = np.flatnonzero(is_first), np.cumsum(is_first) - 1
     after, is_waiting = held.copy(), np.ones(len(held), bool)
@@ -198,7 +198,7 @@ def _leave(
 
 
 def as_loop(stmt: k.Copy | k.Dot | k.WarpDot | k.DivideRows) -> k.Stmt:
-    """What it means, spelt out."""
+    """A statement's meaning, spelt out as a loop."""
     if isinstance(stmt, k.DivideRows):
         return stmt.as_loop(*(Var(f"division position {axis}") for axis in "ij"))
     if isinstance(stmt, k.Dot | k.WarpDot):

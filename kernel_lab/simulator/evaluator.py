@@ -187,7 +187,7 @@ class Evaluator:
         return [self.decisive(index, mask, "an index") for index in indices]
 
     def extents(self, shape: Sequence[Expr]) -> tuple[int, ...]:
-        """Of a buffer, and so the same in all lanes."""
+        """A buffer's extents, which are the same in all lanes."""
         return tuple(int(np.max(self.value(extent, None).data)) for extent in shape)
 
     # Memory

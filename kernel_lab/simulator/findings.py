@@ -38,12 +38,12 @@ class Party(NamedTuple):
 
     launch: int
     block: int
-    """Its number in the grid, counted in row-major order."""
+    """The block's number in the grid, counted in row-major order."""
     thread: int
     line: int
     buffer: str
     element: int
-    """In row-major order, or -1 if it lies outside the buffer."""
+    """The element's position in row-major order, or -1 if it lies outside the buffer."""
     writes: bool
 
 

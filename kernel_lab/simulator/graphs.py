@@ -52,7 +52,7 @@ class Indexer:
         return extents(tuple(axis.extent for axis in domain.loops), self.scalars)
 
     def back(self, root: Sequence[Expr], transforms: Sequence[Transform], at: Any) -> Place:
-        """From indices `at` the end of the transforms to indices into `root`."""
+        """Turn indices `at` the end of the transforms into indices into `root`."""
         stages = [axes_of(root)]
         for transform in transforms[:-1]:
             stages.append(transform.forward(stages[-1]))
@@ -91,7 +91,7 @@ class Indexer:
         return gather(array, (at, inside), 0)
 
     def scatter(self, scatter: g.Scatter, values: Array, offsets: Array, into: Any = None) -> Array:
-        """In the values' own dtype, which may be wider than the tensor's."""
+        """Scatter in the values' own dtype, which may be wider than the tensor's."""
         (size,) = extents((scatter.size,), self.scalars)
         check_size(f"The size of {scatter.name}", size)
         if into is None:
@@ -183,7 +183,7 @@ class GraphRun:
         self.listing = Listing(stage, graph_lines(graph))
         self.indexer = Indexer(scalars)
         self._factors = set[str]()
-        """All that feeds an inner product."""
+        """The tensors that feed an inner product."""
         for tensor in reversed(graph.tensors):
             if isinstance(tensor, g.InnerProduct) or tensor.name in self._factors:
                 self._factors.update(tensor.operands)
@@ -241,7 +241,7 @@ class GraphRun:
             case g.PartialTotals():
                 return indexer.partial_totals(tensor, args[0])
             case g.Write() if tensor.domain:
-                # Its loops are chosen before its producers' are, and must already cover it.
+                # A tensor's loops are chosen before its producers', and must already cover it.
                 return self._in_loops(tensor, [self._gather(tensor, args[0])], check_loops=False)
             case g.Write():
                 return dtypes.convert(args[0], tensor.dtype)
@@ -323,17 +323,15 @@ class GraphRun:
         return is_staged and not isinstance(consumer, g.Anchor)
 
     def _loops(self, tensor: g.Tensor) -> tuple[int, ...]:
-        assert tensor.domain
-        return self.indexer.loops(tensor.domain)
+        return self.indexer.loops(tensor.scheduled)
 
     def _place(self, tensor: g.Tensor) -> Place:
-        assert tensor.domain
         loops, name = self._loops(tensor), f"The number of iterations of {tensor.name}"
         if tensor.name not in self._factors:
             check_size(name, math.prod(loops))
-            return self.indexer.place(tensor.domain)
-        # Its guard would make it as large as all the loops, also those that it does not move with.
-        indices, inside = self.indexer.place(tensor.domain)
+            return self.indexer.place(tensor.scheduled)
+        # Its guard would make a factor as large as all loops, even those it does not move with.
+        indices, inside = self.indexer.place(tensor.scheduled)
         moved = np.broadcast_shapes((1,) * len(loops), *map(np.shape, indices))
         still = tuple(n for n, size in enumerate(moved) if size == 1)
         return indices, inside.any(still, keepdims=True) if np.ndim(inside) else inside

@@ -134,7 +134,7 @@ class Simulation:
                 done += launch.blocks
 
     def _order(self, launch: Launch, machine: Machine, only: int | None) -> Array:
-        """In which blocks start: shuffled, unless one is followed or they need their order."""
+        """The order in which blocks start: shuffled, unless one is traced or order matters."""
         size = launch.grid.cluster
         if only is not None and not _hears_from_other_blocks(launch.grid):
             return np.arange(size) + only // size * size
@@ -243,7 +243,7 @@ def _hears_from_other_blocks(grid: k.Grid) -> bool:
 
 
 def _is_merged(grid: k.Grid) -> bool:
-    """Before that, buffers that will share their bytes would each count towards the limit."""
+    """Until the merge, buffers that will share their bytes would each count towards the limit."""
     return bool(find_all(grid.body, k.Alias))
 
 
@@ -272,6 +272,6 @@ def _cohort_size(launch: Launch) -> int:
 
 
 def _fraction(cohort: Cohort) -> float:
-    """How far its outermost counted loop has come."""
+    """The share of its trips that a cohort's outermost counted loop has made."""
     loop = next((frame for frame in cohort.frames if frame.trips), None)
     return max(loop.trip - 1, 0) / loop.trips if loop else 0.0

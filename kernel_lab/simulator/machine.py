@@ -74,7 +74,7 @@ class Machine(Evaluator):
         return Cohort(column, slots, len(slots), 0 * slots, frames)
 
     def advance(self, cohort: Cohort) -> list[Cohort]:
-        """Run it until it ends, has to wait, or has had a long turn. It may come back in parts."""
+        """Run a cohort until it ends, must wait, or has had a long turn. It may split."""
         self.cohort, frames, observer = cohort, cohort.frames, self.setup.observer
         if observer and not cohort.statements:
             observer.trip(self, frames[0], self.grid)
@@ -260,7 +260,7 @@ class Machine(Evaluator):
         return some
 
     def _give_way(self, frame: Frame) -> list[Cohort]:
-        """Before a trip of a `while`: the parts to go on as, if other blocks should run first."""
+        """Before a trip of a `while`: the parts to split into, if other blocks should run first."""
         cohort = self.cohort
         if cohort.statements - frame.started > WHILE_LIMIT:
             raise self._endless(
@@ -344,7 +344,7 @@ def _carried(loop: k.While) -> list[object]:
 
 
 def _is_fixed(loop: k.While, grid: k.Grid) -> bool:
-    """Whether its condition must stay as it is. Shared buffers may change under another name."""
+    """Whether a loop's condition cannot change. Shared buffers may change under another name."""
     read = {load.buffer for load in loads(loop.condition)}
     written = written_in(grid.body)
     may_change = read & written or any(buffer.space == "shared" for buffer in read)

@@ -55,12 +55,12 @@ class Storage:
         self.is_defined = True
         """Whether every cell is known to hold a value."""
         self.taint: Array | None = None
-        """Of what was stored in each cell. It is None until a tainted value is."""
+        """The taint of what was stored in each cell. None until a tainted value is stored."""
         self.awaited: Array | None = None
         """For each cell, the line of an asynchronous copy into it that is under way, or 0."""
 
     def track(self, is_defined: bool, copies: Any = slice(None)) -> None:
-        """From now on nothing has been stored in these copies."""
+        """Forget what was stored in these copies, and from now on record each store."""
         self.is_defined = is_defined
         if self.written is None:
             self.written = np.zeros(self.cells, bool)
@@ -152,7 +152,7 @@ class View:
 
 
 def _group_numbers(addresses: Array, count: int) -> Array:
-    """In the type that NumPy indexes with, so that they are converted only once."""
+    """The numbers have the type that NumPy indexes with, so that they are converted only once."""
     return (addresses // count if count > 1 else addresses).astype(np.intp, copy=False)
 
 

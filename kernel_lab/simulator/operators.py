@@ -31,7 +31,7 @@ def _rounds(expr: Expr) -> bool:
 
 
 def rounds(op: Operator) -> bool:
-    """Whether its results may depend on how its operands are grouped."""
+    """Whether an operator's results may depend on how its operands are grouped."""
     return any(isinstance(node, Expr) and _rounds(node) for node in walk(op.expressions))
 
 
@@ -70,7 +70,7 @@ def _has_grown(results: Array, operands: Array, identity: Any, axis: int) -> Any
 
 
 def _distance(base: Array, runs: Sequence[Array], axis: int) -> Array:
-    """One element may hardly move by chance, so each takes after the worst of its line."""
+    """One element may hardly move by chance, so each gets the worst distance in its line."""
     moves = np.zeros(base.shape)
     for run in runs:
         is_same = (run == base) | ((run != run) & (base != base))

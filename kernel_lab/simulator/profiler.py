@@ -43,14 +43,14 @@ class Site:
     """One load or store in the stage's text, summed over all the times that it ran."""
 
     line: int
-    """Of the IR. `origin` has the line of Python."""
+    """The line of the IR. `origin` has the line of Python."""
     text: str
     origin: Origin | None
     buffer: str
     space: str
     writes: bool
     requested_bytes: int
-    """In whole sectors for global memory, and in whole passes for shared memory."""
+    """Counted in whole sectors for global memory, and in whole passes for shared memory."""
     coalescing: float
     """1 for shared memory."""
     bank_conflicts: float
@@ -190,7 +190,7 @@ class _Profiler(WorkCounter):
         """The `dram_bytes` of each launch."""
         self.barriers = 0
         self.atomics = self.atomic_turns = 0
-        """Those of whole warps, and the turns that lanes with one address take beyond the first."""
+        """The warp-wide atomics, and the extra turns that lanes with one address take."""
         self._sectors: dict[tuple[Buffer, bool], Array] = {}
         self.ever: dict[tuple[Buffer, bool], Array] = {}
         """The sectors of each array that any launch has read, and that any has written."""
@@ -321,7 +321,7 @@ def profile(
 
 
 def _floor_bytes(simulation: Simulation, profiler: _Profiler) -> int:
-    """Of each argument, the sectors that are read, once, and those that are written, once."""
+    """Count each sector of an argument once if it is read, and once if it is written."""
     roles = {param.buffer: param.role for param in simulation.module.arrays}
     return sum(
         min(simulation.views[buffer].data.nbytes, int(touched.sum()) * SECTOR_BYTES)

@@ -55,7 +55,7 @@ class Tile:
         self._frame = Frame((), mask, outer.names, lanes, in_step=True)
 
     def load(self, neutral: Const) -> Value:
-        """As (blocks, *shape). Where a block's own tile is smaller, the rest is neutral."""
+        """The tile as (blocks, *shape). Where a block's tile is smaller, the rest is neutral."""
         dtype, shape = self.buffer.dtype, (len(self.run.cohort), math.prod(self.shape))
         value, self.run.frame = Value(self.run.convert(neutral.value, dtype)), self._frame
         if shape[1]:
@@ -187,7 +187,7 @@ def reduce_axis(run: Evaluator, stmt: k.Reduce) -> None:
 
 
 def look_back(run: Evaluator, stmt: k.LookBack, seen: list[Any]) -> None:
-    """Such a grid's blocks come in order. `seen` has the totals of those that have come."""
+    """The blocks of an ordered grid come in order. `seen` has the totals of the earlier ones."""
     tile, blocks = _Tiles(run, stmt.op, stmt.totals), run.cohort.blocks[:, 0]
     done, strips = sum(len(state[0].data) for state in seen), math.prod(run.sides[1:])
     if not np.array_equal(blocks, done + np.arange(len(blocks))):

@@ -65,7 +65,7 @@ def elements_of(run: Evaluator, region: k.Region) -> list[tuple[Any, ...]]:
 
 
 def _stacked(run: Evaluator, values: list[Value]) -> Value:
-    """As [blocks, threads, values]."""
+    """The values as one array of [blocks, threads, values]."""
 
     def stack(parts: list[Any]) -> Array:
         *spread, _ = np.broadcast_arrays(*parts, run.frame.lanes.numbers)

@@ -20,7 +20,7 @@ Mask = Array | None
 class Value(NamedTuple):
     data: Any
     taint: Any = None
-    """Where not 0, it stems from memory that nobody wrote, and this says from which read."""
+    """Not 0 where a value stems from memory that nobody wrote. The number says which read."""
 
     def map(self, move: Callable[..., Any], *args: Any) -> Value:
         """Rearrange the data, and the taint in the same way."""
@@ -76,7 +76,7 @@ def count_active(mask: Mask, blocks: int, lanes: int) -> int:
 
 
 def is_alike_in_all_blocks(*arrays: Any) -> bool:
-    """As far as their shapes show."""
+    """Whether the values are the same in all blocks, as far as their shapes show."""
     return all(np.ndim(array) < 2 or len(array) == 1 for array in arrays)
 
 
@@ -91,7 +91,7 @@ def _spread(values: Any, shape: tuple[int, ...]) -> Array:
 
 
 def first(where: Any, *arrays: Any) -> list[Any]:
-    """Their entries in the first lane in which `where` holds."""
+    """The values in the first lane in which `where` holds."""
     chosen, *spread = np.broadcast_arrays(where, *arrays)
     position = np.unravel_index(np.argmax(chosen), chosen.shape)
     return [array[position] for array in spread]

@@ -110,7 +110,7 @@ def _figures(counts: Counter[str]) -> tuple[int, float, int, int]:
 
 
 def _busy_warps(mask: Mask, blocks: int, lanes: int) -> int:
-    """Those with any active lane."""
+    """The warps that have an active lane."""
     if mask is None or np.shape(mask)[-1:] in ((), (1,)):
         return count_active(mask, blocks, 1) * ceil_div(lanes, WARP_SIZE)
     busy = np.logical_or.reduceat(mask, np.arange(0, lanes, WARP_SIZE), axis=1)

@@ -26,12 +26,12 @@ def show_number(value: float) -> str:
 
 
 def keywords(**given: object) -> list[str]:
-    """As in a call, without those that are false."""
+    """Spell keywords as in a call, leaving out those that are false."""
     return [f"{name}={value}" for name, value in given.items() if value]
 
 
 def flags(**given: bool) -> list[str]:
-    """The names of those that are true."""
+    """The names of the flags that are true."""
     return [name for name, is_set in given.items() if is_set]
 
 

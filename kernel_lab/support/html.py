@@ -14,7 +14,7 @@ class Code(NamedTuple):
 class Number(NamedTuple):
     text: str
     share: float = 0.0
-    """So much of the cell is filled by a bar."""
+    """The share of the cell that is filled by a bar."""
 
 
 Cell = str | Code | Number

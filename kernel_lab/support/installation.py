@@ -14,7 +14,7 @@ NOTEBOOKS = ROOT / "notebooks"
 
 
 def command_for(extra: str) -> str:
-    """In a checkout it is to be run there. An environment that uv made has no pip."""
+    """The command that installs an extra. In a checkout it uses uv, whose environments lack pip."""
     settings = Path(sys.prefix, "pyvenv.cfg")
     uses_uv = settings.exists() and b"\nuv = " in settings.read_bytes()
     if IS_CHECKOUT:

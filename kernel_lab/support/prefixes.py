@@ -31,7 +31,7 @@ def scanned(
 
 
 def as_last_axis(array: NDArray[Any], axes: Sequence[int]) -> NDArray[Any]:
-    """With these axes merged into one, behind the others."""
+    """The array with these axes merged into one, which comes last."""
     moved = np.moveaxis(array, axes, range(-len(axes), 0))
     kept = array.ndim - len(axes)
     return moved.reshape(*moved.shape[:kept], int(np.prod(moved.shape[kept:])))

@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
+from kernel_lab.support.display import is_in_a_notebook
+
 Show = Callable[[str], None]
 _show: ContextVar[Show | None] = ContextVar("show", default=None)
 
@@ -39,8 +41,7 @@ def bar(**options: Any) -> Iterator[Any]:
 @contextmanager
 def _in_a_notebook() -> Iterator[Show | None]:
     """An output that is replaced each time. Text on a stream cannot be taken back there."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if not hasattr(shell, "kernel"):
+    if not is_in_a_notebook():
         yield None
         return
     handle = sys.modules["IPython.display"].display({"text/plain": ""}, raw=True, display_id=True)

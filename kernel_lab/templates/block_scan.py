@@ -38,11 +38,12 @@ def across_warps(
 
 
 def block_total(op: Combiner, value: Value, threads: int, lanes: int) -> Value:
-    """One value from each thread. Read from shared memory alone, the result is provably uniform."""
+    """Reduce one value from each thread. The result comes from shared memory, so it is uniform."""
     own = T.local(1, op.dtype)
     own[0] = value
     if lanes > 1:
         T.warp_reduce(own, lanes, op=op.op)
+    # The warps combine their totals through shared memory.
     warp_totals = T.shared(threads // lanes, op.dtype)
     if T.thread_id() % lanes == 0:
         warp_totals[T.thread_id() // lanes] = own[0]

@@ -11,6 +11,7 @@ def kogge_stone(
 ) -> None:
     """Each level doubles how far back a lane has added up. `lane` counts in the scan's order."""
     from_earlier, width = T.shuffle_down if reverse else T.shuffle_up, lanes * stride
+    # The lanes of a warp scan their totals with shuffles (Kogge-Stone).
     for n in T.unroll(values.size):
         inclusive = T.var(values.flat[n], op.dtype)
         for level in T.unroll(lanes.bit_length() - 1):
@@ -27,6 +28,7 @@ def kogge_stone(
 
 def butterfly(op: Combiner, values: Array, lanes: int, stride: int) -> None:
     """Each level swaps with a partner twice as far away, so that every lane gets the total."""
+    # The lanes of a warp combine their totals with a butterfly of shuffles.
     for n in T.unroll(values.size):
         for level in T.unroll(lanes.bit_length() - 1):
             partner = T.shuffle_xor(values.flat[n], stride << level)

@@ -49,14 +49,14 @@ def _lower_half(value: Expr, word: str) -> Expr:
 
 
 @Macro
-def as_words(_: Builder, status: int, state: Bundle, words: Region) -> tuple[Expr, ...]:
+def as_words(_: Builder, status: Expr, state: Bundle, words: Region) -> tuple[Expr, ...]:
     word = words.buffer.dtype
     pieces = (
         _shifted("right_shift", _reinterpreted(value, _bits(value.dtype)), shift)
         for value in state
         for shift in _shifts(value.dtype, word)
     )
-    upper = Const(status << _half(word), word)
+    upper = apply("left_shift", cast(status, word), _half(word))
     return tuple(apply("bitwise_or", upper, cast(_lower_half(x, word), word)) for x in pieces)
 
 

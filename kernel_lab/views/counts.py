@@ -96,7 +96,7 @@ def usage(kernel: Resources) -> list[Total]:
 
 
 def first_limit(kernel: Resources, target: Target) -> str:
-    """Which a kernel meets first: memory's, or that of issuing instructions."""
+    """Which limit a kernel meets first: the memory's bandwidth, or the issue of instructions."""
     try:
         route = typical_route(kernel.sass)
     except Error:  # There is PTX without a disassembler.

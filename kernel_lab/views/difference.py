@@ -55,14 +55,14 @@ class Pair(NamedTuple):
 
 
 class Difference:
-    """In a notebook it shows as a stepper, and it prints as two tables."""
+    """Two programs compared. In a notebook it shows as a stepper, and it prints as two tables."""
 
     def __init__(self, a: Program, b: Program, args: Sequence[Any] = ()) -> None:
         self.a, self.b = a, b
         self.stages = list(_aligned(list(a.stages), list(b.stages)))
         self._inputs = Inputs.of(a, args), Inputs.of(b, args)
         self._totals: dict[int, list[counts.Total]] = {}
-        """By the identity of a stage's IR, which a pass that changes nothing hands on."""
+        """The totals by the identity of a stage's IR, which an idle pass hands on."""
 
     def profiles(self, position: int, limit: int) -> tuple[str, list[list[str]]]:
         """A caption, and for each figure its label and both values. Graph IR has no accesses."""
@@ -81,7 +81,7 @@ class Difference:
         return caption, [[x.label, x.value, y.value] for x, y in zip(first, second, strict=True)]
 
     def traits(self, program: Program) -> list[str]:
-        """Its options, and those of its constants and arguments that the other does not share."""
+        """A program's options, and the constants and arguments that the other does not share."""
         own, other = map(_constants, (program, self.b if program is self.a else self.a))
         differing = (
             f"{name}={text}" for name, text in own.items() if other.get(name, text) != text
@@ -89,7 +89,7 @@ class Difference:
         return [*choices_of(program), *differing, *self._knobs(program)]
 
     def _knobs(self, program: Program) -> list[str]:
-        """Those in which it differs from the other, if `config=` set too many to list."""
+        """The knobs in which a program differs from the other, if too many were set to list."""
         other = self.b if program is self.a else self.a
         is_whole = any(compilation_of(it).options.config == it.config for it in (self.a, self.b))
         return [words] if is_whole and (words := changes(program.config, other.config)) else []

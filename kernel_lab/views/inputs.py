@@ -51,7 +51,7 @@ class Inputs(NamedTuple):
         return bound(specs)
 
     def made_up(self, program: Program) -> Inputs:
-        """Of the same shapes, with none of the user's values."""
+        """Arguments of the same shapes, with none of the user's values."""
         signature = compilation_of(program).translation.signature
         usual = example_scalars(compilation_of(program).translation)
         sizes = {var.name: self.scalars[var.name] for var in compilation_of(program).module.symbols}

@@ -113,7 +113,7 @@ def title_of(program: Program) -> str:
 
 
 def strategies_of(stages: Iterable[Stage]) -> str:
-    """Those that were chosen for a program's scans."""
+    """The strategies that were chosen for a program's scans."""
     graphs = [stage.ir for stage in stages if isinstance(stage.ir, Graph)]
     if not graphs:
         return ""

@@ -37,7 +37,7 @@ class Settings:
     given: Mapping[str, Any]
     """The arguments by name, with a `Resizable` for each array."""
     positional: int
-    """How many of them are passed by position."""
+    """How many of the arguments are passed by position."""
     options: Mapping[str, Any]
     sizes: Mapping[Size, int]
     dtypes: Mapping[str, str]
@@ -54,7 +54,7 @@ class Settings:
         return compile(self.fn, *args, **named)
 
     def default(self) -> Program:
-        """For the chosen sizes, and with no knob set: where the tuner starts."""
+        """The program for the chosen sizes with no knob set, which is where the tuner starts."""
         options = {**self.options, "config": None, "tune": False}
         return replace(self, options=options).compile(is_general=False)
 

@@ -15,6 +15,7 @@ from kernel_lab.ir.graph import Graph
 from kernel_lab.ir.kernel import Module, Region, Span, Store
 from kernel_lab.ir.polynomial import normalize
 from kernel_lab.ir.traversal import walk
+from kernel_lab.support.graphs import DisjointSets
 
 Place = tuple[str, int]
 """An array, by the name of the program's argument, and one of its axes."""
@@ -47,28 +48,26 @@ def sizes_of(translation: Translation, shapes: dict[str, Any]) -> dict[str, tupl
     """
     places = [(name, n) for name, shape in shapes.items() for n in range(len(shape))]
     places = [(name, n) for name, n in places if not isinstance(shapes[name][n], str)]
-    leaders = {place: place for place in places}
+    sets = DisjointSets[Place]()
 
     def join(group: Collection[Place]) -> None:
-        merged = {leaders[place] for place in group}
-        first = min(merged, key=places.index)
-        leaders.update({place: first for place, old in leaders.items() if old in merged})
+        sets.join(*sorted(map(sets.leader, group), key=places.index))
 
-    for group in _same_axes(translation, places):
-        join(group)
     paired = [group for group in _indexed_alike(translation, shapes, places) if len(group) > 1]
-    for indexed in paired:
+    for indexed in (*_same_axes(translation, places), *paired):
         join(indexed)
     alike = defaultdict(list)
     for name, n in places:
         alike[n - len(shapes[name]), shapes[name][n]].append((name, n))
     for group in (it for it in alike.values() if not set[Place]().union(*paired) >= set(it)):
-        own = {leaders[place] for place in group}
-        members = ([place for place in places if leaders[place] == leader] for leader in own)
+        own = set(map(sets.leader, group))
+        members = ([place for place in places if sets.leader(place) == leader] for leader in own)
         if len(own) > 1 and not all(_can_grow(translation, each) for each in members):
             join(group)
     return {
-        name: tuple(leaders.get((name, n), extent) for n, extent in enumerate(shape))
+        name: tuple(
+            x if isinstance(x, str) else sets.leader((name, n)) for n, x in enumerate(shape)
+        )
         for name, shape in shapes.items()
     }
 

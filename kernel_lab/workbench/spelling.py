@@ -83,7 +83,7 @@ class Speller:
             case tuple() if hasattr(value, "_fields"):
                 return self._call(self._spell(type(value)), value, {})
             case tuple():
-                return f"({', '.join(map(self._spell, value))}{',' * (len(value) == 1)})"
+                return f"({', '.join(map(self._spell, value))}{',' if len(value) == 1 else ''})"
         spelling = self._by_its_name(value) or self._written_out(value)
         spelling = spelling or self._as_written.get(id(value), "")
         if spelling:
@@ -92,7 +92,7 @@ class Speller:
         return self._unnamed.setdefault(id(value), f"{kind}_{len(self._unnamed) + 1}")
 
     def _by_its_name(self, value: Any) -> str:
-        """Such as `rope`, or `np.cumsum` by way of a module that the user has imported."""
+        """Spell a value by its name, such as `rope`, or `np.cumsum` if the user imported NumPy."""
         name = getattr(value, "__name__", "")
         modules = {"np": np} | self._namespace
         scopes = {f"{key}.": vars(it) for key, it in modules.items() if isinstance(it, ModuleType)}

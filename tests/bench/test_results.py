@@ -88,16 +88,18 @@ def places(node):
         yield from places(node[key])
 
 
-def load_or_refuse(content, folder):
+def is_read(content, folder):
+    """False if it is refused."""
     (folder / "fuzzed.json").write_bytes(content)
     try:
         results = kl.Results.load(folder / "fuzzed.json")
     except kl.Error as error:
         assert "fuzzed.json" in str(error)
-        return
+        return False
     assert str(results).encode() and results._repr_html_()
     results.save(folder / "fuzzed.json")
     assert kl.Results.load(folder / "fuzzed.json") == results
+    return True
 
 
 values = st.recursive(
@@ -107,21 +109,35 @@ values = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None)
-@given(st.data(), values)
-def test_fuzzed_values_are_read_or_refused(tmp_path_factory, data, value):
-    document = json.loads(TEXT)
-    found = list(places(document))
-    parent, key = found[data.draw(st.integers(0, len(found) - 1))]
-    parent[key] = value
-    load_or_refuse(json.dumps(document).encode(), tmp_path_factory.getbasetemp())
+def fuzz(contents, folder):
+    outcomes = set()
+
+    @settings(max_examples=100)
+    @given(contents)
+    def holds(content):
+        outcomes.add(is_read(content, folder))
+
+    holds()
+    assert outcomes == {True, False}
 
 
-@settings(derandomize=True, deadline=None)
-@given(st.integers(0, len(TEXT)), st.integers(0, 8), st.binary(max_size=4))
-def test_fuzzed_bytes_are_read_or_refused(tmp_path_factory, start, cut, new):
-    old = TEXT.encode()
-    load_or_refuse(old[:start] + new + old[start + cut :], tmp_path_factory.getbasetemp())
+def test_fuzzed_values_are_read_or_refused(tmp_path):
+    def changed(position, value):
+        document = json.loads(TEXT)
+        parent, key = list(places(document))[position]
+        parent[key] = value
+        return json.dumps(document).encode()
+
+    positions = st.integers(0, len(list(places(json.loads(TEXT)))) - 1)
+    fuzz(st.builds(changed, positions, values), tmp_path)
+
+
+def test_fuzzed_bytes_are_read_or_refused(tmp_path):
+    def changed(start, cut, new):
+        return TEXT.encode()[:start] + new + TEXT.encode()[start + cut :]
+
+    edits = st.integers(0, len(TEXT)), st.integers(0, 8), st.binary(max_size=4)
+    fuzz(st.builds(changed, *edits), tmp_path)
 
 
 def test_names_stay_text_in_a_table():

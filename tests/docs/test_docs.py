@@ -9,7 +9,7 @@ from kernel_lab import ir
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NODES = [name for name in ir.__all__ if name[0].isupper() and name not in ("Expr", "Stmt")]
+NODES = [name for name in vars(ir) if name[0].isupper() and name not in ("Expr", "Stmt")]
 EXAMPLES = {
     page: blocks
     for page in PAGES

@@ -196,7 +196,7 @@ def test_indices_widen_for_the_call_that_needs_it():
 def test_stages_tell_the_story():
     x = counts(6, 300)
     stages = kl.compile(lambda x: (x * 2).cumsum(1), x, target="cuda").stages
-    assert stages[0].name == "input" and stages["simplify"] is stages[-6]
+    assert stages[0].name == "input" and stages["simplify"] is stages[-7]
     for before, after in itertools.pairwise(stages):
         assert after.changed == (after.text != before.text) and after.doc
         assert_same(after.run(x), (x * 2).cumsum(1), exact=True)

@@ -1,11 +1,11 @@
 import importlib.util
+import random
+import re
 import textwrap
 
 import numpy as np
 import pytest
 from helpers import assert_same, counts
-from hypothesis import given
-from hypothesis import strategies as st
 
 import kernel_lab as kl
 
@@ -163,19 +163,23 @@ def test_a_bad_annotation_is_a_plain_error(extent):
 WORDS = sorted(set(TEXT.replace("(", " ( ").replace(")", " ) ").replace("[", " [ ").split()))
 
 
-@given(
-    st.lists(
-        st.tuples(st.integers(0, len(TEXT)), st.integers(0, 12), st.sampled_from(WORDS)),
-        min_size=1,
-        max_size=2,
-    )
-)
-def test_damaged_text_is_refused_or_parses_back(edits):
-    text = TEXT
-    for position, length, word in edits:
-        text = text[:position] + word + text[position + length :]
+def parses_back(text):
+    """False if it is refused."""
     try:
         printed = str(kl.parse(text))
     except kl.Error:
-        return
+        return False
     assert str(kl.parse(printed)) == printed
+    return True
+
+
+def test_damaged_text_is_refused_or_parses_back():
+    rng, pieces = random.Random(0), re.split(r"(\w+)", TEXT)
+    texts = []
+    for _ in range(60):
+        at, damaged = rng.randrange(len(pieces)), list(pieces)
+        damaged[at] = rng.choice(WORDS if rng.random() < 0.5 else [*pieces[at % 2 :: 2]])
+        texts.append("".join(damaged))
+    numbers = [TEXT.replace(word, str(int(word) * 2), 1) for word in pieces if word.isdigit()]
+    outcomes = [parses_back(text) for text in (*texts, *numbers[:20])]
+    assert outcomes.count(True) >= 10 and outcomes.count(False) >= 10

@@ -1,11 +1,13 @@
 """The places where a generated program runs. NumPy says what it must give in all of them."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 from fuzz.programs import data
 from helpers import assert_same, define, needs_webgpu, reference
 from host import needs_gxx, run_on_host
-from hypothesis import reject
+from hypothesis import reject, settings
 
 import kernel_lab as kl
 
@@ -19,6 +21,17 @@ places = pytest.mark.parametrize(
         pytest.param("webgpu:gpu", "webgpu", marks=needs_webgpu),
     ],
 )
+
+
+_refusals = []
+
+
+@contextmanager
+def few_refusals():
+    """Hypothesis replaces a refused case in silence, so it would hide a compiler that shirks."""
+    _refusals.clear()
+    yield
+    assert len(_refusals) <= max(settings.default.max_examples // 3, 2), _refusals
 
 
 def compiled(case, target):
@@ -36,6 +49,7 @@ def compiled(case, target):
             options.keys() & {"tile", "overhang"} and "Use smaller tiles" in str(error),
         ]
         if any(expected):
+            _refusals.append(error.cause)
             reject()
         raise
 

@@ -2,7 +2,7 @@
 
 import pytest
 from fuzz import assignments, programs, threads, tiles
-from fuzz.judge import judge_program, judge_tiles, judge_updates, places
+from fuzz.judge import few_refusals, judge_program, judge_tiles, judge_updates, places
 from helpers import needs_webgpu
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -34,7 +34,8 @@ def test_tensor_programs(family, target, on):
     def holds(case):
         judge_program(case, target, on)
 
-    holds()
+    with few_refusals():
+        holds()
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,8 @@ def test_assignments_and_aliased_views(target, on):
     def holds(case):
         judge_updates(case, target, on)
 
-    holds()
+    with few_refusals():
+        holds()
 
 
 @places
@@ -60,7 +62,8 @@ def test_tile_kernels(family, target, on):
     def holds(case):
         judge_tiles(case, target, on)
 
-    holds()
+    with few_refusals():
+        holds()
 
 
 @settings(max_examples=settings.default.max_examples * 2)

@@ -98,7 +98,7 @@ def test_dropped_barriers_between_phases():
 
 def test_a_fetch_from_another_line():
     def planted(module, ctx):
-        return kl.parse(re.sub(r"_total\[i, 0\]", "_total[0, 0]", str(module)))
+        return kl.parse(re.sub(r"line_sum\[i, 0\]", "line_sum[0, 0]", str(module)))
 
     assert checked(normalized, "lower_to_loops", planted) == {"mismatch"}
 

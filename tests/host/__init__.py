@@ -114,10 +114,20 @@ def _launcher():
 
 
 @functools.cache
+def _precompiled():
+    """g++ finds this before the header itself, which would take most of a small kernel's time."""
+    header = _HERE / "cuda_on_host.h"
+    path = Path(_folder().name, f"{header.name}.gch")
+    _run([*_GXX, *_SANITIZE, "-x", "c++-header", header, "-o", path])
+    return f"-iquote{path.parent}"
+
+
+@functools.cache
 def build(text, entries):
     """`entries` are the statements, on `void** args`, that a script can run."""
     table = "".join(f"[](void** args) {{ {entry}; }}, " for entry in entries)
     program = f"{emulated(text)}\nconst host::Entry host::kernels[] = {{{table}nullptr}};\n"
     path = Path(tempfile.mkdtemp(dir=_folder().name), "kernels")
-    _run([*_GXX, *_SANITIZE, _launcher(), "-x", "c++", "-", "-o", path], program.encode())
+    inputs = [_precompiled(), _launcher(), "-x", "c++", "-"]
+    _run([*_GXX, *_SANITIZE, *inputs, "-o", path], program.encode())
     return path

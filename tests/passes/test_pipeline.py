@@ -72,6 +72,7 @@ SKIPPED = {
     "vectorize": (WORKS, WORKS),
     "distribute_forall": (REFUSED, REFUSED),
     "lower_shuffles": (WORKS, WORKS),
+    "coalesce_registers": (WORKS, WORKS),
     "hoist_scalars": (WORKS, WORKS),
     "merge_shared": (WORKS, WORKS),
     "insert_barriers": (RACES, RACES),

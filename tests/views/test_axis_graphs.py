@@ -85,9 +85,9 @@ def scheduled(length):
 
 def test_loops_are_shared_within_a_kernel_and_not_between_kernels():
     axes = AxisGraph(scheduled(2), "loop")
-    loops = [[axes.group(axis) for axis in axes.loop_axes(f"t{n}")] for n in range(4)]
+    loops = [[axes.group(axis) for axis in axes.ways[f"t{n}"].loops] for n in range(4)]
     assert loops[0] == loops[1] and loops[2] == loops[3] and not set(loops[0]) & set(loops[2])
-    assert [axis.axis.kind for axis in axes.loop_axes("t0")] == ["serial", "thread"]
+    assert [axis.axis.kind for axis in axes.ways["t0"].loops] == ["serial", "thread"]
     assert groups(axes, "t0") == groups(axes, "t1") != groups(axes, "t2")
 
 
@@ -96,7 +96,7 @@ def test_numbers_are_those_of_the_printed_graph():
     axes, text = AxisGraph(graph), str(graph)
     for t in graph.tensors:
         assert f"{t.name}: float32[{', '.join(map(str, axes.ways[t.name].logical))}]" in text
-    assert re.findall(r"loop \[(.*)\]", text) == [", ".join(map(str, axes.loop_axes("t3")))]
+    assert re.findall(r"loop \[(.*)\]", text) == [", ".join(map(str, axes.ways["t3"].loops))]
 
 
 def test_tensors_that_share_a_domain_share_its_steps():

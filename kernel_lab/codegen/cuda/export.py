@@ -109,7 +109,7 @@ class _File:
         return name, f"{param.buffer.dtype}[{shape}]", _ROLES[param.role], aligned
 
     def half_types(self) -> str:
-        """Only pointers to them are taken, which needs none of their large headers."""
+        """Declare the 16-bit types. Only pointers to them are used, so no header is needed."""
         used = {param.buffer.dtype for param in self.interface.arrays}
         return "\n".join(f"struct {self.host.public_type(t)};" for t in HALVES if t in used)
 

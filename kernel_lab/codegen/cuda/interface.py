@@ -26,7 +26,7 @@ class Interface:
     shapes: tuple[tuple[Expr, ...], ...]
     """The shapes with named extents that indices run over."""
     max_elements: int
-    """The most that one of those may hold, lest an index overflow."""
+    """The most elements that one of those arrays may hold before an index could overflow."""
 
     @cached_property
     def arrays(self) -> list[k.Param]:

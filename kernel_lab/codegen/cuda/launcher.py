@@ -36,7 +36,7 @@ _GAP = " "
 
 
 class LauncherPrinter(HostPrinter):
-    """It does in C++ what `analysis.launches.plan` and the CUDA runtime do in Python."""
+    """Prints the C++ that does what `analysis.launches.plan` and the CUDA runtime do in Python."""
 
     def __init__(self, interface: Interface, source: Source, target: Target) -> None:
         self.interface, self._source = interface, source

@@ -9,7 +9,7 @@ from kernel_lab.codegen.draft import INDENT
 from kernel_lab.codegen.library import Library
 from kernel_lab.codegen.limits import shared_buffers
 from kernel_lab.codegen.printer import Printer
-from kernel_lab.codegen.registers import width
+from kernel_lab.codegen.registers import is_one_register, width
 from kernel_lab.codegen.source import Kernel
 from kernel_lab.codegen.syntax import LOGIC, TERNARY, UNARY, Code, call, unary
 from kernel_lab.ir import kernel as k
@@ -152,7 +152,8 @@ class CudaPrinter(Printer):
             self._view(buffer, f"&{self._pool}[{offset}]" if offset else self._pool, "uint8")
             return
         name = self.names.declare(buffer.name)
-        array = f"{self.type(buffer.dtype)} {name}[{static(buffer.length) or 1}]"
+        length = "" if is_one_register(buffer) else f"[{static(buffer.length) or 1}]"
+        array = f"{self.type(buffer.dtype)} {name}{length}"
         if buffer.space == "shared":
             array = f"__shared__ __align__(16) {array}"
         self.draft.add(f"{array} = {{}};" if stmt.zeroed else f"{array};", name)
@@ -202,7 +203,7 @@ class CudaPrinter(Printer):
             self.draft.add(f"*({vector}*)&{target} = {bits};")
 
     def _matrices(self, stmt: k.LoadMatrices) -> str:
-        """With a ring's stage apart from the rest of the address, ptxas adds it for nothing."""
+        """A ring's stage is added last, so that ptxas folds it into the instruction."""
         tile, stage = stmt.source, Polynomial()
         offset, size = Polynomial.of(tile.offset(stmt.source_indices)), product(tile.shape[1:])
         if len(tile.shape) > 2 and static(size):
@@ -296,7 +297,10 @@ class CudaPrinter(Printer):
         return call(f"from_{dtype}", element) if dtype in HALVES else element
 
     def _element(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Code:
-        return Code(f"{self.names.of(buffer.name)}[{self.code(buffer.offset(indices))}]")
+        name = self.names.of(buffer.name)
+        return Code(
+            name if is_one_register(buffer) else f"{name}[{self.code(buffer.offset(indices))}]"
+        )
 
     def convert(self, value: Code, source: str, to: str) -> Code:
         return Code(f"({_TYPES[to]}){value.within(UNARY)}", UNARY)

@@ -16,7 +16,7 @@ import numpy as np
 from kernel_lab.codegen import reserved
 from kernel_lab.codegen.library import Library
 from kernel_lab.codegen.printer import Printer
-from kernel_lab.codegen.registers import width
+from kernel_lab.codegen.registers import is_one_register, width
 from kernel_lab.codegen.syntax import ATOM, SUM, TERNARY, Code, binary, call
 from kernel_lab.codegen.wgsl.infinities import Infinities
 from kernel_lab.codegen.wgsl.memory import MemoryUse, holds_pairs
@@ -207,6 +207,8 @@ class WgslExpressions(Printer):
         return start if offset is ZERO else _sum(start, self.code(offset))
 
     def element(self, buffer: Buffer, offset: Expr) -> Code:
+        if is_one_register(buffer):
+            return Code(self.places[buffer].name)
         offset = self.folded(offset)
         position = self.position(buffer, offset)
         if isinstance(offset, Const) and not 0 <= offset.value < _most_elements(buffer):
@@ -250,12 +252,10 @@ class WgslExpressions(Printer):
             self.draft.add(f"if {is_there} {{ {element} = {value}; }}")
 
     def _in_parts(self, buffer: Buffer, offset: Expr) -> list[tuple[str, Code]]:
-        """For each part, whether it has the element, and its own at that place."""
+        """For each part of a large array: whether it has the element, and the access there."""
         size = max(dtypes.stored_size(buffer.dtype, self.target), 4) * self.memory.lanes(buffer)
-        at, count = (
-            call("u32", self.code(self.folded(offset))),
-            self.target.max_binding_bytes // size,
-        )
+        at = call("u32", self.code(self.folded(offset)))
+        count = self.target.max_binding_bytes // size
         names = enumerate(self.places[buffer].names)
         return [
             (

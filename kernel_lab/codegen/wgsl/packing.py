@@ -15,7 +15,7 @@ from kernel_lab.ir.traversal import find_all, grids
 from kernel_lab.target import Target
 
 ALIGNMENT = 64
-"""In words. A binding may start only at a multiple of 256 bytes, and a clear binds one member."""
+"""In words. A binding must start at a multiple of 256 bytes, and a clear binds one member."""
 
 Group = frozenset[Buffer]
 
@@ -55,7 +55,7 @@ def _cost(use: MemoryUse, group: Group) -> tuple[int, float]:
 
 
 def pack(members: Sequence[Buffer], fresh: Callable[[str], str]) -> Pack:
-    """They stay in the order of the text, so a start needs no variable that is bound later."""
+    """Members keep the order of the text, so no start needs a variable that is bound later."""
     starts: dict[Buffer, Expr] = {}
     end: Expr = ZERO
     for member in members:

@@ -9,6 +9,7 @@ from kernel_lab.analysis.survey import Survey
 from kernel_lab.analysis.uniformity import Uniformity
 from kernel_lab.codegen.draft import INDENT
 from kernel_lab.codegen.limits import check_grid, not_lowered
+from kernel_lab.codegen.registers import is_one_register
 from kernel_lab.codegen.source import Kernel, Source
 from kernel_lab.codegen.syntax import Code, binary, call, unary
 from kernel_lab.codegen.wgsl.expressions import (
@@ -298,8 +299,9 @@ class WgslPrinter(WgslExpressions):
         if buffer.space == "local":
             name = self.names.declare(buffer.name)
             self.places[buffer] = Place(name)
-            array = f"array<{self.declared_type(buffer)}, {static(buffer.length) or 1}>"
-            self.draft.add(f"var {name}: {array};", name)
+            kind = self.declared_type(buffer)
+            array = f"array<{kind}, {static(buffer.length) or 1}>"
+            self.draft.add(f"var {name}: {kind if is_one_register(buffer) else array};", name)
         elif buffer not in self._workgroup:
             is_taken = any(other.name == buffer.name for other in self.places)
             is_taken |= self.names.is_declared(buffer.name)

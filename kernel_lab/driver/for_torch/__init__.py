@@ -78,7 +78,7 @@ class ForTorch(Jit):
 
 
 def _by_position(forward: Any, backward: Any, args: Any, named: Mapping[str, Any]) -> Any:
-    """As the backward function takes them: with each default that it names, or that is skipped."""
+    """The arguments as `backward` takes them, with the defaults that it names or skips."""
     rest = parameters_of(forward)[len(args) :]
     if not (rest and (named or any(it.default is not it.empty for it in rest))):
         return args, named

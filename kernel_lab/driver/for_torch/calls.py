@@ -41,7 +41,7 @@ class Changed(Error):
 
 
 class Call:
-    """It keeps the constants, and neither the tensors nor the floats."""
+    """The form of a call. It keeps the constants, and neither the tensors nor the floats."""
 
     interface: Interface
 
@@ -55,7 +55,7 @@ class Call:
             {key: self._outline(value) for key, value in named.items()},
         )
         self.positions = [n for n, leaf in enumerate(self._leaves) if self._is_operand(leaf)]
-        """Those of the leaves that are the operator's operands."""
+        """The positions of the leaves that are the operator's operands."""
 
     def _is_operand(self, leaf: Any) -> bool:
         return type(leaf) is float or isinstance(leaf, self._torch.Tensor | self._torch.SymFloat)
@@ -86,7 +86,7 @@ class Call:
         return args, named
 
     def kind(self, operands: Sequence[Any]) -> object:
-        """Equal for calls that are likely to have one interface."""
+        """A key that is equal for calls that are likely to have the same interface."""
         leaves = self.leaves(operands)
         kinds = ((getattr(x, "dtype", type(x)), getattr(x, "ndim", None)) for x in leaves)
         return repr(self._nest), *kinds
@@ -101,7 +101,7 @@ class Call:
         return has_only_constants and identity(self) == identity(other)
 
     def by_leaf(self, gradients: Any) -> dict[int, Any]:
-        """From what a backward function returned: for each argument, None or a nest like it."""
+        """Flatten what a backward function returned: for each argument, None or a nest like it."""
         args, named = self._nest
         nests = [*args, *named.values()]
         if len(nests) == 1 and not (isinstance(gradients, tuple) and len(gradients) == 1):
@@ -141,7 +141,7 @@ class Call:
     # Without data
 
     def describe(self, operands: Sequence[Any]) -> tuple[Translation, Interface, list[Any]]:
-        """With the shape of each new array.
+        """The call's interface, with the shape of each new array.
 
         A size that PyTorch leaves open stays open, if the function can be traced with its name.
         """
@@ -184,7 +184,7 @@ class Call:
         return translation, self._interface(translation, leaves), shapes
 
     def _evaluate(self, expr: Expr, sizes: Mapping[Var, Any]) -> Any:
-        """On PyTorch's symbols, where a comparison adds a guard."""
+        """Evaluate on PyTorch's symbols, where a comparison adds a guard."""
         extremes = {"maximum": self._torch.sym_max, "minimum": self._torch.sym_min}
         match expr:
             case Const(value):

@@ -28,7 +28,7 @@ Shape = tuple[Expr, ...]
 class Tile:
     shape: Shape
     element: Expr
-    """In terms of `position_in(shape)`."""
+    """The value of one element, in terms of `position_in(shape)`."""
 
     def at(self, position: Sequence[Expr]) -> Expr:
         """The element at a position, which may be in a shape that this one broadcasts to."""
@@ -67,7 +67,7 @@ def as_tile(b: Builder, value: Any, other: Any = 0) -> Tile:
 
 
 def extent(b: Builder, length: Expr) -> Expr:
-    """In a form in which equal extents are one object, and a static one is a constant."""
+    """A length in normal form: equal extents are one object, and a static one is a constant."""
     if (length := normalize(length)).variables:
         known = b.known()
         length = known.simplify(known.expand(length))
@@ -75,7 +75,7 @@ def extent(b: Builder, length: Expr) -> Expr:
 
 
 def _inside(b: Builder, element: Load, shape: Shape) -> Expr:
-    """That an element lies within its tensor, less what the loops around it already ensure."""
+    """The condition that an element lies within its tensor, less what the loops already ensure."""
     buffer, known = element.buffer, b.known()
     if buffer.space != "global":
         return TRUE
@@ -171,7 +171,7 @@ def materialize(b: Builder, tile: Tile, name: str = "tile") -> Buffer:
 
 
 def computed(b: Builder, tile: Tile) -> Tile:
-    """The same values, which later stores to the arrays that it reads leave as they are."""
+    """A copy of the tile's values, which later stores to the arrays that it reads cannot change."""
     if not tile.shape:
         return Tile((), b.let("value", tile.element))
     return Tile(tile.shape, b.cast(as_tile(b, materialize(b, tile)).element, tile.element.dtype))

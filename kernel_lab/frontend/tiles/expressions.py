@@ -75,11 +75,11 @@ class Frame:
 
     listing: Listing
     outside: Mapping[str, Any]
-    """Its closure and globals."""
+    """The function's closure and globals."""
     scopes: list[dict[str, Any]] = field(default_factory=lambda: [{}])
-    """Its own names: a scope for each block that is decided at run time."""
+    """The function's own names, with a scope for each block that is decided at run time."""
     renamed: dict[str, str] = field(default_factory=dict)
-    """What it declares in order to return it takes the name that its caller assigns it to."""
+    """A helper's local that is returned takes the name that the caller assigns it to."""
 
     own: frozenset[str] = frozenset()
     """The names that it binds anywhere. As in Python, they hide the globals throughout."""
@@ -171,7 +171,7 @@ class ExpressionParser:
         place: Any = None,
         wanted: Mapping[Any, str | None] = {},
     ) -> tuple[Any, ...]:
-        """From left to right. The node `place` names an element, and does not read it."""
+        """Evaluate from left to right. The node `place` names an element, and does not read it."""
         values: tuple[Any, ...] = ()
         for node in nodes:
             if isinstance(node, ast.Starred):
@@ -319,7 +319,7 @@ class ExpressionParser:
             try:
                 return self._call_now(function, args, named)
             except Exception as error:
-                # It uses the tile language, or else inlining will point at the line that fails.
+                # The helper uses the tile language. If not, inlining points at the bad line.
                 if isinstance(error, Error) and not error.cause.endswith(ONLY_INSIDE):
                     raise
         return self.inline(function, args, named, wanted)

@@ -176,7 +176,7 @@ def assign(b: Builder, target: k.Region | Tile, value: Any, other: Any = None) -
 
 
 def _fitted(b: Builder, source: Any, target: Any) -> tuple[Any, Any] | None:
-    """Both sides with one shape, if a whole axis of a tensor may take on the other's extent."""
+    """Give both sides one shape, where a whole axis of a tensor may take the other's extent."""
     if len(source.shape) != len(target.shape):
         return None
     for axis, (m, n) in enumerate(zip(source.shape, target.shape, strict=True)):

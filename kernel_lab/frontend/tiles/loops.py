@@ -26,7 +26,7 @@ class Loop:
     is_parallel: bool = False
     backward: Callable[[], Loop] | None = None
     is_single: bool = False
-    """Whether it counts just 0."""
+    """Whether the loop's only index is 0."""
 
 
 def counted(b: Builder, kind: k.LoopKind, *bounds: Any) -> Loop:
@@ -35,7 +35,8 @@ def counted(b: Builder, kind: k.LoopKind, *bounds: Any) -> Loop:
     given = [b.index(bound) for bound in bounds]
     # Python evaluates a range once, and a device would do so on every trip.
     given = [x if x.is_pure or not b.folds else b.let("bound", x) for x in given]
-    return _range(kind, *([ZERO] * (len(given) == 1) + given + [ONE])[:3])
+    start, stop, step, *_ = (ZERO, *given, ONE) if len(given) == 1 else (*given, ONE)
+    return _range(kind, start, stop, step)
 
 
 def _range(kind: k.LoopKind, start: Expr, stop: Expr, step: Expr) -> Loop:
@@ -52,7 +53,7 @@ def _range(kind: k.LoopKind, start: Expr, stop: Expr, step: Expr) -> Loop:
 
 
 def iterate(function: Any, args: list[Any], named: dict[str, Any]) -> Any:
-    """One of `ITERATORS`. A reversed range stays a loop, and all else becomes a tuple."""
+    """Call one of `ITERATORS`. A reversed range stays a loop, and anything else becomes a tuple."""
     match args:
         case [range() as forward] if function is reversed:
             return forward[::-1]

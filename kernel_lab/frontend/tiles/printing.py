@@ -65,10 +65,8 @@ def _as_text(part: str | Text) -> Text:
 
 def formatted(form: str, b: Builder, /, *args: Any, **named: Any) -> str | Text:
     """`form.format(*args, **named)`."""
-    given, numbers = (
-        {**{str(n): arg for n, arg in enumerate(args)}, **named},
-        iter(range(len(form))),
-    )
+    given = {str(n): arg for n, arg in enumerate(args)} | dict(named)
+    numbers = iter(range(len(form)))
     parts: list[str | Text] = []
     for text, key, spec, conversion in string.Formatter().parse(form):
         parts.append(text)

@@ -48,11 +48,8 @@ def _on_chip(b: Builder, tile: Tile, is_left: bool) -> tuple[Buffer, bool]:
     # 16-bit floats keeps the order of its memory.
     is_held = is_left and dtype in HALVES and any(x.buffer.space == "fragment" for x in sources)
     is_turned = dtype in HALVES and not is_held and _goes_down(sources, position)
-    shape, space = (
-        tile.shape[::-1] if is_turned else tile.shape,
-        "fragment" if is_held else "shared",
-    )
-    staged = Buffer(b.names.fresh("factor"), dtype, shape, space)  # type: ignore[arg-type]
+    shape = tile.shape[::-1] if is_turned else tile.shape
+    staged = Buffer(b.names.fresh("factor"), dtype, shape, "fragment" if is_held else "shared")
     b.emit(k.Alloc(staged))
     source = indexing.attribute(b, tile, "T") if is_turned else tile
     indexing.assign(b, k.Region.whole(staged), source)

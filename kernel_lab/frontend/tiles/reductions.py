@@ -29,7 +29,7 @@ from kernel_lab.ir.expr import (
     select,
     static,
 )
-from kernel_lab.ir.kernel_printer import REDUCERS
+from kernel_lab.ir.operations import COMBINERS
 from kernel_lab.ir.operator import Operator
 
 
@@ -54,7 +54,7 @@ def reduce(
 
 
 def _reducer(op: str) -> Intrinsic:
-    name = REDUCERS[op]
+    name = COMBINERS[op]
 
     def build(
         b: Builder, values: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None
@@ -80,7 +80,7 @@ def _dtype(array: elementwise.Array) -> str:
 
 
 def _widened(op: str | Operator, dtype: str) -> str:
-    """NumPy widens these too, or the sum of a few bytes would wrap."""
+    """NumPy widens narrow integers too, or the sum of a few bytes would wrap."""
     dtype = dtypes.computed_as(dtype)
     return "int32" if op in ("add", "multiply") and dtypes.itemsize(dtype) < 4 else dtype
 
@@ -144,7 +144,7 @@ def _along(b: Builder, arrays: Any, axis: int, op: str | Operator) -> tuple[Any,
         end = (*position_in(kept)[:axis], shape[axis] - 1, *position_in(kept)[axis + 1 :])
         pairs = zip(tiles, operator.identity, strict=True)
         return tuple(Tile(kept, select(shape[axis] > 0, Load(x, end), e)) for x, e in pairs)
-    name = f"{tiles[0].name}_{REDUCERS[op] if isinstance(op, str) else 'total'}"
+    name = f"{tiles[0].name}_{COMBINERS[op] if isinstance(op, str) else 'total'}"
     totals = [Buffer(b.names.fresh(name), dtype, kept, "fragment") for dtype in operator.dtypes]
     for total, start in zip(totals, operator.identity, strict=True):
         b.emit(k.Alloc(total, fill=None if operator.commutes else start))
@@ -171,10 +171,10 @@ def _of_all(b: Builder, op: str, array: elementwise.Array) -> Var:
 
 
 def _total(b: Builder, op: str, source: Any, dtype: str = "") -> Var:
-    result = Var(b.name(REDUCERS[op]), dtype or source.dtype)
+    result = Var(b.name(COMBINERS[op]), dtype or source.dtype)
     b.emit(k.Reduce(result, op, source))
     return result
 
 
-for _op in REDUCERS:
+for _op in COMBINERS:
     _reducer(_op)

@@ -25,7 +25,7 @@ from kernel_lab.frontend.tiles.expressions import Frame, natively, unsupported
 from kernel_lab.frontend.tiles.jumps import Label
 from kernel_lab.frontend.tiles.loops import Loop, counted
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.expr import Buffer, Expr
+from kernel_lab.ir.expr import Buffer, Const, Expr, Var
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.operator import Operator
 from kernel_lab.ir.traversal import bound_by, loads
@@ -81,7 +81,9 @@ class Parser(AssignmentParser):
             self.frame.own = syntax.own_names(source.node)
         changed = {name for stmt in body for name in syntax.assigned(stmt)}
         for name, value in args.items():
-            is_computed = isinstance(value, Expr) and (value.operands or not value.is_pure)
+            # A template never keeps its caller's mutable local, so it needs no copy of one.
+            is_named = isinstance(value, Var | Const) and (value.is_pure or self.on_behalf)
+            is_computed = isinstance(value, Expr) and not is_named
             if (name in changed and not isinstance(value, Buffer | k.Region)) or is_computed:
                 self._bind(name, value, name in changed)
             else:
@@ -133,6 +135,9 @@ class Parser(AssignmentParser):
     def _locate(self, stmt: ast.stmt) -> None:
         origin = self.frame.listing.origin(stmt.lineno)
         if self.on_behalf:
+            # A template's comments go into the emitted source.
+            if (above := self.frame.listing.origin(stmt.lineno - 1).text.strip()).startswith("# "):
+                self.on_behalf = replace(self.on_behalf, comment=above[2:])
             self.b.origin = replace(self.on_behalf, template=origin)
         else:
             self.b.origin = replace(origin, callers=self.frame.callers)
@@ -154,7 +159,7 @@ class Parser(AssignmentParser):
 
     @contextmanager
     def _landing(self, flag: str, *words: str) -> Iterator[None]:
-        """These kinds of jump go to the end of what is emitted within."""
+        """A jump that sets this flag goes to the end of what is emitted within the `with`."""
         outer, label = self.frame.labels, Label(self.b, flag)
         self.frame.labels = outer | dict.fromkeys(words, label)
         yield

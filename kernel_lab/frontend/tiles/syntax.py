@@ -21,7 +21,7 @@ def assigned(stmt: ast.stmt) -> frozenset[str]:
 
 
 def rebound(stmt: ast.stmt) -> set[str]:
-    """Those of `assigned` that get a new value by `=`. An array's `+=` works in place."""
+    """The names that get a new value by `=`. An array's `+=` works in place, and is left out."""
     if isinstance(stmt, ast.Assign | ast.AnnAssign):
         return set(assigned(stmt))
     return {name for inner in _nested(stmt) for name in rebound(inner)}
@@ -71,7 +71,7 @@ def body_of(function: ast.FunctionDef | ast.Lambda) -> list[ast.stmt]:
 
 
 def is_left_early(loop: ast.stmt) -> bool:
-    """Whether it holds a `break` or a `continue` of its own."""
+    """Whether a loop holds a `break` or a `continue` of its own."""
     inner = (stmt for stmt in _nested(loop) if not isinstance(stmt, ast.For | ast.While))
     return any(isinstance(stmt, ast.Break | ast.Continue) or is_left_early(stmt) for stmt in inner)
 

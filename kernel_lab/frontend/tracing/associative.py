@@ -140,7 +140,7 @@ def _scan_with_numpy(
 
 
 def _require_lawful(monoid: Monoid, kinds: Sequence[str]) -> None:
-    """On plain arrays it may use functions that cannot be traced, and is then taken on trust."""
+    """On plain arrays an operator may use functions that cannot be traced. It is then trusted."""
     try:
         operator = monoid.traced(kinds)
     except AcrossAxes:

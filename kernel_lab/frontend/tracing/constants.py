@@ -44,7 +44,7 @@ class Constant(NDArrayOperatorsMixin):
 
     @staticmethod
     def borrowing(values: Any) -> Constant:
-        """Its memory is that of an array from outside, which a compiled function cannot change."""
+        """A constant on the memory of an outside array, which a compiled function cannot change."""
         return Constant(values, None, lambda r: r.dispatch(np.asarray, values))
 
     def traced(self, recorder: Any) -> Any:
@@ -70,7 +70,7 @@ class Constant(NDArrayOperatorsMixin):
         return any(loan() is not None for loan in self._loans)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        """Its own memory, so that a library can fill it."""
+        """Lend the constant's own memory, so that a library can fill it."""
         if type(values := current(self)) is not np.ndarray:
             return values.__array__()
         # No array is the base of this one, so each view of it keeps it alive.

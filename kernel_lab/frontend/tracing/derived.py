@@ -123,7 +123,7 @@ traces(np.isrealobj)(lambda r, x: True)
 
 
 def _parts(r: Recorder, items: tuple[Any, ...]) -> list[Any]:
-    """Of `np.r_[...]`, in their common dtype. A slice stands for a range."""
+    """The parts of `np.r_[...]`, in their common dtype. A slice stands for a range."""
     if any(isinstance(item, str) for item in items):
         raise unsupported("np.r_ or np.c_ with a string")
     parts = [np.r_[item] if isinstance(item, slice) else item for item in items]

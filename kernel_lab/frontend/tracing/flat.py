@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Flat:
-    """It gives copies, and takes assignments."""
+    """A flat iterator, whose reads give copies and whose writes go to the array."""
 
     def __init__(self, x: Any) -> None:
         self._x = x

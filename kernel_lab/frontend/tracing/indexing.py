@@ -64,18 +64,18 @@ class Subscript:
         self.has_ellipsis = any(k is ... for k in keys)
         places = [n for n, k in enumerate(keys) if self._is_advanced(k)]
         self.is_adjacent = not places or places[-1] - places[0] == len(places) - 1
-        """If not, NumPy puts the axes of the index arrays first."""
+        """Whether the index arrays stand together. If not, NumPy puts their axes first."""
         missing = x.ndim - sum(map(_axes_taken, keys))
         if missing < 0 or sum(k is ... for k in keys) > 1:
             raise Error(f"Too many indices for an array of shape {show(x.tensor.shape)}.")
         self.basic: list[Any] = []
         """The keys of a view that leaves whole the axes which arrays index."""
         self.arrays: dict[int, Any] = {}
-        """For some axes of that view, the indices."""
+        """The index array for each axis of that view that has one."""
         self.mask: tuple[int, Tracer] | None = None
         """A mask that is data, with the first axis of that view that it selects from."""
         self.windows: dict[int, Moving] = {}
-        """For some axes of that view, a slice that starts where data says."""
+        """For each axis of that view that has one, a slice whose start is data."""
         extents = iter(x.tensor.shape)
         for k in keys if self.has_ellipsis else [*keys, ...]:
             taken = [next(extents) for _ in range(missing if k is ... else _axes_taken(k))]
@@ -190,7 +190,7 @@ def _windowed(x: Tracer, axis: int, window: Moving) -> Tracer:
     size, count = number(r, extent), number(r, length)
     start = np.where(position < 0, position + size, position)
     fits = (start >= 0) & (start <= size - count) & ((position >= 0) | (position < -count))
-    if stop.itemsize < 4:  # It may have wrapped round.
+    if stop.itemsize < 4:  # A narrow stop may have wrapped round.
         fits = fits & (convert(stop, dtype) == position + count)
     complaint = f"A slice of {length} elements goes past the end of an axis of size {extent}."
     start = in_bounds(r, np.where(fits, start, size), normalize(extent - length + 1), complaint)
@@ -252,7 +252,7 @@ class Places:
         return np.where(self.dropping(is_there, False), np.expand_dims(values, [*self.indices]), x)
 
     def store(self, whole: Any, values: Tracer, op: str) -> None:
-        """Only so much of the `whole` has changed, which an update in place will want to know."""
+        """Store the `whole` array, and record which places changed, for an update in place."""
         x, count = self.x, len(self.x.memory.patches)
         x.store(whole)
         if len(x.memory.patches) > count and ZERO not in self.shape:

@@ -33,7 +33,7 @@ _FACTORIES = """
     arange linspace eye identity tri indices meshgrid
 """.split()  # noqa: SIM905
 _TYPES = "ndarray", "bool_", "double", *(name for name in dtypes.STORABLE if hasattr(np, name))
-"""These get a stand-in only where they are called, since `dtype=np.float32` needs the type."""
+"""The types get a stand-in only where they are called, since `dtype=np.float32` needs the type."""
 STAND_INS = Tracer, constants.Constant, Symbol
 _JOINERS = "r_", "c_"
 _INTERCEPTED = {name: getattr(np, name) for name in (*_FACTORIES, *_TYPES, *_JOINERS)}
@@ -44,9 +44,9 @@ _INTERCEPTED["empty"] = np.zeros
 @dataclass
 class Interception:
     package: str
-    """That of the traced function."""
+    """The package of the traced function."""
     gives_constants: bool
-    """If not, a call without traced arguments gives NumPy's own array."""
+    """If false, a call without traced arguments gives NumPy's own array."""
     cached: Container[CodeType] = ()
     """The functions whose results outlive the trace, and which therefore get no stand-ins."""
     has_made_arrays: bool = False
@@ -69,12 +69,12 @@ def _callers() -> Iterator[FrameType]:
 
 _lock = threading.Lock()
 _active: dict[int, list[Interception]] = {}
-"""For each thread that is tracing, one for each function that it is in."""
+"""For each thread that is tracing, the stack of traces that it is in."""
 _shadowed: list[dict[str, Any]] = []
 
 
 def active_recorder() -> Recorder | None:
-    """That of the function which this thread is tracing."""
+    """The recorder of the function that this thread is tracing."""
     active = _active.get(threading.get_ident())
     return active[-1].recorder if active else None
 

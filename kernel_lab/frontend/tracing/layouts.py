@@ -25,7 +25,7 @@ from kernel_lab.ir.expr import ONE, ZERO, Expr, product
 
 Shape = tuple[Expr, ...]
 Strides = tuple[Expr, ...]
-"""In elements."""
+"""Strides count elements, not bytes."""
 Equal = Callable[[Expr, Expr], bool]
 
 
@@ -47,7 +47,7 @@ def is_dense(shape: Shape, strides: Strides, order: str, equal: Equal) -> bool:
 def stepped(
     shape: Shape, strides: Strides, steps: Iterable[Transform], equal: Equal
 ) -> Strides | None:
-    """Those of a view. If no strides describe it, NumPy copies."""
+    """The strides of a view. None if no strides describe it, and NumPy would copy."""
     axes, made = axes_of(shape), list(strides)
     for step in steps:
         match step:
@@ -70,7 +70,7 @@ def stepped(
 
 
 def order_of_copy(shape: Shape, strides: Strides) -> list[int]:
-    """For `order="K"`."""
+    """The order of the axes in a copy with `order="K"`."""
     return _order(np.empty_like(_miniature(shape, strides)))
 
 

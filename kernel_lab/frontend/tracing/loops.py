@@ -195,7 +195,7 @@ def _settled(r: Recorder, start: Any, new: Any) -> Any:
 
 
 def _like(given: Any, made: Tracer) -> Tracer:
-    """As a Python number, a scalar or an array."""
+    """The result as the same kind of thing as `given`: a Python number, a scalar or an array."""
     if type(given) in WEAK:
         return Number(made)
     return made if isinstance(given, np.ndarray) else unboxed(made)

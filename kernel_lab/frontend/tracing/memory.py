@@ -61,7 +61,7 @@ class Memory:
 
     @cached_property
     def strides(self) -> Strides | None:
-        """Its layout in NumPy, if that is known."""
+        """The array's strides in NumPy, if they are known."""
         shape = self.tensor.shape
         return dense(shape, range(len(shape))) if self.is_row_major else None
 
@@ -73,7 +73,7 @@ class Memory:
         self.is_row_major, self.strides = False, strides
 
     def may_share(self, other: Memory) -> None:
-        """It was copied from the other, where NumPy may have made a view."""
+        """Record that this memory is a copy of `other`, where NumPy may have made a view."""
         self._writes, self._seen = other._writes, other.version
 
     @property
@@ -101,7 +101,7 @@ class Memory:
         return self.viewed(whole, window.way.transforms, window.shape)
 
     def write(self, window: Window, value: g.Tensor) -> None:
-        """For `y[1:] = v`, that is `where(pad(True, (1, 0)), pad(v, (1, 0)), y)`."""
+        """`y[1:] = v` becomes `where(pad(True, (1, 0)), pad(v, (1, 0)), y)`."""
         self.recorder.has_writes = self.root.is_assigned = True
         if ZERO not in window.shape:
             self._seen = self._writes.count = self.version + 1

@@ -78,7 +78,7 @@ class Monoid:
         r, side = Recorder([_SIDE]), (_SIDE, _SIDE)
 
         def argument(var: Var) -> Tracer:
-            """It has axes, so that an operator which looks across them shows."""
+            """An argument has axes, so that an operator which looks across them is caught."""
             return Tracer(r, r.add(g.Argument, name=var.name, dtype=var.dtype, shape=side))
 
         try:
@@ -100,7 +100,7 @@ class Monoid:
 
 
 def with_presence(op: Operator) -> Operator:
-    """The same on states that end in a flag. Its identity is absent, so it changes no value."""
+    """The operator on states that end in a flag, which is "absent" only in the identity."""
     earlier, later = sides([*op.dtypes, "int32"])
     absent = Const(dtypes.limits("int32")[0], "int32")
     renamed = dict(zip((*op.earlier, *op.later), (*earlier[:-1], *later[:-1]), strict=True))

@@ -68,7 +68,7 @@ def _as_sum(r: Recorder, tensor: g.Tensor, unknowns: dict[object, Var], depth: i
 
 
 def _work(r: Recorder, tensor: g.Tensor, depth: int) -> object:
-    """Equal for tensors that are made in the same way, as each `at[0]` in the source is."""
+    """A key that is equal for tensors that are made alike, as each `at[0]` in the source is."""
     if depth >= MAX_DEPTH or isinstance(tensor, g.Argument | g.Captured | g.Previous):
         return tensor.name
     made_of = tuple(_work(r, r.tensors[name], depth + 1) for name in tensor.args)

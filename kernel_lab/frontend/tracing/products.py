@@ -93,7 +93,7 @@ def dot(r: Recorder, a: Any, b: Any) -> Any:
     if not (np.ndim(a) and np.ndim(b)):
         scaled = as_tracer(r, a) * as_tracer(r, b)
         if not scaled.memory.is_row_major:
-            scaled.memory.set_strides(None)  # It depends on whether NumPy hands this to BLAS.
+            scaled.memory.set_strides(None)  # They depend on whether NumPy calls BLAS.
         return scaled
     return _paired(r, a, b, [-1], [-min(np.ndim(b), 2)])
 
@@ -167,7 +167,7 @@ def einsum(r: Recorder, *operands: Any, dtype: Any = None, optimize: Any = False
 def _labels(text: str, ndim: int) -> list[Any]:
     """The axes that `...` stands for are numbered from its end, as broadcasting aligns them."""
     before, ellipsis, after = text.partition("...")
-    return [*before, *range((len(before) + len(after) - ndim) * bool(ellipsis), 0), *after]
+    return [*before, *range(len(before) + len(after) - ndim, 0), *after] if ellipsis else [*text]
 
 
 def _spelled(operands: Sequence[Any]) -> list[Any]:

@@ -23,7 +23,7 @@ from kernel_lab.support.notices import announce
 
 MAX_OPERATIONS = 50_000
 MANY_OPERATIONS = 2_000
-"""They take some seconds to compile. A line that makes half as many is in a long loop."""
+"""So many take seconds to compile. A line that makes half as many is in a long loop."""
 USE_A_LOOP = "A Python loop is traced trip by trip, and kl.loop is not."
 MAX_AXES = 63
 """The simulator uses an index array for each axis, and NumPy allows no more of them."""
@@ -49,15 +49,15 @@ class Recorder:
         self.borrowed: list[tuple[Array, Array]] = []
         """The plain arrays of which the function has traced views, each with its values then."""
         self.captured: dict[object, Captured] = {}
-        """By the place and the shape of the plain array that each was last copied from."""
+        """The captured tensors, by the address and shape of the array that each was copied from."""
         self.loops: list[Loop] = []
-        """Those whose step is being traced, from the outermost."""
+        """The loops whose steps are being traced, from the outermost."""
         self.trips: dict[tuple[int, ...], Var] = {}
         """Each loop's variable, by its path."""
         self.loop_count, self.expired = 0, set[str]()
         """The tensors that had a value only within a step."""
         self.wanted_names: dict[str, str] = {}
-        """For tensors, the variables that they were assigned to."""
+        """For each tensor that was assigned to a variable, the variable's name."""
         self._depth, self._errors = 0, np.geterr()
 
     def add(self, kind: type[T], *attributes: Any, name: str = "", **common: Any) -> T:
@@ -77,7 +77,7 @@ class Recorder:
         return tensor
 
     def point_at_a_slow_loop(self) -> None:
-        """Before the passes start, so that the user need not wait to hear of it."""
+        """Say so before the passes start, so that the user need not wait to hear of it."""
         if len(self.tensors) >= MANY_OPERATIONS:
             made = Counter((t.origin, t.origin.callers) for t in self.tensors.values() if t.origin)
             for (origin, _), count in made.most_common(1):
@@ -121,7 +121,7 @@ class Recorder:
         return self._depth == 1
 
     def refusal(self, error: Error | str) -> Error:
-        """To be raised. It fails the trace even if it is caught, since NumPy would have gone on."""
+        """An error to raise. It fails the trace even if caught, as NumPy would have gone on."""
         error = Error(error) if isinstance(error, str) else error
         if not (self._depth or self.refused):
             self.refused, error.origin = error, error.origin or callers_line()

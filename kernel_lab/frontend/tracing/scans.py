@@ -101,11 +101,10 @@ def _combined(
         return [made_from(parts[0], kind, op, *attributes, shape=shape)]
     r, kinds = parts[0].recorder, [part.tensor.dtype for part in parts]
     operator = op.traced(kinds)
-    if not op.commutes and laws.has_partial_identity(operator):  # Only our own are said to commute.
-        operator, parts = (
-            with_presence(operator),
-            [*parts, full(r, 1, "int32", parts[0].tensor.shape)],
-        )
+    is_the_users = not op.commutes  # Only our own monoids are said to commute.
+    if is_the_users and laws.has_partial_identity(operator):
+        operator = with_presence(operator)
+        parts = [*parts, full(r, 1, "int32", parts[0].tensor.shape)]
     operator = r.operators.named(operator)
     parts = list(map(convert, parts, operator.dtypes))
     common = {"shape": shape, "args": tuple(part.tensor.name for part in parts)}
@@ -143,7 +142,7 @@ def reduce(
     if not has_start and any(x.tensor.shape[position] is ZERO for position in axes):
         raise Error(f"The {ufunc.__name__} of an empty axis is undefined: it has no identity.")
     if op == "multiply" and kind in dtypes.FLOATS and initial is not None and axes:
-        # It may be what keeps the product finite, so it is the first factor and not the last.
+        # `initial` may be what keeps the product finite, so it comes first and not last.
         x, initial = _with_first_factor(r, x, axes, initial), None
     (result,) = reduced([x], op, axes, bool(keepdims))
     return unboxed(result) if initial is None else ufunc(result, np.full_like(result, initial))

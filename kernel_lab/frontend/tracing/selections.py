@@ -22,7 +22,7 @@ from kernel_lab.support.trees import map_leaves
 
 _POINTWISE = ("ufunc.__call__", np.where, np.clip, np.astype, np.copy, np.round, np.nan_to_num)
 _REDUCTIONS = np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all
-"""Those that have a value where nothing is selected."""
+"""The reductions that have a value even if nothing is selected."""
 
 
 class Selection(Tracer):

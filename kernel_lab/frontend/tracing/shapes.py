@@ -143,7 +143,7 @@ def _resolved(r: Recorder, shape: Shape, wanted: Shape) -> Shape:
 
 
 def _require_exact_quotients(r: Recorder, size: Expr) -> bool:
-    """As in `x.reshape(n // 4, 4)`, which is right only when 4 divides `n`."""
+    """Require that `n // 4` is exact, as `x.reshape(n // 4, 4)` does."""
     atoms = [atom for monomial, _ in Polynomial.of(size) for atom in monomial]
     quotients = [
         atom.args for atom in atoms if isinstance(atom, Op) and atom.name == "floor_divide"

@@ -114,7 +114,7 @@ traces(np.nanmean)(lambda r, a, **named: np.mean(a, where=~np.isnan(a), **named)
 
 @traces(np.nanvar)
 def nanvar(r: Recorder, a: Any, ddof: Any = 0, correction: Any = 0, **named: Any) -> Any:
-    """With no degree of freedom it is NaN, where `var` is infinite."""
+    """With no degree of freedom `nanvar` is NaN, where `var` is infinite."""
     counts = ~np.isnan(a)
     spread = np.var(a, ddof=ddof, correction=correction, where=counts, **named)
     if a.tensor.dtype not in FLOATS:

@@ -51,7 +51,7 @@ class Traced(NamedTuple):
     structure: Any
     """What the function returned, with the position of a result in each array's place."""
     updates: dict[str, int]
-    """For each argument that it changed, the position of the result with the new values."""
+    """For each argument that the function changed, the position of the result to copy back."""
     depends_on_layouts: bool
     """Whether arguments with other strides might give another graph."""
 
@@ -136,7 +136,7 @@ def _recorded(r: Recorder, name: str, call: Call, given: Mapping[str, Any]) -> T
     for doubt in r.doubts if r.has_writes else ():
         r.require(doubt)
     if not results and (assigned := [key for key, x in arguments.items() if x.memory.is_assigned]):
-        # It assigns to nothing at these sizes, or what is already there. A graph needs a result.
+        # At these sizes the assignments change nothing, but a graph needs a result.
         updates, results = {assigned[0]: 0}, assigned[:1]
     if not results:
         what = "None" if returned is None else "no array"

@@ -54,7 +54,7 @@ def _keeping_scalars(function: Any) -> Callable[..., Any]:
 
 
 def _refused(name: str) -> property:
-    """Without a setter, so that an assignment to it cannot pass in silence."""
+    """A property that refuses. It has no setter, so an assignment cannot pass in silence."""
     return property(lambda self: self.__getattr__(name))
 
 
@@ -73,7 +73,7 @@ class Tracer(NDArrayOperatorsMixin):
 
     @property
     def tensor(self) -> g.Tensor:
-        """What it holds at this point of the function."""
+        """The tensor that the array holds at this point of the function."""
         if self._version != self.memory.version:
             self._tensor, self._version = self.memory.read(self.window), self.memory.version
         if not self.memory.is_row_major and len(self._tensor.shape) > 1:
@@ -81,7 +81,7 @@ class Tracer(NDArrayOperatorsMixin):
         return self._tensor
 
     def store(self, value: Tracer) -> None:
-        """`value` has its shape and its dtype."""
+        """`value` has this array's shape and dtype."""
         if self.is_scalar or self.read_only:
             kind = NeedsValues if self.read_only == _PLAIN else Error
             raise kind(self.read_only or "A scalar cannot be changed in place.")
@@ -110,7 +110,7 @@ class Tracer(NDArrayOperatorsMixin):
         strides: Callable[[layouts.Strides], Iterable[Expr]],
         write: Callable[[Tracer], Tracer | None] | None = None,
     ) -> Tracer:
-        """Such a view by any map. From its new values, `write` gives or stores this array's."""
+        """A view by any index map. From new values, `write` gives or stores this array's."""
         r = self.recorder
 
         def passed_on(tensor: g.Tensor) -> None:
@@ -125,7 +125,7 @@ class Tracer(NDArrayOperatorsMixin):
         return result
 
     def may_be_a_view_of(self, other: Tracer) -> Tracer:
-        """It holds a copy. If that could ever show, the function is refused."""
+        """This is a copy where NumPy may have a view. If that could show, the trace is refused."""
         self.memory.may_share(other.memory)
         self.memory.set_strides(None)
         self._version, self.read_only = self.memory.version, other.read_only
@@ -136,7 +136,7 @@ class Tracer(NDArrayOperatorsMixin):
 
     @property
     def layout(self) -> layouts.Strides | None:
-        """Its strides in NumPy, if they are known."""
+        """The array's strides in NumPy, if they are known."""
         whole = self.memory.strides
         return None if whole is None else self.window.strides(whole)
 
@@ -290,7 +290,7 @@ _rebind_scalars("lshift", "rshift", "and", "or", "xor", "matmul")
 
 
 class ScalarTracer(Tracer):
-    """Code that takes one number or several asks whether its argument is iterable."""
+    """A scalar is not iterable. Code that takes one number or several relies on that."""
 
     __iter__ = __len__ = None  # type: ignore[assignment]
 
@@ -387,13 +387,10 @@ def _captured(r: Recorder, array: np.ndarray, dtype: str) -> g.Captured:
     key, bits = (array.ctypes.data, array.shape, array.strides, array.dtype), f"u{array.itemsize}"
     known = r.captured.get(key)
     if not (known and np.array_equal(known.values.view(bits), array.view(bits))):
-        values, shape = (
-            np.array(array, dtypes.NUMPY[dtype], order="C"),
-            tuple(map(Const, array.shape)),
-        )
-        known = r.captured[key] = r.add(
-            g.Captured, values, name="captured", dtype=dtype, shape=shape
-        )
+        values = np.array(array, dtypes.NUMPY[dtype], order="C")
+        shape = tuple(map(Const, array.shape))
+        known = r.add(g.Captured, values, name="captured", dtype=dtype, shape=shape)
+        r.captured[key] = known
     return known
 
 
@@ -450,7 +447,7 @@ def full(r: Recorder, value: Any, dtype: str, shape: tuple[Expr, ...]) -> Tracer
 
 
 def index_dtype(r: Recorder, extent: Expr) -> str:
-    """For positions along an axis. Not every adapter has 64 bits, so 32 are preferred."""
+    """The dtype of positions along an axis. Not every adapter has 64 bits, so 32 are preferred."""
     return "int32" if r.require(cast(extent, "float64") <= dtypes.limits("int32")[1]) else "int64"
 
 

@@ -32,6 +32,7 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir.expr import ONE, Expr, Op, cast, linearize, product, static
 from kernel_lab.ir.operations import OPERATIONS
 from kernel_lab.ir.polynomial import normalize
+from kernel_lab.support.graphs import reachable
 
 MIN_ELEMENTS = 1 << 16
 """A smaller array is copied in less time than one more launch takes."""
@@ -130,9 +131,5 @@ def _is_overwritten(places: Places) -> Any:
 def _before(x: Any, arguments: Collection[str]) -> Tracer:
     """What is computed from an argument goes through memory before any of them changes."""
     traced = as_tracer(x.recorder, x)
-    pending, seen = [traced.tensor.name], set[str]()
-    while pending:
-        new = set(traced.recorder.tensors[pending.pop()].args) - seen
-        seen |= new
-        pending += new
-    return made_from(traced, g.Read) if {*seen, traced.tensor.name} & {*arguments} else traced
+    sources = reachable([traced.tensor.name], lambda name: traced.recorder.tensors[name].args)
+    return made_from(traced, g.Read) if any(name in arguments for name in sources) else traced

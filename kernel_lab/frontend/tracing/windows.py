@@ -40,7 +40,7 @@ class Window:
     shape: Shape
     parent: Window | None = field(default=None, repr=False)
     steps: tuple[Transform, ...] = ()
-    """From the parent's axes to its own."""
+    """The transforms from the parent's axes to this window's."""
 
     def through(self, steps: tuple[Transform, ...]) -> Window:
         axes = transformed(axes_of(self.shape), steps)
@@ -49,7 +49,7 @@ class Window:
 
     @cached_property
     def way(self) -> Domain:
-        """From the axes of the whole array to its own."""
+        """The domain from the axes of the whole array to this window's."""
         window, parts = self, []
         while window.parent:
             parts.append(window.steps)
@@ -74,7 +74,7 @@ class Window:
         return list(map(scope.interval, Indexer(positions, scope)(self.way).indices))
 
     def strides(self, whole: Strides) -> Strides | None:
-        """`whole` has those of its memory. A chain of views is followed only once."""
+        """`whole` has the strides of the memory. A chain of views is followed only once."""
         chain, window = [], self
         while window.parent and "_strides" not in vars(window):
             chain.append(window)
@@ -89,7 +89,7 @@ class Window:
 
 
 def _inverse(step: Transform, axes: Axes) -> list[Transform]:
-    """From the axes that a step makes, back to the `axes` that it was applied to."""
+    """The transforms from the axes that a step makes, back to the `axes` that it was applied to."""
     match step:
         case Resize(axis, left, right):
             return [Resize(axis, normalize(-left), normalize(-right), grows=True)]

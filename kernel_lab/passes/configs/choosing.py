@@ -78,7 +78,7 @@ def _misfit(f: Config, asked: Asked, own: Asked, lacking: Collection[str]) -> st
 
 
 def _legal_values(p: Problem, asked: Asked) -> str:
-    """For the first knob that can be changed alone to make the rest legal."""
+    """List the legal values of the first knob that alone can make the config legal."""
 
     def is_legal(knob: str, value: Any) -> bool:
         with suppress(Error):
@@ -135,7 +135,7 @@ def _suited_pointwise(f: Config, free: Collection[str], tile: int | None) -> Con
 
 
 def _suited_product(f: Config, base: Config, free: Collection[str]) -> Config:
-    """Each thread keeps the size of its own tile, if the block's may change to allow that."""
+    """Keep the size of each thread's tile, by changing the block's tile if that is free."""
     rows_each = base.tile_rows * base.across // base.threads
     f = _set(f, free, threads=f.across * math.gcd(base.threads // base.across, f.tile_rows))
     f = _set(f, free, across=math.gcd(f.across, f.threads))
@@ -145,7 +145,7 @@ def _suited_product(f: Config, base: Config, free: Collection[str]) -> Config:
 
 
 def _suited_warps(f: Config, base: Config, free: Collection[str], p: Product) -> Config:
-    """Each warp keeps the rows of its own tile, if the block's may change to allow that."""
+    """Keep the rows of each warp's tile, by changing the block's tile if that is free."""
     rows_each = base.tile_rows * base.warps * WARP_SIZE // base.threads
     down = math.gcd(base.threads // (WARP_SIZE * base.warps), max(f.tile_rows // STEP, 1))
     if not isinstance(p, Attention):
@@ -184,7 +184,7 @@ def _suited_lines(
 
 
 def _covering(f: Config, base: Config, free: Collection[str], positions: int) -> Config:
-    """With a tile of so many positions, if that fits the registers."""
+    """Give the config a tile of so many positions, if that fits the registers."""
     wanted, threads = f, f.warps * f.lanes
     if base.rounds == 1 and base.run > (vector := math.gcd(base.run, defaults.MAX_WIDTH)):
         wanted = _set(f, free, run=round_up(ceil_div(positions, threads * f.rounds), vector))

@@ -55,7 +55,7 @@ Asked = Mapping[str, Any]
 class Choice(NamedTuple):
     config: Config
     reason: str = ""
-    """For the strategy, where its numbers do not say it."""
+    """Why this strategy was chosen, if the config's numbers do not say it."""
     remarks: Sequence[str] = ()
 
 
@@ -83,7 +83,7 @@ def _in_teams(f: Config, teams: int) -> Config:
 # Pointwise work
 
 VECTORS = 2
-"""That a thread loads before it uses the first, if that leaves blocks enough."""
+"""The vectors that a thread loads before it uses the first, if that leaves enough blocks."""
 UNROLL = 4
 """Without vectors, a thread takes this many elements, to have as many bytes in flight."""
 MAX_REPEATS = 16
@@ -228,7 +228,7 @@ def _for_scan(p: Lines, asked: Asked) -> Choice:
 
 
 def _looking_back(f: Config, p: Lines) -> Config:
-    """If bits must repeat, a prefix moves on by one window in each round trip, so that is wide."""
+    """If bits must repeat, a prefix advances by one window a round trip, so windows are wide."""
     lanes = lanes_for_each_column(f.threads, f.columns, p.target)
     window = max(WINDOW, lanes * (REPEATING_DEPTH if p.must_repeat else 1))
     is_small = p.strips(f) * ceil_div(p.length.size, f.span) < MIN_SLEEPERS
@@ -238,7 +238,7 @@ def _looking_back(f: Config, p: Lines) -> Config:
 
 
 def _for_reduction(p: Lines, asked: Asked) -> Choice:
-    """It writes little, so it follows the memory of its largest input."""
+    """A reduction writes little, so it follows the memory of its largest input."""
     name, tile = asked.get("strategy"), asked.get("tile")
     order = asked.get("order", "memory" if p.in_memory_order else "logical")
     p = p.in_memory_order if order == "memory" and p.in_memory_order else p
@@ -258,7 +258,7 @@ def _for_reduction(p: Lines, asked: Asked) -> Choice:
 
 
 def for_totals(p: Lines) -> Config:
-    """For the launch that combines the chunks' totals. Each thread loads its own elements."""
+    """The config of the launch that combines the chunks' totals. It stages nothing."""
     return _for_its_lines(_serial(p) if p.target.software else _shared_out(p, may_stage=False), p)
 
 
@@ -316,7 +316,7 @@ def _fits_a_thread(p: Lines, tile: int | None) -> bool:
 
 
 def _chunks(p: Lines, f: Config) -> int:
-    """As many as fill the device, and no more than there are tiles."""
+    """As many chunks as fill the device, and no more than there are tiles."""
     if p.target.software:
         wanted = ceil_div(4 * SOFTWARE_LINES, p.strips(f)), ceil_div(p.length.size, SOFTWARE_WALK)
         return min(max(wanted), ceil_div(p.length.size, 64))
@@ -344,16 +344,16 @@ def for_chunks_by_hand(p: Lines, tiles: Tiles) -> str:
 LINE_VECTORS = 4
 """Vectors that a thread loads before it uses the first, when a tile is part of one line."""
 LONG_LINE_VECTORS = 8
-"""With tiles enough for every multiprocessor. A block that looks back has no loads in flight."""
+"""The same when tiles are plenty. It makes up for blocks that load nothing while they look back."""
 PLANE_BYTES = 128
-"""The same in bytes of registers, when a tile has several columns."""
+"""The bytes that a thread loads before it uses the first, when a tile has several columns."""
 MAX_WIDTH = 8
 MAX_SLAB_COLUMNS = 128
 SLAB_BYTES = 16 * 1024
 MIN_COLUMN_BYTES = 256
 """A column of a tile has so many, so that look-back's 8 bytes for it hardly add traffic."""
 MAX_STAGED_ITEMS = 48
-"""With more in each thread's registers, a multiprocessor would hold fewer than three blocks."""
+"""With more elements in each thread, a multiprocessor would hold fewer than three blocks."""
 
 
 def _vector(p: Lines) -> int:
@@ -546,15 +546,15 @@ def _across_columns(p: Lines) -> tuple[Config, int]:
 MAX_WORDS = 64
 """The 32-bit registers in which a thread may keep its part of a line."""
 MAX_BLOCK_WORDS = 24 * 1024
-"""Those of a block. A multiprocessor has 65,536, but with half of them held, a softmax spills."""
+"""The same for a block. Of a multiprocessor's 65,536, a softmax that holds half of them spills."""
 SOFTWARE_WORDS = 128
 """A CPU spills to its cache, which is cheaper than a meeting for each column or short row."""
 GOOD_WORDS, GOOD_THREADS = 32, 512
-"""With no more, a multiprocessor holds several blocks, whose loads and stores overlap."""
+"""Within these, a multiprocessor holds several blocks, whose loads and stores overlap."""
 SPARE_SHARED_BYTES = 2048
-"""For the totals of warps."""
+"""The shared memory that is kept free for the totals of warps."""
 MAX_LONE_BYTES = 64 * 1024
-"""One block gets through so much in less time than further launches would take."""
+"""One block gets through so many bytes in less time than further launches would take."""
 MAX_STAGED_ROW_BYTES = 2048
 """Up to this size, odd rows are moved together, as one run of memory."""
 
@@ -601,7 +601,7 @@ def _for_persistent(p: Lines, asked: Asked) -> Choice:
     seen = p.in_memory_order if order == "memory" and p.in_memory_order else p
     name, remarks = asked.get("strategy"), []
     if not name and "held" not in asked and p.turns == 1:
-        # Its scans' results must be kept, and else at least the largest input.
+        # The least that a block can hold: the scans' results, or else the largest input.
         *_, least = (h for x, h in p.holdings.items() if x != "nothing" or len(p.holdings) < 3)
         if reason := _against_one_block(seen, least().room):
             remarks.append(f"One block lost: totals are needed {reason}.")
@@ -644,7 +644,7 @@ def _on_the_chip(p: Lines, asked: Asked, strategy: str) -> Config:
 
 
 def _in_a_cluster(p: Lines, kept: Room) -> Config | None:
-    """With the fewest blocks that fill the device, and have their chunks in a few registers."""
+    """A cluster of the fewest blocks that fill the device and need only a few registers each."""
     found = None
     for size in (n for n in (2, 4, 8) if p.can_be_a_cluster):
         f = _whole_lines(p.chunk(size), kept, may_stage=False)
@@ -656,7 +656,7 @@ def _in_a_cluster(p: Lines, kept: Room) -> Config | None:
 
 
 def _chunks_to_read_again(p: Lines, f: Config) -> int:
-    """Each block combines the totals of all chunks, so those must be fewer than its elements."""
+    """Each block combines all chunks' totals, so the chunks must be fewer than its elements."""
     if p.strips(f) >= 2 * p.target.cores:
         return 1
     tiles = ceil_div(p.length.size, f.span)
@@ -747,7 +747,7 @@ def _vectors(p: Lines, may_stage: bool) -> Iterator[Config]:
 
 
 def _over_whole_lines(p: Lines, f: Config, positions: int, words: int, most_words: float) -> Config:
-    """As many threads as have a few vectors each. A block has several lines if they are short."""
+    """Choose threads so that each has a few vectors. A block has several short lines."""
     vectors, words = ceil_div(positions, f.run), f.items * words
     each = max(min(GOOD_WORDS // words, max(LINE_VECTORS, 8 // f.items)), 1)
     fill_a_row = min(ceil_div(ROW_BYTES, f.items * f.across * p.itemsize), vectors)
@@ -807,10 +807,10 @@ MIN_PRODUCT_THREADS = 64
 MAX_LONE_DEPTH = 4096
 """A longer sum with few tiles is left to a reduction's schedule, which cuts it into chunks."""
 MAX_PRODUCTS = 2
-"""In one kernel, as a gate's and its value's."""
+"""The most products in one kernel: a gate's and its value's, for example."""
 MAX_HEAD = 256
 MIN_ROWS, MIN_DEPTH = 16, 4
-"""With fewer in a tile of whole rows, the right factor would be loaded too often."""
+"""With fewer rows or terms in a tile of whole rows, the right factor would be loaded too often."""
 
 
 def _is_worth_tiling(p: Product) -> bool:
@@ -1012,7 +1012,7 @@ def room_for_results(grid: k.Grid, target: Target) -> int:
 
 
 def in_shared_memory(outer: int, length: int, inner: int, threads: int, target: Target) -> Config:
-    """For a scan of a shared tile. On either axis, a warp's lanes touch neighbouring words."""
+    """The config for a scan of a shared tile. On either axis, a warp touches neighbouring words."""
     across = math.gcd(power_of_two(inner), WARP_SIZE, threads)
     lanes = min(WARP_SIZE // across, power_of_two(length)) if target.has_shuffles(threads) else 1
     groups, strips = threads // (lanes * across), outer * ceil_div(inner, across)

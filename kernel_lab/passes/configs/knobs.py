@@ -28,7 +28,7 @@ MAX_POLLED = 32
 
 
 def knobs_of(f: Config, p: Problem) -> tuple[str, ...]:
-    """Those that change the kernel, given the strategy and the staging that `f` has."""
+    """The knobs that change the kernel, given the strategy and the staging that `f` has."""
     return ("strategy", "threads", *_own_knobs(f, p))
 
 
@@ -70,7 +70,7 @@ def _own_knobs(f: Config, whole: Problem) -> Iterator[str]:
 
 
 def values_of(knob: str, p: Problem) -> Sequence[str]:
-    """Of a knob whose values are words. Some may be illegal beside the other knobs."""
+    """The words that a knob can take. Some may be illegal beside the other knobs."""
     match knob, p:
         case "strategy", Empty():
             return ["empty"]

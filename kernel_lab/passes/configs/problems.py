@@ -36,7 +36,7 @@ Shape = tuple[Expr, ...]
 
 class Extent(NamedTuple):
     size: int
-    """Its value, or a guess at it."""
+    """The extent's value, or a guess at it."""
     multiple: int
     is_static: bool
 
@@ -64,7 +64,7 @@ class Crossing(NamedTuple):
     written: int
     sides: tuple[Extent, Extent]
     reads: Mapping[str, int]
-    """Those that go that way, with the bytes of an element."""
+    """The reads that go along the loop `read`, each with the bytes of an element."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Pointwise:
     repeatable: Mapping[int, int]
     """Static loops on which no value depends, with their trips."""
     widest_vector: Callable[[Loops], tuple[int, str]]
-    """For these flattened loops, and the array that allows no wider one, if any."""
+    """Given flattened loops: the widest vector, and the array that allows no wider one, if any."""
 
     bins: Mapping[str, tuple[int, str]]
     """The scatters with atomics and of a static size, with that size and their dtype."""
@@ -100,9 +100,9 @@ class Room(NamedTuple):
     """What a persistent kernel takes for each position along a line."""
 
     size: int
-    """In bytes of shared memory."""
+    """The bytes of shared memory."""
     words: int
-    """In registers, where a narrow value takes a whole one."""
+    """The registers. A narrow value takes a whole one."""
 
     @staticmethod
     def of(sizes: Sequence[int]) -> Room:
@@ -136,15 +136,15 @@ class Lines:
     """Whether the order of the operations may not vary from run to run."""
     is_in_a_loop: bool = False
     in_memory_order: Lines | None = None
-    """The same with its axes in the order of the largest input's memory, if that is another."""
+    """This problem with its axes in the order of the largest input's memory, if that differs."""
     crossed: str = ""
     """The staging that would keep both sides of a scan coalesced, if it transposes too."""
     shortest_side: int = 0
-    """Of the plane that it transposes."""
+    """The shorter side of the plane that the scan transposes."""
     flattened: int = 0
     """If the line is a transposed matrix, flattened: the positions from a column to the next."""
     holdings: Mapping[str, Callable[[], Holding]] = field(default_factory=dict)
-    """From the least work to the least room."""
+    """The choices for the knob `held`, from the least work to the least memory."""
     exchanged: int = 0
     """The bytes for each position that other threads fetch from shared memory."""
     has_scans: bool = False
@@ -152,7 +152,7 @@ class Lines:
     turns: int = 1
     """The lines that the same threads must take one after the other, for `PartialTotals`."""
     reads: Collection[str] = ()
-    """The large ones."""
+    """The names of the large reads."""
     runs: Mapping[str, int] = field(default_factory=dict)
     """The reads and writes whose lines are one run of memory, with the bytes of an element."""
 
@@ -307,7 +307,7 @@ def as_seen_by(config: Config, problem: Problem) -> Problem:
 
 
 def problem_of(graph: g.Graph, number: int, target: Target, deterministic: bool) -> Problem:
-    """Of the kernel with this number."""
+    """The problem of the kernel with this number."""
     segment, at = graph.segments[number], Positions(graph)
     anchors = g.anchors_of(segment)
     if ZERO in (graph[anchors[0].args[0]] if anchors else segment[-1]).shape:
@@ -566,7 +566,7 @@ def _computed(
 
 
 def _is_one_run(graph: g.Graph, tensor: g.Tensor, first: g.Anchor) -> bool:
-    """Whether its memory is that of the first operand, reshaped at most."""
+    """Whether a tensor's memory is laid out like the first operand, or a reshape of it."""
     for link in () if isinstance(tensor, g.Read) and tensor.at else tensor.scheduled.links():
         if link is graph.operand_domain(first):
             return True

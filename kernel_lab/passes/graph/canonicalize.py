@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from kernel_lab.ir.expr import ONE, ZERO, Const, Expr, cast, product
 from kernel_lab.ir.names import Names
 from kernel_lab.passes.context import BASELINES, PassContext
 from kernel_lab.support.formatting import counted
+from kernel_lab.support.graphs import reachable
 from kernel_lab.target import SECTOR_BYTES, WARP_SIZE
 
 _BASELINE_CUT = "the baseline transposes in a kernel of its own"
@@ -76,14 +77,9 @@ def _on_float64(graph: g.Graph) -> list[str]:
 
 
 def without_dead(graph: g.Graph) -> g.Graph:
-    live = {*graph.results, *(param for param in graph.params if isinstance(param, str))}
+    roots = [*graph.results, *(param for param in graph.params if isinstance(param, str))]
     carries = {t.state: t.name for t in graph.tensors if isinstance(t, g.LoopWrite) and t.state}
-    pending = list(live)
-    while pending:
-        name = pending.pop()
-        needed = {*graph[name].args, carries.get(name, name)} - live
-        live |= needed
-        pending += needed
+    live = set(reachable(roots, lambda name: (*graph[name].args, carries.get(name, name))))
     return replace(graph, tensors=tuple(t for t in graph.tensors if t.name in live))
 
 
@@ -123,10 +119,9 @@ def _repeat(tensor: g.Tensor, args: list[g.Tensor]) -> g.View | None:
 
 def _split_reductions(graph: g.Graph, ctx: PassContext) -> g.Graph:
     """Lanes that went along a short last axis and on along a distant one would not coalesce."""
-    names, tensors = Names.of(graph), list[g.Tensor]()
+    names, made = Names.of(graph), defaultdict(list)
     for total in graph.tensors:
         if not (isinstance(total, g.Reduction) and (far := _distant_axes(graph, total))):
-            tensors.append(total)
             continue
         operand, wide = graph[total.args[0]], dtypes.computed_as(total.dtype)
         shape = g.reduced_shape(operand.shape, far, keep=True)
@@ -140,14 +135,14 @@ def _split_reductions(graph: g.Graph, ctx: PassContext) -> g.Graph:
         *steps, last = steps[1:-1] if wide == total.dtype else steps
         for step in steps:
             operand = replace(step, name=names.fresh("partial"), dtype=wide, args=(operand.name,))
-            tensors.append(operand)
-        tensors.append(replace(last, args=(operand.name,)))
+            made[total.name].append(operand)
+        made[total.name].append(replace(last, args=(operand.name,)))
         ctx.note(f"Split {total.name} in two: the axes {far} first, so that its loads coalesce.")
-    return replace(graph, tensors=tuple(tensors))
+    return graph.replacing(made)
 
 
 def _distant_axes(graph: g.Graph, total: g.Reduction) -> tuple[int, ...]:
-    """Those that a kept axis parts from the last ones, if those are short and these are long."""
+    """The long reduced axes that a kept axis separates from short reduced ones at the end."""
     operand, scope = graph[total.args[0]], Scope.of(graph)
     kept = [n for n, size in enumerate(operand.shape) if n not in total.axes and size is not ONE]
     far = tuple(axis for axis in total.axes if axis < max(kept, default=0))
@@ -158,12 +153,10 @@ def _distant_axes(graph: g.Graph, total: g.Reduction) -> tuple[int, ...]:
 
 
 def _transpose_scans(graph: g.Graph, ctx: PassContext) -> g.Graph:
-    names = Names.of(graph)
-    tensors: list[g.Tensor] = []
+    names, made = Names.of(graph), defaultdict[str, list[g.Tensor]](list)
     transposed: dict[tuple[str, int], str] = {}
     for scan in graph.tensors:
         if not isinstance(scan, g.Accumulate) or set(scan.shape[scan.axis + 1 :]) <= {ONE}:
-            tensors.append(scan)
             continue
         last = len(scan.shape) - 1
         order = (*(axis for axis in range(last + 1) if axis != scan.axis), scan.axis)
@@ -172,11 +165,11 @@ def _transpose_scans(graph: g.Graph, ctx: PassContext) -> g.Graph:
         for arg in (arg for arg in scan.args if (arg, scan.axis) not in transposed):
             name = transposed[arg, scan.axis] = names.fresh("transposed")
             moved = g.View(scan.shape, (Reorder(0, order),), args=(arg,), **scan.header)
-            tensors.append(
-                replace(moved, name=name, dtype=graph[arg].dtype, shape=shape, cut=_BASELINE_CUT)
-            )
+            moved = replace(moved, name=name, dtype=graph[arg].dtype, shape=shape)
+            made[scan.name].append(replace(moved, cut=_BASELINE_CUT))
         args = tuple(transposed[arg, scan.axis] for arg in scan.args)
         rows = replace(scan, name=names.fresh("scanned"), shape=shape, axis=last, args=args)
-        tensors += [rows, g.View(shape, (Reorder(0, back),), args=(rows.name,), **scan.header)]
+        restored = g.View(shape, (Reorder(0, back),), args=(rows.name,), **scan.header)
+        made[scan.name] += [rows, restored]
         ctx.note(f"Transposed around {scan.name}, since the baseline scans only the last axis.")
-    return replace(graph, tensors=tuple(tensors))
+    return graph.replacing(made)

@@ -14,7 +14,7 @@ from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.steps import Steps
 
 EXPONENT = "float32"
-"""It holds every whole number that matters exactly, and does not wrap past those."""
+"""The exponent's dtype. It holds every exponent that matters exactly, and never wraps."""
 
 
 def carry_exponents(graph: g.Graph, ctx: PassContext) -> g.Graph:
@@ -32,19 +32,13 @@ def carry_exponents(graph: g.Graph, ctx: PassContext) -> g.Graph:
     """
     if graph.kernels:
         return graph
-    names, tensors = Names.of(graph), list[g.Tensor]()
+    names, made = Names.of(graph), {}
     operators = OperatorNames(names)
-    for tensor in graph.tensors:
-        if (
-            isinstance(tensor, g.Anchor)
-            and tensor.op == "multiply"
-            and tensor.dtype in dtypes.FLOATS
-        ):
-            tensors += _scaled(tensor, graph[tensor.args[0]], names, operators)
-            ctx.note(f"{tensor.name} carries an exponent, since its factors may be regrouped.")
-        else:
-            tensors.append(tensor)
-    return replace(graph, tensors=tuple(tensors))
+    for anchor in g.anchors_of(graph.tensors):
+        if anchor.op == "multiply" and anchor.dtype in dtypes.FLOATS:
+            made[anchor.name] = _scaled(anchor, graph[anchor.args[0]], names, operators)
+            ctx.note(f"{anchor.name} carries an exponent, since its factors may be regrouped.")
+    return graph.replacing(made)
 
 
 def _scaled(
@@ -66,7 +60,7 @@ def _scaled(
 
 @cache
 def _scaled_product(dtype: str) -> Operator:
-    """On (m, e, lowest): the product is m 2^e, and no prefix of it is below 2^lowest."""
+    """The state is (m, e, lowest): the product is m 2^e, and no prefix of it is below 2^lowest."""
     earlier, later = sides([dtype, EXPONENT, EXPONENT])
     (m, e, lowest), (own_m, own_e, own_lowest) = earlier, later
     product, carries = Var("t0", dtype), Var("t1", dtypes.BOOL)
@@ -91,9 +85,8 @@ def _frexp(x: Expr) -> tuple[Expr, Expr]:
     info = np.finfo(x.dtype)
     is_subnormal = apply("absolute", x) < float(info.smallest_normal)
     bits = Bitcast(select(is_subnormal, x * 2.0**64, x), f"int{info.bits}")
-    field = apply(
-        "bitwise_and", apply("right_shift", bits, info.nmant), all_ones := 2**info.nexp - 1
-    )
+    all_ones = 2**info.nexp - 1
+    field = apply("bitwise_and", apply("right_shift", bits, info.nmant), all_ones)
     is_plain = apply("logical_and", field > 0, field < all_ones)
     exponent = select(is_plain, field - (info.maxexp - 1), Const(0, bits.dtype))
     mantissa = Bitcast(bits - apply("left_shift", exponent, info.nmant), x.dtype)
@@ -101,16 +94,14 @@ def _frexp(x: Expr) -> tuple[Expr, Expr]:
 
 
 def _ldexp(mantissa: Expr, exponent: Expr, lowest: Expr) -> Expr:
-    """In two steps, so that the result may overflow or be subnormal."""
+    """Scale in two steps, so that the result may overflow or be subnormal."""
     info = np.finfo(mantissa.dtype)
     least, most = Const(2 * info.minexp, EXPONENT), 2 * (info.maxexp - 1)
     within = apply("minimum", apply("maximum", exponent, least), most)
-    whole = cast(
-        select(lowest < info.minexp - info.nmant - 0.999, least, within), f"int{info.bits}"
-    )
+    has_underflowed = lowest < info.minexp - info.nmant - 0.999
+    whole = cast(select(has_underflowed, least, within), f"int{info.bits}")
     half = apply("right_shift", whole, 1)
     for part in half, whole - half:
-        mantissa *= Bitcast(
-            apply("left_shift", part + (info.maxexp - 1), info.nmant), mantissa.dtype
-        )
+        power_of_two = apply("left_shift", part + (info.maxexp - 1), info.nmant)
+        mantissa *= Bitcast(power_of_two, mantissa.dtype)
     return mantissa

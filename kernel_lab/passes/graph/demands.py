@@ -33,8 +33,7 @@ class Demand(NamedTuple):
     def inherited(self, consumer: g.Tensor, graph: g.Graph) -> Demand:
         """What a consumer asks of its operands. A view's transforms come first, then its own."""
         if isinstance(consumer, g.View):
-            domain = Domain.of(axes_of(consumer.root), consumer.transforms, then=self.domain)
-            return self._replace(domain=domain)
+            return self._replace(domain=consumer.from_root(then=self.domain))
         if isinstance(consumer, g.InnerProduct):  # Its own axis stays last, after the loops.
             axes = axes_of(graph[consumer.args[0]].shape)
             return self._replace(domain=Domain.of(axes, self.domain.transforms), is_inner=True)
@@ -42,13 +41,13 @@ class Demand(NamedTuple):
             return self
         if graph.is_persistent(consumer):
             return Demand(graph.operand_domain(consumer))
-        # Those that go side by side in one kernel share their loops.
+        # Scans and reductions that run side by side in one kernel share their loops.
         peers = [consumer] if consumer.kernel is None else graph.segments[consumer.kernel]
         return Demand(Domain(axes_of(graph[consumer.args[0]].shape)), g.anchors_of(peers)[0].name)
 
 
 def is_a_root(graph: g.Graph, tensor: g.Tensor) -> bool:
-    """Whether it has loops of its own, and does not inherit a consumer's."""
+    """Whether a tensor has loops of its own, and does not inherit a consumer's."""
     return isinstance(tensor, g.Write) or (
         isinstance(tensor, g.Anchor) and graph.is_persistent(tensor)
     )

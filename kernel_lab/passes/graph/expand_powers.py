@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from dataclasses import replace
-
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.expr import Const, Expr, Var, cast
@@ -23,19 +21,16 @@ def expand_powers(graph: g.Graph, ctx: PassContext) -> g.Graph:
 
     `pow` takes a logarithm and an exponential in extended precision: some 60 instructions.
     """
-    exponents = {t.name: n for t in graph.tensors if (n := _exponent(graph, t))}
-    if graph.kernels or not exponents:
+    if graph.kernels:
         return graph
-    names, tensors = Names.of(graph), list[g.Tensor]()
+    names, made = Names.of(graph), {}
     for tensor in graph.tensors:
-        if exponent := exponents.get(tensor.name):
+        if exponent := _exponent(graph, tensor):
             base = cast(Var(tensor.args[0], tensor.dtype), dtypes.computed_as(tensor.dtype))
             power = cast(_power(base, exponent), tensor.dtype)
-            tensors += Steps(tensor, names).in_its_place(power)
+            made[tensor.name] = Steps(tensor, names).in_its_place(power)
             ctx.note(f"{tensor.name} is {tensor.args[0]} to the power of {exponent}, by products.")
-        else:
-            tensors.append(tensor)
-    return without_dead(replace(graph, tensors=tuple(tensors)))
+    return without_dead(graph.replacing(made)) if made else graph
 
 
 def _exponent(graph: g.Graph, tensor: g.Tensor) -> int:

@@ -97,11 +97,8 @@ def _totals_of_own_row(graph: g.Graph, first: int, second: int) -> dict[str, str
 
     For each that is needed only in that row, gives the tensor that the first kernel has it in.
     """
-    at, segment, wanted = (
-        Positions(graph),
-        graph.segments[second],
-        defaultdict[str, list[Demand]](list),
-    )
+    at, segment = Positions(graph), graph.segments[second]
+    wanted = defaultdict[str, list[Demand]](list)
     for tensor in reversed(segment):
         own = [Demand.of(tensor)] if isinstance(tensor, g.Anchor) else wanted[tensor.name]
         for name in tensor.operands:

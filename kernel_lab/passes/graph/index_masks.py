@@ -10,6 +10,7 @@ from kernel_lab.ir.expr import Const, Expr, Var, all_of, apply, select
 from kernel_lab.ir.names import Names
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.steps import Steps
+from kernel_lab.support.graphs import reachable
 
 
 def index_masks(graph: g.Graph, ctx: PassContext) -> g.Graph:
@@ -21,30 +22,23 @@ def index_masks(graph: g.Graph, ctx: PassContext) -> g.Graph:
     NumPy built the mask while the function was traced, so it came as an array. As a comparison it
     costs no memory, and `lower_to_loops` can tell which tiles it rules out, and skip them.
     """
-    needed = {t.args[0] for t in graph.tensors if isinstance(t, g.Attention) and not graph.kernels}
-    if not needed:
-        return graph
-    names, made = Names.of(graph), dict[str, list[g.Tensor]]()
-    for tensor in reversed(graph.tensors):
-        if tensor.name in needed and isinstance(tensor, g.Pointwise | g.View):
-            needed.update(tensor.args)
-        elif (
-            tensor.name in needed
-            and isinstance(tensor, g.Captured)
-            and (new := _band(tensor, names))
-        ):
-            made[tensor.name] = new
-            ctx.note(f"{tensor.name} depends only on the distance from the diagonal.")
-    tensors = (new for tensor in graph.tensors for new in made.get(tensor.name, [tensor]))
-    return replace(graph, tensors=tuple(tensors))
+    scores = [t.args[0] for t in graph.tensors if isinstance(t, g.Attention) and not graph.kernels]
+    names, made = Names.of(graph), {}
+
+    def operands(name: str) -> tuple[str, ...]:
+        return graph[name].args if isinstance(graph[name], g.Pointwise | g.View) else ()
+
+    for name in reachable(scores, operands):
+        if isinstance(mask := graph[name], g.Captured) and (steps := _band(mask, names)):
+            made[name] = steps
+            ctx.note(f"{name} depends only on the distance from the diagonal.")
+    return graph.replacing(made)
 
 
 def _band(mask: g.Captured, names: Names) -> list[g.Tensor]:
-    """If one run of diagonals has one value, and all others have another."""
-    axes, values = (
-        [n for n, size in enumerate(mask.values.shape) if size > 1],
-        mask.values.squeeze(),
-    )
+    """The steps that compute a mask, if a run of diagonals has one value and the rest another."""
+    axes = [n for n, size in enumerate(mask.values.shape) if size > 1]
+    values = mask.values.squeeze()
     bits = values.view(f"u{values.itemsize}")
     if len(axes) != 2 or not np.array_equal(bits[1:, 1:], bits[:-1, :-1]):
         return []

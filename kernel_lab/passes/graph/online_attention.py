@@ -1,7 +1,6 @@
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 
 from kernel_lab.analysis.products import as_stored, is_rearranged
@@ -16,7 +15,7 @@ from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.canonicalize import without_dead
 
 MAX_STEPS = 256
-"""From the product of queries and keys to the scores."""
+"""The most operations between the product of queries and keys and the scores."""
 
 
 class _Unfit(Exception):
@@ -40,28 +39,25 @@ def online_attention(graph: g.Graph, ctx: PassContext) -> g.Graph:
     found = list(softmaxes(graph)) if ctx.options.fuse and not graph.kernels else []
     if not found:
         return graph
-    names, made, users = Names.of(graph), dict[str, list[g.Tensor]](), defaultdict(set)
-    for tensor in graph.tensors:
-        for name in tensor.args:
-            users[name].add(tensor.name)
+    names, made = Names.of(graph), dict[str, list[g.Tensor]]()
     for softmax in found:
         try:
-            made |= _rewritten(graph, softmax, users, names, ctx)
+            made |= _rewritten(graph, softmax, names, ctx)
         except _Unfit as reason:
             ctx.note(f"The weights of {softmax.total.name} go through memory, since {reason}.")
-    tensors = (new for tensor in graph.tensors for new in made.get(tensor.name, [tensor]))
-    return without_dead(replace(graph, tensors=tuple(tensors)))
+    return without_dead(graph.replacing(made))
 
 
 def _rewritten(
-    graph: g.Graph, it: Softmax, users: Mapping[str, set[str]], names: Names, ctx: PassContext
+    graph: g.Graph, it: Softmax, names: Names, ctx: PassContext
 ) -> dict[str, list[g.Tensor]]:
     if ctx.options.schedule:
         raise _Unfit("schedule= has no loops for a product within a product")
     product, between = _product_below(graph, it)
     inside, last = {*it.steps, *between, product.tensor.args[0]}, it.division or it.total
     for name in (tensor.name for tensor in graph.tensors if tensor.name in inside - {last.name}):
-        if graph[name].cut or name in graph.results or not users[name] <= inside:
+        is_used_outside = any(user.name not in inside for user in graph.users[name])
+        if graph[name].cut or name in graph.results or is_used_outside:
             raise _Unfit(f"{name} is needed elsewhere too")
     query, key = _queries_and_keys(it, product)
     inner = g.InnerProduct(args=(query.tensor.name, key.tensor.name), **product.tensor.header)
@@ -104,7 +100,7 @@ def _product_below(graph: g.Graph, it: Softmax) -> tuple[Element, Collection[str
         element = pending.pop()
         is_new = seen.setdefault((element.tensor.name, element.indices), element) is element
         if is_new and (element.op or is_rearranged(element.tensor)):
-            pending += it.walker.operands(element)[::-1]
+            pending += it.matcher.operands(element)[::-1]
     products = [x for x in seen.values() if is_a_product(graph, x.tensor) and KEY in x.variables]
     if pending or not products:
         raise _Unfit("the scores are not made from a matrix product, element by element")
@@ -120,9 +116,9 @@ def _product_below(graph: g.Graph, it: Softmax) -> tuple[Element, Collection[str
 def _queries_and_keys(it: Softmax, product: Element) -> tuple[Element, Element]:
     total = product.tensor
     assert isinstance(total, g.Reduction)
-    for query, key in it.walker.factors(product, Var("head")):
+    for query, key in it.matcher.factors(product, Var("head")):
         is_last = total.axes == (len(total.shape),) and not total.keepdims
-        if is_last and KEY not in it.walker.source(query).variables:
+        if is_last and KEY not in it.matcher.source(query).variables:
             return query, key
     raise _Unfit("the first product is not one of queries and keys, over their last axis")
 
@@ -131,7 +127,7 @@ def _attention(
     graph: g.Graph, it: Softmax, scores: g.View, key: Element, ctx: PassContext
 ) -> g.Attention:
     total, (depth,) = it.total, it.total.axes
-    moving = it.walker.source(key).variables | it.walker.source(it.values).variables
+    moving = it.matcher.source(key).variables | it.matcher.source(it.values).variables
     rows, columns = list[int](), list[int]()
     for n, extent in enumerate(total.shape):
         of_terms = n + (n >= depth and not total.keepdims)

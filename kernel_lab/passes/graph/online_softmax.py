@@ -53,8 +53,7 @@ def online_softmax(graph: g.Graph, ctx: PassContext) -> g.Graph:
         made[name] = [ones, replace(peak, op=op, args=args)]
         made[total.name] = [peaks, sums, *as_numpy]
         ctx.note(f"{name} and {total.name} are now one reduction, so {x.name} is read once less.")
-    tensors = (new for tensor in graph.tensors for new in made.get(tensor.name, [tensor]))
-    return without_dead(replace(graph, tensors=tuple(tensors)))
+    return without_dead(graph.replacing(made))
 
 
 def _maximum_below(graph: g.Graph, total: g.Tensor) -> g.Reduction | None:
@@ -69,7 +68,7 @@ def _maximum_below(graph: g.Graph, total: g.Tensor) -> g.Reduction | None:
     x, m = map(graph.__getitem__, operand.args)
     way = own = Domain(axes_of(x.shape))
     while isinstance(m, g.View) and m.fill is None:
-        way, m = Domain.of(axes_of(m.root), m.transforms, then=way), graph[m.args[0]]
+        way, m = m.from_root(then=way), graph[m.args[0]]
     if not (
         isinstance(m, g.Reduction) and (m.op, m.args, m.axes) == ("maximum", (x.name,), total.axes)
     ):

@@ -21,7 +21,7 @@ from kernel_lab.passes.graph.demands import fan_in, prologue
 
 @dataclass
 class Phase:
-    """Its parts, in the order in which they run."""
+    """One trip through a tile. The fields are in the order in which they run."""
 
     is_reverse: bool = False
     of_lines: list[g.Tensor] = field(default_factory=list)
@@ -30,9 +30,9 @@ class Phase:
     invariant: list[g.Tensor] = field(default_factory=list)
     """Arithmetic on the lines' totals alone, which is done once too, and then broadcast."""
     broadcasts: list[g.Tensor] = field(default_factory=list)
-    """Those of `invariant` that `tensors` use."""
+    """The tensors of `invariant` that `tensors` use."""
     takes: list[g.Tensor] = field(default_factory=list)
-    """What it needs from the registers or the shared memory of earlier phases."""
+    """The tensors that the phase takes from the registers or shared memory of earlier phases."""
     tensors: list[g.Tensor] = field(default_factory=list)
     """What is computed and written for each element."""
     groups: list[list[g.Anchor]] = field(default_factory=list)
@@ -60,7 +60,7 @@ class Phases:
         self._by_name, self._kept = {tensor.name: tensor for tensor in segment}, set[str]()
         self._products = g.anchors_of(t for t in segment if t.name in products)
         self.slots: dict[str, str] = {}
-        """For each tensor that is kept, the first one that had its place."""
+        """For each tensor that is kept, the first tensor that had its place in shared memory."""
         if not graph.is_persistent(segment[-1]):
             self.all = self._streaming()
             return
@@ -196,13 +196,12 @@ def fetch_of(
 
 
 def routed(graph: g.Graph, segment: Sequence[g.Tensor], at: Positions) -> list[g.Tensor]:
-    """With each fetch of a scan marked if it has to go through shared memory."""
+    """The segment, with each fetch of a scan marked if it has to go through shared memory."""
 
     def route(fetch: g.Fetch) -> g.Fetch:
         if not isinstance(scan := graph[fetch.args[0]], g.Accumulate):
             return fetch
-        assert scan.domain and fetch.domain
-        staged, only = fetch_of(at, scan, scan.domain, fetch.domain)
+        staged, only = fetch_of(at, scan, scan.scheduled, fetch.scheduled)
         return replace(fetch, staged=staged, only=only)
 
     return [route(tensor) if isinstance(tensor, g.Fetch) else tensor for tensor in segment]

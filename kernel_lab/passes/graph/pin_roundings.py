@@ -1,12 +1,9 @@
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import replace
 
 from kernel_lab.ir import graph as g
-from kernel_lab.ir.domain import Broadcast
 from kernel_lab.ir.dtypes import WIDE_FLOATS
-from kernel_lab.ir.expr import ONE
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.operations import OPERATIONS
 from kernel_lab.passes.context import PassContext
@@ -53,13 +50,9 @@ def _reused(graph: g.Graph) -> tuple[set[str], set[str]]:
 
     A scan or a reduction ends the search, since `segment` never computes an inexact one twice.
     """
-    users = defaultdict(list)
-    for tensor in graph.tensors:
-        for name in tensor.args:
-            users[name].append(tensor)
     reused, repeated, results = set[str](), set[str](), set(graph.results)
     for tensor in reversed(graph.tensors):
-        name, own = tensor.name, users[tensor.name]
+        name, own = tensor.name, graph.users[tensor.name]
         passed_on = (_spreads(user) or (_selects(user) and user.name in reused) for user in own)
         if len(own) + (name in results) > 1 or any(passed_on):
             reused.add(name)
@@ -70,9 +63,7 @@ def _reused(graph: g.Graph) -> tuple[set[str], set[str]]:
 
 def _spreads(tensor: g.Tensor) -> bool:
     """Whether one element of its operand may land in several places."""
-    if isinstance(tensor, g.View):
-        return any(isinstance(t, Broadcast) and t.extent is not ONE for t in tensor.transforms)
-    return isinstance(tensor, g.Read)
+    return isinstance(tensor, g.Read) or (isinstance(tensor, g.View) and tensor.broadcasts)
 
 
 def _selects(tensor: g.Tensor) -> bool:

@@ -9,7 +9,7 @@ from kernel_lab.analysis.indexing import Indexer
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
-from kernel_lab.ir.domain import Broadcast, Domain, Resize, Squeeze, Transform, axes_of, reorder
+from kernel_lab.ir.domain import Broadcast, Resize, Squeeze, Transform, reorder
 from kernel_lab.ir.expr import ZERO, Const, Expr, Var, all_of, apply
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import substitute
@@ -39,7 +39,7 @@ def push_gathers(graph: g.Graph, ctx: PassContext) -> g.Graph:
         if not (isinstance(tensor, g.Read) and tensor.at):
             made[tensor.name] = tensor
             continue
-        pushed = _Pusher(tensor, made, names, scope, MAX_PUSHED * ctx.options.fuse)
+        pushed = _Pusher(tensor, made, names, scope, MAX_PUSHED if ctx.options.fuse else 0)
         if pushed.needs_a_cut:
             pushed = _Pusher(tensor, made, names, scope, budget=0)
         made |= pushed.new
@@ -100,7 +100,7 @@ class _Pusher:
         return g.Read(at=at, args=(tensor.name, *map(self._operands.__getitem__, used)), **header)
 
     def _behind(self, view: g.View, at: At) -> At:
-        return Indexer(at, self.scope)(Domain.of(axes_of(view.root), view.transforms)).indices
+        return Indexer(at, self.scope)(view.from_root()).indices
 
     def _through(self, gather: g.Read, at: At) -> tuple[str, At]:
         """The array and the indices that a gather reads for its own element `at`."""

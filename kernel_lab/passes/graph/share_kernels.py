@@ -50,7 +50,7 @@ def _are_packed(graph: g.Graph, ctx: PassContext) -> bool:
 
 
 def _from_the_writes(segment: Segment) -> list[g.Tensor]:
-    """In an order that does not depend on where in the function each was first needed."""
+    """The tensors in an order that does not depend on where the function first needed each."""
     unseen = {tensor.name: tensor for tensor in segment}
     found = [unseen.pop(tensor.name) for tensor in segment if isinstance(tensor, g.Write)]
     for tensor in found:
@@ -59,13 +59,13 @@ def _from_the_writes(segment: Segment) -> list[g.Tensor]:
 
 
 def _arrays(segment: Segment) -> list[str]:
-    """Those that it reads, after the one that it updates."""
+    """The arrays that a kernel reads. The one that it updates comes first."""
     users = sorted(segment, key=lambda tensor: not isinstance(tensor, g.Update))
     return list(dict.fromkeys(t.args[0] for t in users if isinstance(t, g.Read | g.Update)))
 
 
 def _anonymous(graph: g.Graph, segment: Segment) -> object:
-    """Equal for kernels that do the same. None for one that cannot be launched a second time.
+    """A key that is equal for kernels that do the same. None if a kernel cannot be launched again.
 
     A scan that looks back, and a scatter, need arrays that start cleared. A check names a line.
     """

@@ -18,7 +18,7 @@ class Steps:
         self.made: list[g.Tensor] = []
 
     def in_its_place(self, expr: Expr) -> list[g.Tensor]:
-        """All the steps, of which the last has the name of the tensor that they are like."""
+        """All the steps. The last takes the name of the tensor that is replaced."""
         self.tensor(expr)
         *steps, last = self.made
         return [*steps, replace(last, name=self._like.name, cut=self._like.cut)]

@@ -20,7 +20,7 @@ Expand = Callable[[LoopBuilder, Any, k.Grid], None]
 
 
 def operands_of(scan: k.ThreadScan) -> tuple[Combiner, Bundle, Bundle | None]:
-    """Its operator, values and totals, as a template takes them."""
+    """A scan's operator, values and totals, as a template takes them."""
     values, totals = (Bundle(k.components(arrays)) for arrays in (scan.values, scan.totals))
     return Combiner.over(scan.op, values), values, totals or None
 

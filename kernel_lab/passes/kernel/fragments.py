@@ -79,7 +79,7 @@ def _digits(access: Access, forall: k.Forall) -> dict[Expr, tuple[Digit, ...]] |
 
 
 def default_layout(shape: tuple[Expr, ...], threads: int) -> Domain:
-    """That of the tile as a matrix, with the threads of its rows dealt out to the leading axes."""
+    """Lay the tile out as a matrix, and deal the threads of its rows out to the leading axes."""
     if len(shape) in (1, 2):
         return layout_for(shape, threads)
     if not shape:
@@ -95,7 +95,7 @@ def default_layout(shape: tuple[Expr, ...], threads: int) -> Domain:
 
 
 def dots_for_tensor_cores(grid: k.Grid, target: Target) -> list[k.Dot]:
-    """Those whose types and shapes suit them. float32 would lose bits there."""
+    """The dots whose types and shapes suit tensor cores. float32 would lose bits there."""
     if not (target.has_tensor_cores and target.has_shuffles(grid.threads)):
         return []
     return [

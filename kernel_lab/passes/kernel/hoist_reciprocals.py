@@ -42,11 +42,11 @@ from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.dead_code import without_dead_code
 
 MIN_QUOTIENTS = 8
-"""By one divisor. Fewer do not pay for its reciprocal."""
+"""Fewer quotients by one divisor do not pay for its reciprocal."""
 MAX_QUOTIENTS = 64
-"""Of one nest of loops. They all wait in registers."""
+"""The most quotients in one nest of loops, since they all wait in registers."""
 MAX_SIZE = 200
-"""Of an operand, once the names in it are spelt out."""
+"""The most nodes in an operand, once the names in it are spelt out."""
 
 
 def hoist_reciprocals(module: k.Module, ctx: PassContext) -> k.Module:
@@ -88,7 +88,7 @@ def hoist_reciprocals(module: k.Module, ctx: PassContext) -> k.Module:
 
 
 class _Division(NamedTuple):
-    """Its operands are in terms of the loops' variables, and of what was there before the loops."""
+    """A division, with its operands in terms of the loops' variables and of values from outside."""
 
     stmt: k.Stmt
     written: Expr
@@ -198,6 +198,7 @@ def _hoisted(nest: k.Stmt, divisions: list[_Division], names: Names) -> list[k.S
     replaced: dict[int, dict[Expr, Expr]] = {}
     for it in divisions:
         rows, origin = Const(_trips(it.rows)), it.stmt.origin
+        origin = origin and replace(origin, comment="Divide, with one reciprocal for each divisor.")
         quotients = Buffer(names.fresh("quotients"), "float32", (rows, Const(it.sharers)), "local")
         divisors = Buffer(names.fresh("divisors"), "float32", (rows,), "local")
         at = _position(it.rows), _position(it.along)

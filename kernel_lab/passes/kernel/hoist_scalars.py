@@ -8,7 +8,7 @@ from functools import partial
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import THREAD, Const, Expr, Op, Var
-from kernel_lab.ir.names import Names
+from kernel_lab.ir.names import Names, stem_of
 from kernel_lab.ir.traversal import (
     blocks,
     bound_by,
@@ -23,7 +23,7 @@ from kernel_lab.passes.kernel.editing import map_grids
 from kernel_lab.target import WARP_SIZE
 
 _KNOWN = {THREAD % WARP_SIZE: "lane", THREAD // WARP_SIZE: "warp"}
-_DIVISIONS = {"floor_divide": "div", "remainder": "mod"}
+_DIVISIONS = {"floor_divide": "quotient", "remainder": "rest"}
 MIN_SIZE = 7
 """A smaller sum or condition is easier to read where it stands than under a name."""
 
@@ -58,7 +58,7 @@ class _Hoister:
 
     def block(self, body: k.Body, named: dict[Expr, Var]) -> k.Body:
         named, made = dict(named), list[k.Stmt]()
-        ahead = Counter[Expr]()
+        ahead, twins = Counter[Expr](), dict[object, Var]()
         for stmt in body:
             ahead.update(self.uses(stmt))
         for stmt in body:
@@ -66,7 +66,7 @@ class _Hoister:
             for expr in sorted(self.uses(stmt), key=lambda expr: expr.size):
                 is_bound_here = is_its_name and operands(stmt) == (expr,)
                 if ahead[expr] > 1 and expr not in named and not is_bound_here:
-                    var = self.names.var(_name_for(expr, named), expr.dtype)
+                    var = self.names.var(_name_for(expr), expr.dtype)
                     made.append(k.Let(var, _renamed(expr, named), origin=stmt.origin))
                     named[expr] = var
                     self.made.append(var.name)
@@ -74,6 +74,10 @@ class _Hoister:
             made.append(map_blocks(new, partial(self.block, named=named)))
             if isinstance(stmt, k.Let) and is_its_name and self.is_candidate(stmt.value):
                 first = named.setdefault(stmt.value, stmt.var)
+                named |= {} if first is stmt.var else {stmt.var: first}
+            elif isinstance(stmt, k.Let) and is_its_name and stmt.value.is_pure:
+                # A template that is expanded twice binds `is_leader` and `is_leader_1` alike.
+                first = twins.setdefault((stem_of(stmt.var.name), stmt.value), stmt.var)
                 named |= {} if first is stmt.var else {stmt.var: first}
         return tuple(made)
 
@@ -94,7 +98,7 @@ class _Hoister:
     def parts(self, expr: Expr, whole: Expr | None = None) -> Iterator[Expr]:
         """Quotients and remainders anywhere, and sums and conditions that stand on their own."""
         is_candidate = self.is_candidate(expr)
-        if is_candidate and (whole is None or _is_division(expr)):
+        if is_candidate and (whole is None or _is_worth_a_name(expr)):
             yield expr
         for operand in expr.operands:
             if operand.operands:
@@ -103,7 +107,7 @@ class _Hoister:
     def is_candidate(self, expr: Expr) -> bool:
         if not expr.is_pure or expr.dtype not in ("index", "bool") or not self.is_safe(expr):
             return False
-        return expr.size >= MIN_SIZE or _is_division(expr)
+        return expr.size >= MIN_SIZE or _is_worth_a_name(expr)
 
     def is_safe(self, expr: Expr) -> bool:
         """Whether it may be computed outside its guards, which may rule out `// 0` or `** -1`."""
@@ -114,22 +118,18 @@ class _Hoister:
         return self._is_safe[expr]
 
 
-def _is_division(expr: Expr) -> bool:
-    return isinstance(expr, Op) and expr.name in _DIVISIONS
-
-
-def _name_for(expr: Expr, named: dict[Expr, Var]) -> str:
-    """A digit of an index is named after it, as `thread_div8` is."""
+def _is_worth_a_name(expr: Expr) -> bool:
+    """A division by a power of two is a shift or a mask, which reads as well as any name."""
     match expr:
-        case _ if expr in _KNOWN or expr.dtype == "bool":
-            return _KNOWN.get(expr, "inside")
-        case Op(name, (whole, Const(step))) if name in _DIVISIONS:
-            known = named.get(whole, whole)
-            stem = (
-                "thread" if known is THREAD else known.name if isinstance(known, Var) else "offset"
-            )
-            return f"{stem}_{_DIVISIONS[name]}{abs(step)}"
-    return "offset"
+        case Op(name, (_, Const(divisor))) if name in _DIVISIONS:
+            return expr in _KNOWN or divisor.bit_count() > 1
+    return False
+
+
+def _name_for(expr: Expr) -> str:
+    if expr.dtype == "bool":
+        return "inside"
+    return _KNOWN.get(expr) or _DIVISIONS.get(getattr(expr, "name", ""), "offset")
 
 
 def _renamed(expr: Expr, named: dict[Expr, Var]) -> Expr:

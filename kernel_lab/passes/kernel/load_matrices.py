@@ -51,7 +51,7 @@ def load_matrices(module: k.Module, ctx: PassContext) -> k.Module:
 
 
 def _emit(b: LoopBuilder, nest: k.For, lefts: set[Buffer]) -> str:
-    """Says what it did, if the nest only fills a local array with pairs from matrices."""
+    """Emit `ldmatrix` for a nest that only fills a local array with pairs. Gives a note."""
     scope, loops = b.scope.enter(nest), [nest]
     while len(loops[-1].body) == 1 and isinstance(inner := loops[-1].body[0], k.For):
         scope, loops = scope.enter(inner), [*loops, inner]

@@ -6,10 +6,11 @@ from kernel_lab.ir.expr import THREAD, static
 from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.expansion import expand_each, operands_of
+from kernel_lab.target import WARP_SIZE
 from kernel_lab.templates.block_scan import across_warps
 
 MAX_WARP_BYTES = 16
-"""For each thread, of the shared memory that stands in for a warp's shuffles."""
+"""The most shared memory, for each thread, that stands in for a warp's shuffles."""
 
 
 def lower_block_scans(module: k.Module, ctx: PassContext) -> k.Module:
@@ -26,7 +27,7 @@ def lower_block_scans(module: k.Module, ctx: PassContext) -> k.Module:
     """
 
     def goes_through_memory(scan: k.Stmt) -> bool:
-        """Without shuffles so does a warp's scan, unless it has too many values for that."""
+        """Without shuffles a warp's scan goes through memory too, unless it has too many values."""
         if not isinstance(scan, k.ThreadScan):
             return False
         stored = ctx.target.stored_size
@@ -34,6 +35,8 @@ def lower_block_scans(module: k.Module, ctx: PassContext) -> k.Module:
         return not scan.is_in_a_warp or (not ctx.target.has_warps and size <= MAX_WARP_BYTES)
 
     def lower(b: LoopBuilder, scan: k.ThreadScan, grid: k.Grid) -> None:
+        who = "warps" if scan.stride == WARP_SIZE else "groups of threads"
+        b.comment(f"The {who} combine their totals through shared memory.")
         groups, apart, slots = scan.threads, scan.stride // scan.copies, grid.threads // scan.copies
         group = THREAD // scan.stride % groups
         group = b.named("group", groups - 1 - group if scan.reverse else group)

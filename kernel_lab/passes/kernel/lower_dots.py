@@ -46,7 +46,7 @@ def with_shared_factors(b: LoopBuilder, dot: k.Dot, keeps_left: bool = False) ->
         if factor.space == "shared":
             return factor
         tile = b.allocate("factor", factor.dtype, factor.shape, "shared")
-        b.emit(k.Copy(k.Region.whole(factor), k.Region.whole(tile)))
+        b.emit(k.Copy.whole(factor, tile))
         return tile
 
     return replace(dot, left=dot.left if keeps_left else shared(dot.left), right=shared(dot.right))

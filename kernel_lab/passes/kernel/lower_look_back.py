@@ -84,6 +84,7 @@ def _expand(b: LoopBuilder, stmt: k.LookBack, grid: k.Grid, ctx: PassContext) ->
     words = Const(count_words(op.dtype, word))
     shape = *strips, Const(ceil_div(columns, few)), words, tiles, Const(few)
     statuses = Buffer(b.names.fresh("statuses"), word, shape)
+    b.comment("Decoupled look-back: publish this tile's total. A word's upper half is its status.")
     column = b.named("column", THREAD // lanes) if columns > 1 else 0
     lane = b.named("lane", THREAD % lanes)
     has_column = b.named("has_column", columns * lanes > THREAD)
@@ -119,5 +120,5 @@ def _fall_back(grid: k.Grid, stmt: k.LookBack, b: Builder, tile: Expr, out: Bund
             stmt.origin,
         )
     pairs = zip(k.components(stmt.totals), out, strict=True)
-    copies = (k.Copy(k.Region.whole(own), k.Region.whole(theirs)) for own, theirs in pairs)
+    copies = (k.Copy.whole(own, theirs) for own, theirs in pairs)
     b.statements.extend(cloned((*before, *copies), {grid.vars[0]: b.let("other", tile)}, b.names))

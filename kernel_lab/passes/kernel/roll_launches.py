@@ -53,7 +53,7 @@ def roll_launches(module: k.Module, ctx: PassContext) -> k.Module:
 
 
 def _anonymous(stmt: k.Stmt) -> k.Stmt | int:
-    """Equal for grids that do the same. Any other statement equals nothing."""
+    """A key that is equal for grids that do the same. Any other statement equals nothing."""
     if isinstance(stmt, k.Relaunch):
         return stmt
     if not isinstance(stmt, k.Grid) or stmt.ordered:

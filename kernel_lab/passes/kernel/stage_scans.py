@@ -90,8 +90,8 @@ def _whole(b: LoopBuilder, stmt: k.Scan | k.Reduce, threads: int) -> str:
     }
     is_scan = isinstance(stmt, k.Scan)
     for buffer in (x for x in held if is_scan or x in tiles):
-        b.emit(k.Copy(k.Region.whole(buffer), k.Region.whole(held[buffer])))
+        b.emit(k.Copy.whole(buffer, held[buffer]))
     b.emit(substitute(stmt, held))
     for buffer in (x for x in held if is_scan or x not in tiles):
-        b.emit(k.Copy(k.Region.whole(held[buffer]), k.Region.whole(buffer)))
+        b.emit(k.Copy.whole(held[buffer], buffer))
     return tile.name

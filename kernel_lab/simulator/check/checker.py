@@ -131,7 +131,7 @@ class _Checker:
         self.trials: list[_Trial] = []
         self.written: list[Array | None] = []
         self.results: Sequence[Array] | None = None
-        """Of the latest stage that has passed every trial."""
+        """The results of the latest stage that has passed every trial."""
         self.spared: list[_Stage] = []
         self.notes: list[str] = []
         self.judge, self.has_steps = "", False
@@ -347,7 +347,7 @@ def _never_written(ir: IR, outcome: _Outcome, expected: Any) -> list[Finding]:
     else:
         which = f"only {' and '.join(written)}" if written else "none of its arguments"
         event = f"{ir.name} writes {which}, and expected= has {counted(count, 'result')}"
-        events = [event] * (len(written) < count <= len(ir.arrays))
+        events = [event] if len(written) < count <= len(ir.arrays) else []
     advice = "A tile kernel gives its results by storing into its arguments, as in out[i] = value."
     return [
         outcome.listing.finding("mismatch", "in the results", [(e, None)], advice) for e in events
@@ -383,6 +383,6 @@ def _expected_again(
         return None
     try:
         again = oracles.as_given(expected(arrays), outcome.names, outcome.results)
-    except Exception:  # It was written for the user's data, and may object to ours in any way.
+    except Exception:  # `expected=` was written for the user's data, and may object to ours.
         return None
     return None if all(map(np.array_equal, again, before, [True] * len(again))) else again

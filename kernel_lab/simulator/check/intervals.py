@@ -93,7 +93,7 @@ def hull(samples: Sequence[Array]) -> Interval:
 
 
 def rounded(interval: Interval, dtype: str) -> Interval:
-    """Once it is stored in `dtype`."""
+    """The interval once its values are stored in `dtype`."""
     return Interval(*(point(dtypes.convert(end, dtype), dtype).low for end in interval))
 
 

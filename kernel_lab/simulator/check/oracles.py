@@ -107,7 +107,7 @@ def for_graph(
     results: Sequence[Array],
     signed_zeros: bool,
 ) -> list[Oracle]:
-    """For the stages after `graph`, which gave `results`."""
+    """The oracle for the stages after `graph`, which gave `results`."""
     # Whether a sum of zeros is -0.0 depends on what it starts from.
     signed_zeros &= not any(isinstance(t, g.Anchor | g.Scatter) for t in graph.tensors)
     return [
@@ -125,7 +125,7 @@ def from_outside(
     answers: Sequence[Callable[[], Sequence[Any]]],
     loose: Collection[str],
 ) -> list[Oracle]:
-    """For `graph` itself. It is right where one of the `answers` lies within its own range.
+    """The oracle for `graph` itself, which is right where one of the `answers` lies in its range.
 
     They may have computed the `loose` dtypes in another precision.
     """
@@ -158,7 +158,7 @@ def unlike_numpy(graph: g.Graph) -> Collection[str]:
 def numpy_answers(
     reference: Reference, arrays: Arrays, loose: Collection[str]
 ) -> list[Callable[[], Sequence[Any]]]:
-    """With the `loose` dtypes widened, and as given, for a function that looks at the dtype."""
+    """NumPy's answers with the `loose` dtypes widened, and as given, in case the function asks."""
 
     def widened(array: Array) -> Array:
         return array.astype(np.float64 if dtypes.name_of(array.dtype) in loose else array.dtype)
@@ -179,7 +179,7 @@ def for_module(
     expected: Sequence[Array] | None,
     nudges: int,
 ) -> list[Oracle]:
-    """For `module`, which gave `results`, and for the stages after it.
+    """The oracle for `module`, which gave `results`, and for the stages after it.
 
     The tolerance is how far they move when roundings are pushed up, down and at random. Those
     runs also give blocks and lanes their turns at an atomic in other orders.

@@ -69,7 +69,7 @@ class _Visit(NamedTuple):
     mask: Mask
     lanes: Lanes
     cohort: Cohort
-    """As it was at that time."""
+    """A copy of the cohort as it was at the time of the visit."""
 
 
 @dataclass
@@ -100,7 +100,7 @@ class RaceDetector(Observer):
         self._found: dict[frozenset[int], Finding] = {}
         self._arrays: dict[Storage, _Watch] = {}
         self._tiles: dict[int, dict[Storage, _Watch]] = {}
-        """By the identity of the cohort."""
+        """The watches on shared tiles, by the identity of the cohort."""
         self._launches = 0
 
     @property

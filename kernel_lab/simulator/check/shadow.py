@@ -31,7 +31,7 @@ class Shadow:
         self._stamps: dict[Touch, Array] = {}
 
     def of_blocks(self, blocks: Array, count: int) -> Shadow:
-        """It covers the tiles of `count` blocks. This gives that of some, which may be repeated."""
+        """Select some of the `count` blocks whose tiles it covers. A block may be repeated."""
         part = Shadow(self._cells // count * len(blocks), self._agents, self._notes)
         for touch, both in self._stamps.items():
             part._stamps[touch] = both.reshape(2, count, -1).take(blocks, axis=1).reshape(2, -1)

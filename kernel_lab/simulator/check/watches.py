@@ -60,7 +60,7 @@ def find_races(
     target: Target,
     seconds: float,
 ) -> tuple[list[Finding], float]:
-    """Those that a device could meet, and the share of the run that there was time to watch."""
+    """The races that a device could meet, and the share of the run that there was time to watch."""
     deadline, races = _Deadline(seconds), None
     with suppress(TimeoutError, Error):  # Races before a fault or a limit are races all the same.
         simulation = Simulation(module, arrays, scalars, target, tracks=True, on_hardware=True)

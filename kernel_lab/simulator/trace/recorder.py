@@ -248,7 +248,7 @@ class Recorder(Observer):
         self._unfinished.append(Touch(place, self._frame.lanes, mask, offset, None, feeds))
 
     def _filled(self, touch: Touch) -> Touch:
-        """With the values that its elements have now."""
+        """The touch, with the values that its elements have now."""
         place, names = touch.place, self._frame.names
         if isinstance(place, View):
             touch.data = self._run.read(place, touch.offset)[0].data

@@ -38,7 +38,7 @@ class Touch:
     offset: Any
     data: Any
     feeds: list[Feed] = field(default_factory=list)
-    """Of a write: the reads that its values were computed from."""
+    """For a write, the reads that its values were computed from."""
     owner: Any = None
     """The lane whose copy of a scalar this is, where that is not each lane's own."""
 
@@ -58,7 +58,7 @@ class Touch:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        """Of the whole buffer. A scalar or a local array has a first axis for the lanes."""
+        """The whole buffer's shape. A scalar or a local array has a first axis for the lanes."""
         if isinstance(self.place, View):
             return self.place.shape
         own = () if isinstance(self.place, Var) else self.place.shape
@@ -88,13 +88,13 @@ class Touch:
 
     @property
     def cells(self) -> tuple[object, Array]:
-        """The same in terms of memory, in which two shared buffers may overlap."""
+        """The elements as cells of memory, in which two shared buffers may overlap."""
         if isinstance(view := self.place, View):
             return view.storage, (view.start + self._columns[1]) * view.cells_each
         return self.place, self.elements
 
     def index(self, position: int) -> tuple[int, ...]:
-        """Of the element that one of `threads` touches."""
+        """The index of the element that one of `threads` touches."""
         return tuple(map(int, np.unravel_index(self.elements[position], self.shape)))
 
 
@@ -116,7 +116,7 @@ class Step:
 
     @property
     def line(self) -> int:
-        """Of the stage's text, counted from 1."""
+        """The line of the stage's text, counted from 1."""
         return self.listing.number(self.stmt)
 
     @property

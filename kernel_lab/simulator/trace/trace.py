@@ -53,7 +53,7 @@ class Trace:
 
     @cached_property
     def _writes(self) -> dict[str, dict[int, list[Touch]]]:
-        """By name, and then by step."""
+        """The writes, by name and then by step."""
         found: dict[str, dict[int, list[Touch]]] = {}
         for number, step in enumerate(self.steps):
             for touch in step.writes:
@@ -180,7 +180,7 @@ class Trace:
         return np.ma.MaskedArray(np.zeros(shape, dtype), mask=True)
 
     def _replay(self, name: str, last: int) -> Iterator[Masked]:
-        """One array, at the start and then again after each step that writes it."""
+        """Yield one array at the start, and again after each step that writes it."""
         state = self._blank(name)
         flat = state.reshape(-1)
         if name in self._initial:
@@ -198,7 +198,7 @@ class Trace:
 
 
 def position_in(what: str, shape: tuple[int, ...], index: Any) -> int:
-    """In row-major order. As in NumPy, a negative index counts from the end."""
+    """An element's row-major position. As in NumPy, a negative index counts from the end."""
     parts = tuple(index) if isinstance(index, tuple | list) else (index,)
     fits = len(parts) == len(shape) and all(
         isinstance(i, int | np.integer) and -n <= i < n for i, n in zip(parts, shape, strict=True)

@@ -52,7 +52,7 @@ class Outline:
                 shortest.append(component)
 
     def _components(self) -> dict[int | None, list[_Component]]:
-        """Those that lie within one cluster, or outside all."""
+        """The connected components that lie within one cluster, or outside all clusters."""
         connected, members = DisjointSets[str](), defaultdict(list)
         for edge in self.edges:
             connected.join(*edge)

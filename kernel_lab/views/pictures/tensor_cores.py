@@ -37,7 +37,7 @@ def pictures_of(program: Program) -> list[str]:
 
 
 def _each(program: Program, kind: type[S]) -> Iterator[S]:
-    """Such statements, from the earliest stage on."""
+    """The statements of one kind, from the earliest stage on."""
     for stage in program.stages:
         if (stage.changed or stage.name == "input") and isinstance(stage.ir, k.Module):
             yield from (stmt for stmt in statements(stage.ir.body) if isinstance(stmt, kind))

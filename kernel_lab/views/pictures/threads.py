@@ -137,7 +137,7 @@ def _draw(site: Site, launch: Launch, block: int, traced: Rounds) -> Drawing:
     x: float = LEFT
     for warp in range(min(ceil_div(threads, WARP_SIZE), len(SERIES))):
         alike = range(warp, ceil_div(threads, WARP_SIZE), len(SERIES))
-        numbers = ",".join(map(str, alike[:2])) + "…" * (len(alike) > 2)
+        numbers = ",".join(map(str, alike[:2])) + ("…" if len(alike) > 2 else "")
         x = canvas.key(x, y + 14, f"warp {numbers}", SERIES[warp])
     canvas.key(x, y + 14, "idle", RED, "dashed")
 

@@ -28,7 +28,7 @@ USUAL = (
     "two_pass",
     "unfused",
 )
-"""Each of these has the look at its position, in every plot of any results."""
+"""Each of these contenders always gets the style at its position, in every plot."""
 CEILING = "#222222"
 
 

@@ -21,7 +21,7 @@ class Point:
     row: Row
     value: float
     uncertainty: float = 0
-    """As a share of the value."""
+    """The uncertainty, as a share of the value."""
     looks_like: str = ""
     """The contender whose colour it has, if that is not its row's."""
 
@@ -50,7 +50,7 @@ def points_of(rows: Sequence[Row], kind: str) -> list[Point]:
 
 
 def noise(row: Row) -> float:
-    """To either side, so that an error bar is as long as the spread."""
+    """The noise to either side, so that an error bar is as long as the spread."""
     return (row.spread or 0) / 2 / (row.median or 1)
 
 

@@ -34,7 +34,7 @@ _WGSL_ERROR = 2**-11
 
 
 def positions_in(length: int) -> Array:
-    """Both ends, where tiles are ragged, and a random few between."""
+    """The positions to sample: both ends, where tiles are ragged, and a random few between."""
     ends = np.arange(min(AT_EACH_END, length))
     between = np.random.default_rng(0).choice(length, min(SAMPLED, length), replace=False)
     return np.unique(np.concatenate([ends, between, length - 1 - ends]))

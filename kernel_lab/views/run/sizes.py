@@ -20,7 +20,7 @@ from kernel_lab.ir.graph import Graph, Tensor
 from kernel_lab.support.trees import leaves_of, map_leaves
 
 ELEMENTS = (1 << 19, 1 << 22, 1 << 25)
-"""Of the largest array. The last is the most that every adapter binds, and it fills any cache."""
+"""The sizes of the largest array. The last is the most that every adapter binds."""
 MAX_SIMULATED = 1 << 20
 """A tile kernel's right answer comes from the simulator, which is far slower than NumPy."""
 _TERMS_AN_ELEMENT = 256
@@ -66,7 +66,7 @@ Stretch = Callable[[float], Size]
 
 
 def sizes_of(own: Size) -> list[Size]:
-    """From the smallest to the largest."""
+    """The sizes to offer, from the smallest to the largest."""
     most = max(ELEMENTS) if isinstance(own.translation.ir, Graph) else MAX_SIMULATED
     found = [own] if own.elements <= 2 * most else []
     for size in _stretched(own, [min(elements, most) for elements in ELEMENTS]):

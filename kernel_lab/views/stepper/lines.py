@@ -24,7 +24,7 @@ class Tables:
         self._origins: dict[tuple[Origin, object], int] = {}
         self._nodes: dict[int, int] = {}
         self._parents: list[list[int]] = [[]]
-        """For each node, by its number, those that it was made from."""
+        """For each node, by its number, the nodes that it was made from."""
 
     def rows(self, lines: Iterable[Line]) -> list[list[Any]]:
         return [

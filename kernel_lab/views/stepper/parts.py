@@ -107,7 +107,7 @@ class Parts:
             self.made = {key: it for key, it in self.made.items() if not key.startswith(stale)}
 
     def saved(self) -> dict[str, Record]:
-        """Those that have been made, with only as many of the latest traces as a page may hold."""
+        """The parts that have been made, with as many of the latest traces as a page may hold."""
         sizes = accumulate(part.get("traceSize", 0) for part in reversed(self.made.values()))
         pairs = zip(reversed(self.made.items()), sizes, strict=True)
         fits = values.MAX_SAVED_VALUES
@@ -286,7 +286,7 @@ def complaint(error: BaseException) -> str:
 
 
 def _compact(assembly: str) -> str:
-    """Without its address and its padding, an instruction fits half a pane."""
+    """Drop an instruction's address and padding, so that it fits half a pane."""
     words = re.sub(r"/\*[0-9a-f]+\*/", "", assembly).split()
     return ("    " if assembly[:1].isspace() else "") + " ".join(words)
 

@@ -8,11 +8,11 @@ falls back to a plain listing.
 
 from __future__ import annotations
 
-import sys
 import uuid
 from collections.abc import Callable, Iterator
 from html import escape
 
+from kernel_lab.support.display import is_in_a_notebook
 from kernel_lab.views.difference import Difference
 from kernel_lab.views.stepper.assets import embedded
 from kernel_lab.views.stepper.lines import Record
@@ -34,9 +34,8 @@ class SavedCopy:
         self.name = uuid.uuid4().hex
 
     def show(self) -> None:
-        """Add it to the running cell's outputs. Outside a notebook there is nothing to save."""
-        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-        if hasattr(shell, "kernel"):
+        """Add the copy to the running cell's outputs. Outside a notebook there is none to save."""
+        if is_in_a_notebook():
             self._publish(update=False)
             self._is_shown = True
 

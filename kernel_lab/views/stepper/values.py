@@ -29,7 +29,7 @@ from kernel_lab.views.stepper.verdicts import parties_of
 MAX_VALUES = 1 << 19
 """The browser gets as many of a trace's first steps as hold these."""
 MAX_SAVED_VALUES = 1 << 17
-"""The same for all the traces in an exported page or a saved stepper."""
+"""The most values in all the traces of an exported page or a saved stepper."""
 _VALUES_A_STEP = 32
 """What a step takes up besides its values."""
 

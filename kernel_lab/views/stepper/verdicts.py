@@ -64,7 +64,7 @@ def _traced(finding: Finding, stage: int) -> Record | None:
 
 
 def name_of_finding(finding: Finding) -> str:
-    """It differs between the findings of different checks, so no part is taken for another."""
+    """A name that differs between checks, so that no cached part is taken for another finding's."""
     return f"{zlib.crc32(repr(parties_of(finding)).encode()):08x}"
 
 

@@ -22,10 +22,8 @@ class Attention:
         self.total, self.scores = total, products.graph[total.args[0]]
         self.sums = products.chip.hold(total, fill=Const(0, total.dtype))
         (self.inner,) = (t for t in products.segment if isinstance(t, g.InnerProduct))
-        self.dtype, self.shape = (
-            computed_as(self.scores.dtype),
-            (self.sums.shape[0], self.loops.depth),
-        )
+        self.dtype = computed_as(self.scores.dtype)
+        self.shape = self.sums.shape[0], self.loops.depth
 
     def emit(self) -> bool:
         """Gives whether a mask lets it skip tiles of keys."""
@@ -46,7 +44,7 @@ class Attention:
         return start is not ZERO or stop is not None
 
     def _scores(self, queries: Factor) -> Buffer:
-        """Past the last key they are -inf, so that their weights are 0."""
+        """Past the last key the scores are -inf, so that their weights are 0."""
         b, products, emitter = self.b, self.products, self.products.emitter
         with b.on_behalf_of([self.inner]):
             keys = products.stage(self.inner.args[1], "keys", "dk")
@@ -107,7 +105,7 @@ class Attention:
         return buffer
 
     def _tile(self, name: str, dtype: str, fill: Expr | None = None) -> Buffer:
-        """Of queries and keys. A thread has the same rows as of the sums."""
+        """A fragment of queries by keys. A thread has the same rows of it as it has of the sums."""
         assert self.sums.layout
         if self.products.has_tensor_cores and (warps := Warps.of(self.sums)):
             layout = warps.accumulator(self.shape)

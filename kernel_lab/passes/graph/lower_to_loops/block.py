@@ -11,6 +11,7 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir.config import Config
 from kernel_lab.ir.domain import Domain
 from kernel_lab.ir.expr import ONE, TRUE, Expr, select
+from kernel_lab.ir.operations import COMBINERS
 from kernel_lab.ir.traversal import substitute
 from kernel_lab.passes.building import Indices
 from kernel_lab.passes.graph.lower_to_loops.attention import Attention
@@ -106,7 +107,7 @@ class Block:
     def _begin(self, group: Sequence[g.Anchor], how: Mapping[str, Any]) -> Totals:
         first = group[0]
         self.chip.expect(group)
-        usual: dict[str, Any] = {"name": f"{first.name}_total".replace("total_total", "line_total")}
+        usual: dict[str, Any] = {"name": f"line_{COMBINERS.get(str(first.op), 'total')}"}
         if isinstance(first, g.Accumulate):
             usual |= {"is_scan": True, "exclusive": first.exclusive, "reverse": first.reverse}
         return Totals(self.loops, self.state(group).op, **{**usual, **how})
@@ -154,7 +155,7 @@ class Block:
                     totals.put(element, own)
 
     def operands(self, phase: Phase, at: Indices) -> Bundle:
-        """Those of a scan that needs nothing from the chip, at a point of their own loops."""
+        """The operands of a scan that needs nothing from the chip, at a point of their loops."""
         _, (operands,) = self._up_to_operands(phase, (), at, {})
         return operands
 
@@ -173,7 +174,7 @@ class Block:
         return values, operands
 
     def _domain_of(self, anchor: g.Anchor) -> Domain:
-        """That of its operand."""
+        """The domain of the anchor's operand."""
         if self.graph.is_persistent(anchor):
             return self.graph.operand_domain(anchor)
         return self.graph[anchor.args[0]].scheduled

@@ -112,11 +112,10 @@ class Emitter:
                 self.b.emit(stmt, write.origin)
 
     def _element(self, tensor: g.Tensor, at: Indexer, values: Mapping[str, Expr]) -> Expr:
-        assert tensor.domain
         args = [values[name] for name in tensor.operands]
         match tensor:
             case g.Read():
-                indices, guard = at(tensor.domain)
+                indices, guard = at(tensor.scheduled)
                 if tensor.at:
                     meanings = tensor.meanings(indices, [cast(arg, INDEX) for arg in args])
                     indices = tuple(map(self.b.scope.simplify, substitute(tensor.at, meanings)))
@@ -125,18 +124,18 @@ class Emitter:
                 load = Load(self.buffers[tensor.args[0]], indices)
                 return select(guard, load, Const(0, load.dtype))
             case g.InBounds():
-                return self._in_bounds(tensor, args[0], at(tensor.domain).guard)
+                return self._in_bounds(tensor, args[0], at(tensor.scheduled).guard)
             case g.Full(value):
                 return self._host_values.get(value, value)
             case g.Iota(axis):
-                return cast(at(tensor.domain).indices[axis], tensor.dtype)
+                return cast(at(tensor.scheduled).indices[axis], tensor.dtype)
             case g.Pointwise() if not only_rounds(self.graph, tensor):
                 return tensor.applied(args)
             case g.Join(axis, boundary):
-                is_first = at(tensor.domain).indices[axis] < boundary
+                is_first = at(tensor.scheduled).indices[axis] < boundary
                 return select(self.b.scope.simplify(is_first), *args)
             case g.View(root, transforms, fill) if fill is not None:
-                own = self.b.indexer(at(tensor.domain).indices)(
+                own = self.b.indexer(at(tensor.scheduled).indices)(
                     Domain.of(axes_of(root), transforms)
                 )
                 return select(own.guard, args[0], self._host_values.get(fill, fill))

@@ -27,7 +27,7 @@ def needing_rounding(graph: g.Graph) -> set[str]:
 
 
 def only_rounds(graph: g.Graph, tensor: g.Tensor) -> bool:
-    """Whether it is a cast to 16 bits of what is in a float32 register already."""
+    """Whether a tensor only casts to 16 bits what is already in a float32 register."""
     is_a_cast = isinstance(tensor, g.Pointwise) and tensor.op == "astype" and tensor.dtype in HALVES
     return is_a_cast and computed_as(graph[tensor.args[0]].dtype) == "float32"
 

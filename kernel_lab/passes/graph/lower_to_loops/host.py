@@ -12,6 +12,7 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.config import kernel_name
+from kernel_lab.ir.expr import Buffer
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.lower_to_loops.emitter import Emitter
 from kernel_lab.passes.graph.lower_to_loops.kernels import block_of, emit_kernel
@@ -69,27 +70,21 @@ class Host:
 
     def _again(self, writes: Sequence[g.Repeated]) -> None:
         buffers, self.b.origin = self.emitter.buffers, writes[0].origin
-        pairs = (
-            *zip(writes[0].arrays, writes[0].args, strict=True),
-            *((t.like, t.name) for t in writes),
-        )
-        given = {buffers[own]: buffers[other] for own, other in pairs}
+        others = dict(zip(writes[0].arrays, writes[0].args, strict=True))
+        others |= {write.like: write.name for write in writes}
+        given = {buffers[own]: buffers[other] for own, other in others.items()}
+
+        def pair(own: Buffer) -> tuple[Buffer, Buffer]:
+            return own, given.get(own, own)
+
         for write in writes:
             if not (write.is_update or write.name in self.graph.results):
                 self.b.emit(k.Alloc(buffers[write.name]))
         for grid in self._grids[self.graph[writes[0].like].kernel]:
             touched = [it for it in all_accesses(grid.body) if it.buffer.space == "global"]
-            reads, written = (
-                tuple(
-                    {
-                        it.buffer: given.get(it.buffer, it.buffer)
-                        for it in touched
-                        if it.writes == way
-                    }.items()
-                )
-                for way in (False, True)
-            )
-            self.b.emit(k.Relaunch(grid.name, reads, written))
+            reads = dict.fromkeys(pair(it.buffer) for it in touched if not it.writes)
+            written = dict.fromkeys(pair(it.buffer) for it in touched if it.writes)
+            self.b.emit(k.Relaunch(grid.name, tuple(reads), tuple(written)))
 
     def _loop(self, nest: Nest[Run]) -> None:
         b, loop = self.b, nest.loop

@@ -32,7 +32,7 @@ from kernel_lab.support.formatting import counted
 def emit_kernel(
     emitter: Emitter, number: int, axes: AxisGraph, ctx: PassContext, loop: g.Loop | None = None
 ) -> None:
-    """With a `loop` around each block's work, if one is given."""
+    """Emit a kernel's grids. A `loop`, if one is given, goes around each block's work."""
     b, graph = emitter.b, emitter.graph
     kernel, segment = graph.kernels[number], graph.segments[number]
     b.origin = Origin.merged(t.origin for t in _speakers(kernel, segment))

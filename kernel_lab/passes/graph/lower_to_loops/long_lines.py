@@ -18,13 +18,12 @@ from kernel_lab.templates.combiner import Combiner
 
 
 def in_a_cluster(block: Block, size: int) -> None:
-    """They meet in each other's shared memory, so the chunks stay on the chip."""
+    """The chunks' totals meet in the blocks' shared memory, so the chunks stay on the chip."""
     b, loops = block.b, block.loops
 
     def join(of: Totals, own: Bundle) -> Bundle:
         offered = b.allocate_each("chunk_total", of.op.dtype, own[0].shape, "shared")
-        for source, target in zip(own, offered, strict=True):
-            b.emit(k.Copy(k.Region.whole(source), k.Region.whole(target)))
+        b.copy_each(own, offered)
         parts = Bundle(map(loops.from_the_cluster, offered))
 
         def total_of(chunk: Expr, line: Indices) -> Bundle:
@@ -39,7 +38,7 @@ def in_a_cluster(block: Block, size: int) -> None:
 
 
 def multi_pass(block: Block, chunks: int) -> None:
-    """They meet in memory, so each phase is a launch, and reads its chunk again."""
+    """The chunks' totals meet in memory, so each phase is a launch, and reads its chunk again."""
     b, loops = block.b, block.loops
     line_shape = loops.line_of(loops.shape, Const(1))
     shape = *loops.lines_of_blocks()[1], Const(chunks), *line_shape
@@ -90,9 +89,7 @@ def _combined(
         whole = loops.per_line("line_total", op.dtype)
         b.emit(k.Reduce(None, op.op, k.several(parts), axis, k.several(whole)))
     else:
-        whole, tiles = (
-            loops.per_line("line_total", op.dtype, op.neutral),
-            map(k.Region.whole, parts),
-        )
-        b.emit(k.Scan(k.several(tiles), axis, op.op, reverse=reverse, carry=k.several(whole)))
+        whole = loops.per_line("line_total", op.dtype, op.neutral)
+        tiles = k.several(map(k.Region.whole, parts))
+        b.emit(k.Scan(tiles, axis, op.op, reverse=reverse, carry=k.several(whole)))
     return whole

@@ -50,7 +50,7 @@ class OnChip:
         self._states: dict[str, State] = {}
         self._totals: dict[str, Bundle] = {}
         self.states: dict[str, tuple[Buffer, Buffer]] = {}
-        """Of a loop within the kernel: where each is read, and where the next is written."""
+        """For each state of the kernel's loop: where it is read, and where the next is written."""
 
     def values(self, tensors: Sequence[g.Tensor], element: Indices, at: Indices) -> dict[str, Expr]:
         """The elements of those tensors that are not computed, since they are on the chip."""
@@ -189,7 +189,7 @@ class OnChip:
                     with self.b.guarded(all_of([exists, is_wanted])):
                         place = self.loops.line_of(element, ZERO if fetch.only else position)
                         self.b.emit(k.Store(self._shared[key], place, Load(own, element)))
-                if fetch.only and self.loops.cluster > 1:  # Only one of its blocks has that one.
+                if fetch.only and self.loops.cluster > 1:  # Only one block has that position.
                     rank = self.b.scope.simplify(
                         fetch.only // self.loops.shape[self.loops.tiles.axis]
                     )
@@ -247,10 +247,8 @@ class OnChip:
             self.loops.stage_out(Bundle([tile]), write.scheduled, store)
             return
         with self.b.forall(["n"], tile.shape) as element:
-            total, array = (
-                self.b.let("total", Load(tile, element)),
-                self.emitter.buffers[write.name],
-            )
+            total = self.b.let("total", Load(tile, element))
+            array = self.emitter.buffers[write.name]
             with self.b.guarded(apply("not_equal", total, _neutral(write))):
                 self.b.emit(k.Atomic(None, g.SCATTERS[write.op], array, element, total))
 

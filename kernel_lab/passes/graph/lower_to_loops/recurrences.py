@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 from kernel_lab.analysis.positions import Positions
 from kernel_lab.frontend.tiles.bundles import Bundle
@@ -55,17 +54,15 @@ def recur(block: Block, segment: Sequence[g.Tensor], loop: g.Loop) -> str:
 
 
 def _through_memory(block: Block, states: Iterable[str], loop: g.Loop) -> None:
-    """For a line that is longer than a tile."""
+    """Keep the state in memory, because its line is longer than a tile."""
     b, loops = block.b, block.loops
     for name in states:
         b.emit(k.Alloc(block.emitter.buffers[name]))
-    with loops.grid(), loops.lines():
+    # A thread reads in global memory what another wrote on the trip before.
+    with loops.grid(sync="steps"), loops.lines():
         with b.block() as body:
             block.run()
         b.emit(k.For(loop.trip, loop.trips, tuple(body)))
-    grid = b.statements.pop()
-    assert isinstance(grid, k.Grid)
-    b.statements.append(replace(grid, sync="steps"))
 
 
 def _in_registers(block: Block, segment: Sequence[g.Tensor], loop: g.Loop) -> None:
@@ -92,7 +89,7 @@ def _in_registers(block: Block, segment: Sequence[g.Tensor], loop: g.Loop) -> No
         with b.block() as body:
             yield
             for name in () if is_pointwise else old:
-                b.emit(k.Copy(k.Region.whole(new[name]), k.Region.whole(old[name])))
+                b.emit(k.Copy.whole(new[name], old[name]))
         b.emit(k.For(loop.trip, loop.trips, tuple(body)))
 
     with loops.grid(), loops.lines():

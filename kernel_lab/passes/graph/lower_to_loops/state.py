@@ -19,7 +19,7 @@ class State:
         parts = {g.work_of(anchor): anchor for anchor in anchors}
         self.args: list[str] = []
         self.anchors: list[g.Anchor] = []
-        """For each of `args`, one that takes it."""
+        """For each of `args`, an anchor that takes it as an operand."""
         self._starts: dict[object, int] = {}
         for work, anchor in parts.items():
             self._starts[work] = len(self.args)

@@ -57,7 +57,9 @@ class _Assembly:
             else:
                 self.tensors.append(tensor)
         for name in cone.roots:
-            if isinstance(self.graph[name], g.Scatter | g.LoopWrite):  # It is its own write.
+            if isinstance(
+                self.graph[name], g.Scatter | g.LoopWrite
+            ):  # The root is a write already.
                 self._in_memory[name] = local[name]
                 continue
             common = {"args": (local[name],), "kernel": kernel}

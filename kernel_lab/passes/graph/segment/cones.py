@@ -30,7 +30,7 @@ class Cone:
     members: set[str] = field(default_factory=set)
     reads: set[str] = field(default_factory=set)
     uses: list[Use] = field(default_factory=list)
-    """Of the scans and reductions among its members."""
+    """The uses of the scans and reductions among the members."""
     level: int = 0
     """How many kernels must run before it can."""
     epoch: Epoch = START

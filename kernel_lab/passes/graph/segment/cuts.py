@@ -139,7 +139,7 @@ class _Cutter:
         return self._recomputation.objection(tensor, self._copies(users))
 
     def _copies(self, users: Mapping[str, Demands]) -> Collection[Domain]:
-        """One for each kernel and index map. Results of one shape will share a kernel."""
+        """One copy for each kernel and index map. Results of one shape will share a kernel."""
         return {
             (root if root in self.cuts else self.graph[root].shape, self.fusion.at(domain)): domain
             for root, demands in users.items()

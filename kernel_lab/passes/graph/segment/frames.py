@@ -39,7 +39,7 @@ class Use(NamedTuple):
     root: str
     feeds: str
     domain: Domain
-    """From the anchor's axes to those of the root, or of that other one's operand."""
+    """The way from the anchor's axes to those of the root, or of the other anchor's operand."""
 
 
 class Frame:
@@ -133,7 +133,7 @@ class Frame:
         return self._at.scope(fit.loops).equal(own, framed)
 
     def _wanted(self, use: Use) -> Domain | None:
-        """From the anchor's axes to the frame, if its consumer has its fit by now."""
+        """The way from the anchor's axes to the frame, if the anchor's consumer has been fitted."""
         fit = self._operands.get(use.feeds) if use.feeds else self._roots.get(use.root)
         return fit and Domain.of(use.domain.axes, use.domain.transforms, then=fit)
 

@@ -81,7 +81,7 @@ def why_apart(fusion: Fusion, first: Cone, second: Cone) -> str:
 
 
 def _go_different_ways(fusion: Fusion, first: Cone, second: Cone) -> bool:
-    """In a square, a block could take both a row and the column with the same number."""
+    """Whether one goes along rows and the other along columns. A square would allow both."""
     mine, theirs = (
         {(fusion.graph[anchor.args[0]].shape, g.along(anchor)) for anchor in fusion.anchors(cone)}
         for cone in (first, second)

@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from kernel_lab.analysis.products import product_of
 from kernel_lab.analysis.sizes import typical
 from kernel_lab.ir import graph as g
-from kernel_lab.ir.domain import Broadcast, Domain
-from kernel_lab.ir.expr import ONE, product
+from kernel_lab.ir.domain import Domain
+from kernel_lab.ir.expr import product
 from kernel_lab.passes.graph.segment.cones import Fusion
 
 FREE_CLONES, CLONES_PER_OPERATION = 128, 4
 """A program that needs no more clones than one of these allows is never cut to save work."""
 MAX_COPIES = 3
-"""In any other, a long chain is computed only so many times. That keeps the work linear."""
+"""Elsewhere a long chain is computed at most so many times, which keeps the work linear."""
 MAX_DEPTH = 4
 """A chain of so many operations is cheaper than a store and a load, however often it runs."""
 LEAST_SHARE = 1 / 8
@@ -34,7 +34,7 @@ class Recomputation:
             self._depths[tensor.name] = 0 if _starts_a_chain(tensor) else below + is_work(tensor)
 
     def objection(self, tensor: g.Tensor, copies: Iterable[Domain]) -> str:
-        """Why it should not be computed once in each of these loops, if it should not."""
+        """Why a tensor should not be computed once in each of these loops, or else ""."""
         depth, domains = self._depths[tensor.name], list(copies)
         if depth <= MAX_DEPTH or len(domains) <= MAX_COPIES or isinstance(tensor, g.View):
             return ""
@@ -45,7 +45,7 @@ class Recomputation:
         return f"it ends a chain of {depth} operations, which would be computed {times:.1f} times"
 
     def _elements(self, domain: Domain) -> int:
-        """How many of them the loops need: no more than pass the narrowest slice on the way."""
+        """The elements that the loops need: no more than pass the narrowest slice on the way."""
 
         def step(link: Domain, later: int | None) -> int:
             own = typical(product(axis.extent for axis in link.axes), self._scope)
@@ -79,6 +79,5 @@ def is_work(tensor: g.Tensor) -> bool:
 
 def _starts_a_chain(tensor: g.Tensor) -> bool:
     """What comes before a reduction or a broadcast has another size, and is judged apart."""
-    if isinstance(tensor, g.View):
-        return any(isinstance(t, Broadcast) and t.extent is not ONE for t in tensor.transforms)
-    return isinstance(tensor, g.Anchor | g.Read)
+    is_a_broadcast = isinstance(tensor, g.View) and tensor.broadcasts
+    return is_a_broadcast or isinstance(tensor, g.Anchor | g.Read)

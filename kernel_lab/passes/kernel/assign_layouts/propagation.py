@@ -19,7 +19,7 @@ Use = tuple[Buffer, dict[int, int]]
 
 
 def choose_layouts(grid: k.Grid, fragments: list[Buffer], target: Target) -> dict[Buffer, Domain]:
-    """For the fragments that have none.
+    """Choose a layout for each fragment that has none.
 
     A layout spreads to all that is computed from its fragment, reduced from it or broadcast to it.
     Stated layouts spread first, and then those that tensor cores ask for. Then the fragment with
@@ -71,7 +71,7 @@ def _as_it_lies(buffer: Buffer) -> Use:
 
 
 def _spread(uses: list[Use], layouts: dict[Buffer, Domain]) -> bool:
-    """Lay out one more fragment, after another that follows all of its loops, if there is one."""
+    """Give a layout to a fragment that has none, from another that the same forall indexes."""
     for leader, loops in (use for use in uses if use[0] in layouts):
         digits = {loop: digits_of(layouts[leader])[axis] for axis, loop in loops.items()}
         for buffer, axes in uses:

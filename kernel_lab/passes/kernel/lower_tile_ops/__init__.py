@@ -84,6 +84,19 @@ def _own_copy(node: Any) -> Load | None:
     return Load(Registers(node.buffer, 1).array, (ZERO,))
 
 
+def _purpose(forall: k.Forall) -> str:
+    touched = list(all_accesses(forall.body))
+    in_memory = [access for access in touched if access.buffer.space == "global"]
+    steps = {
+        "load": [it for it in in_memory if not it.writes],
+        "compute": [it for it in touched if it.writes and not in_memory],
+        "store": [it for it in in_memory if it.writes],
+    }
+    names = {verb: dict.fromkeys(it.buffer.name for it in own) for verb, own in steps.items()}
+    text = ", then ".join(f"{verb} {' and '.join(own)}" for verb, own in names.items() if own)
+    return text and f"{text[0].upper()}{text[1:]}."
+
+
 def _names(stmt: k.Stmt) -> str:
     return " and ".join(tile.name for tile in k.tiles_of(stmt))
 
@@ -137,6 +150,8 @@ class _Lowering:
 
     def forall(self, forall: k.Forall) -> None:
         """A forall that touches a fragment is run by the threads that hold its elements."""
+        if self.b.origin and not self.b.origin.comment:
+            self.b.comment(_purpose(forall))
         owner, conflicts = owner_of(forall, self.threads)
         for buffer, reason in conflicts.items():
             needs(False, "lower_tile_ops", "assign_layouts", f"in {buffer.name}, {reason}")
@@ -195,10 +210,8 @@ class _Lowering:
             ):
                 self.emit(add(Load(tile.array, indices_of(tile.own, at))))
         else:
-            shape, item = (
-                tuple(apply("maximum", n, ZERO) for n in region.shape),
-                self.b.names.var("item"),
-            )
+            shape = tuple(apply("maximum", n, ZERO) for n in region.shape)
+            item = self.b.names.var("item")
             element, inside = within_edges(region, delinearize(item, shape))
             body = (add(select(inside, cast(element, total.dtype), neutral)),)
             self.emit(k.For(item, product(shape), body, start=THREAD, step=Const(self.threads)))

@@ -16,6 +16,7 @@ from kernel_lab.frontend.tiles.bundles import Bundle, each
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import select
 from kernel_lab.ir.layout import Digit
+from kernel_lab.ir.operations import COMBINERS
 from kernel_lab.ir.operator import Operator
 from kernel_lab.passes.building import LoopBuilder, load_each
 from kernel_lab.passes.kernel.lower_tile_ops.registers import (
@@ -59,7 +60,7 @@ class Steps:
         self.levels = list(self._levels(has_shuffles))
 
     def _levels(self, has_shuffles: bool) -> Iterator[Level]:
-        """From the least significant, which is always within a thread."""
+        """The scan's levels, from the least significant. That one is always within a thread."""
         digits = self.tile.digits[self.axis]
         if not digits or digits[-1].stride:
             yield None
@@ -88,8 +89,10 @@ class Steps:
         """`out` is the local array of a fragment with one element for each line."""
         rest = [register for register in self.tile.own if register.axis != self.axis]
         along, totals = [r for r in self.tile.own if r not in rest], Local(out, rest)
+        self.b.comment(f"Each thread reduces its own part of {self.tile.array.name}.")
         with self.tile.each(self.b, rest) as outer:
-            total = self._running(None, outer)
+            name = f"thread_{COMBINERS.get(str(self.op.op), 'total')}"
+            total = self.b.let_each(name, self.op.neutral, mutable=True)
             with self.tile.each(self.b, along) as inner:
                 self.b.assign_each(total, self._combine(total, self._item(outer | inner)))
             self._set(totals, outer, total)
@@ -101,6 +104,7 @@ class Steps:
 
     def scan(self, scan: k.Scan, carry: Bundle) -> None:
         first, *levels = self.levels
+        self.b.comment(f"Each thread scans its own part of {self.tile.array.name}.")
         lines = [register for register in self.tile.own if register.axis != self.axis]
         start = Local(carry, lines) if carry else None
         # Sums of 16-bit floats are rounded only once, at the end.
@@ -109,10 +113,8 @@ class Steps:
 
         def finish(at: At, value: Bundle) -> None:
             if scan.exclusive and not carry:
-                position, length = (
-                    self.tile.element(self.b, at).indices[self.axis],
-                    self.tile.fragment.shape[self.axis],
-                )
+                position = self.tile.element(self.b, at).indices[self.axis]
+                length = self.tile.fragment.shape[self.axis]
                 value = self.op.starting(position, length, scan.reverse, value)
             self._set(self.items, at, value)
 
@@ -134,6 +136,7 @@ class Steps:
                 self._set(totals, outer, total)
         if totals and levels:
             offsets = self._upward(levels, sums, totals, start, scan.reverse)
+            self.b.comment("Each thread combines its values with the total of all before them.")
             with self.tile.each(self.b, rest) as outer:
                 terms = [offset.at(outer) for offset in reversed(offsets)]
                 offset = reduce(self._combine, terms)
@@ -157,8 +160,8 @@ class Steps:
                 self._across_threads(level, below, offsets[-1], totals, reverse)
                 below = level
                 continue
-            # Rounds follow one another in one thread. The last step goes on from the carry.
             rest, is_last = [digit for digit in totals.digits if digit != level], n == len(levels)
+            self.b.comment("Scan the totals of the rounds." if level else "Go on from the carry.")
             made = carry if is_last else self._local("round_totals", rest)
             # With an offset for each element, keeping both would take twice the registers.
             is_added_now = not is_last and totals.digits == sums.digits and len(offsets) == 1

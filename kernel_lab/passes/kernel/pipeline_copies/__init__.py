@@ -86,7 +86,7 @@ def _against(loop: k.For, ctx: PassContext) -> str:
 
 
 def _ahead(loop: k.For, grid: k.Grid, copies: list[Copy], ctx: PassContext) -> list[Copy]:
-    """Those that can start early."""
+    """The copies that can start early."""
     found, fixed = [], _needed_whole(grid)
     uses = [Counter(x.buffer for x in all_accesses(it.body)) for it in (grid, loop)]
     for copy in copies:
@@ -115,7 +115,7 @@ def _emit(b: LoopBuilder, loop: k.For, copies: list[Copy], rings: Rings, is_expl
     ahead = loop.stages - 1
 
     def start(trip: Expr, stage: Expr) -> None:
-        """Past the last trip it copies zeros, which is cheaper than a branch around it."""
+        """Past the last trip zeros are copied, which is cheaper than a branch around the copy."""
         for copy in copies:
             wide: Any = substitute(copy.wide, {loop.var: trip})
             (move,) = wide.body

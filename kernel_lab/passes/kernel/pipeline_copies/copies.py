@@ -17,7 +17,7 @@ class Copy(NamedTuple):
     given: k.Forall
     tile: Buffer
     wide: k.Forall | None = None
-    """The same with an asynchronous move for each iteration."""
+    """The forall with an asynchronous move in each iteration."""
     obstacle: str = ""
     """Why there is none."""
 
@@ -47,7 +47,7 @@ def copies_in(loop: k.For, scope: Scope, names: Names, unfit: Container[Buffer])
 
 
 def _whole_store(forall: k.Forall) -> k.Store | None:
-    """All that it does, if that is to store each element of a shared tile."""
+    """The forall's store, if all that the forall does is to store each element of a shared tile."""
     *bindings, store = forall.body or [forall]
     if not (isinstance(store, k.Store) and store.buffer.space == "shared"):
         return None
@@ -77,7 +77,7 @@ def _as_load(value: Expr, dtype: str) -> tuple[Load | None, Expr]:
 def _in_vectors(
     forall: k.Forall, tile: Buffer, source: Load, guard: Expr, scope: Scope, names: Names
 ) -> k.Forall | None:
-    """With the widest vectors that are aligned, and that the guard does not split."""
+    """Copy by the widest vectors that are aligned, and that the guard does not split."""
     (*leading, last), (*rows, columns) = forall.vars, forall.extents
     item, lane = names.var(f"{last.name}v"), names.var("v")
     for lanes in (size // tile.itemsize for size in (16, 8, 4)):

@@ -210,7 +210,7 @@ def _within(nest: Nest, vector: Vector) -> Expr:
 
 
 def for_any_lane(nest: Nest, guard: Expr, scope: Scope) -> Expr:
-    """Without the conditions on the lane alone, provided that some lane meets them."""
+    """The guard without its conditions on the lane alone, provided that some lane meets those."""
     own = all_of(part for part in conjuncts(guard) if part.variables == {nest.lane})
     is_met = any(scope.proves(substitute(own, {nest.lane: Const(n)})) for n in range(nest.width))
     return (
