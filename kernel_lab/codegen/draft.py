@@ -25,6 +25,7 @@ class _Entry:
     depth: int
     text: str
     node: Stmt | None
+    comment: str
     declares: str
     if_unused: str
     may_inline: bool
@@ -34,6 +35,8 @@ class Draft:
     def __init__(self) -> None:
         self.node: Stmt | None = None
         """The statement that the next lines come from."""
+        self.comment = ""
+        """The comment on the phase that they are part of."""
         self._entries: list[_Entry] = []
         self._depth = 1
 
@@ -41,7 +44,8 @@ class Draft:
         self, text: str, declares: str = "", if_unused: str = "", may_inline: bool = False
     ) -> None:
         """Add a line. If nothing uses what it `declares`, it is dropped or reads `if_unused`."""
-        self._entries.append(_Entry(self._depth, text, self.node, declares, if_unused, may_inline))
+        entry = _Entry(self._depth, text, self.node, self.comment, declares, if_unused, may_inline)
+        self._entries.append(entry)
 
     @contextmanager
     def block(self, head: str, declares: str = "") -> Iterator[None]:
@@ -98,10 +102,10 @@ def _commented(entries: list[_Entry]) -> Iterator[Line]:
     """The lines, with a comment wherever a phase begins. A comment may quote the user's names."""
     phase, depth = "", 0
     for entry in entries:
-        origin, indent = entry.node and entry.node.origin, INDENT * entry.depth
+        indent = INDENT * entry.depth
         is_step = not (entry.text.startswith("}") or isinstance(entry.node, Alias | Alloc))
-        if origin and origin.comment not in ("", phase) and is_step:
-            phase = origin.comment
+        if entry.comment not in ("", phase) and is_step:
+            phase = entry.comment
             yield from [Line("")] if depth >= entry.depth else []
             yield Line(f"{indent}// {phase.encode('ascii', 'replace').decode()}", entry.node)
         depth = entry.depth

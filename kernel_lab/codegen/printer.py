@@ -164,9 +164,13 @@ class Printer(ExpressionPrinter):
             self.sequence(blocks(stmt)[branch])
 
     def sequence(self, body: k.Body) -> None:
+        """A statement without a comment of its own is part of the phase around it."""
+        around = self.draft.comment
         for stmt in body:
             self.draft.node = stmt
+            self.draft.comment = (stmt.origin and stmt.origin.comment) or around
             self.statement(stmt)
+        self.draft.comment = around
 
     def statement(self, stmt: k.Stmt) -> None:
         match stmt:

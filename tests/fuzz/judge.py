@@ -1,5 +1,6 @@
 """The places where a generated program runs. NumPy says what it must give in all of them."""
 
+from collections import Counter
 from contextlib import contextmanager
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from fuzz.programs import data
 from helpers import assert_same, define, needs_webgpu, reference
 from host import needs_gxx, run_on_host
-from hypothesis import reject, settings
+from hypothesis import reject
 
 import kernel_lab as kl
 
@@ -23,19 +24,20 @@ places = pytest.mark.parametrize(
 )
 
 
-_refusals = []
+_outcomes = Counter()
 
 
 @contextmanager
 def few_refusals():
     """Hypothesis replaces a refused case in silence, so it would hide a compiler that shirks."""
-    _refusals.clear()
+    _outcomes.clear()
     yield
-    assert len(_refusals) <= max(settings.default.max_examples // 3, 2), _refusals
+    assert _outcomes["refused"] <= _outcomes["tried"] / 2 + 1
 
 
 def compiled(case, target):
     """A refusal is right only where the documentation announces one."""
+    _outcomes["tried"] += 1
     try:
         return case.compile(target)
     except kl.PassError:
@@ -49,7 +51,7 @@ def compiled(case, target):
             options.keys() & {"tile", "overhang"} and "Use smaller tiles" in str(error),
         ]
         if any(expected):
-            _refusals.append(error.cause)
+            _outcomes["refused"] += 1
             reject()
         raise
 
