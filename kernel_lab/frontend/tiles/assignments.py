@@ -100,7 +100,7 @@ class AssignmentParser(ExpressionParser):
                 raise unsupported(target)
 
     def _under_its_name(self, target: ast.expr, value: Any) -> Any:
-        """A tile must be computed before any name changes, so it may as well be in its fragment."""
+        """Compute a tile before any target changes, into a fragment with its target's name."""
         if isinstance(target, ast.Name) and isinstance(value, Tile) and not value.element.is_pure:
             return materialize(self.b, value, target.id)
         return value

@@ -86,7 +86,7 @@ class Builder:
         self.names.release([*(var.name for var in variables), *ended])
 
     def apart(self, evaluate: Callable[[], Any]) -> tuple[list[k.Stmt], Any]:
-        """The statements that a value needs, which are not emitted, and the value."""
+        """Call `evaluate`. Give the statements that it built, not yet emitted, and its value."""
         start = len(self.statements)
         value = evaluate()
         body = self.statements[start:]
@@ -147,8 +147,7 @@ class Builder:
         if not isinstance(value, bool | int | float):
             raise not_a_scalar(value)
         if dtype not in FLOATS and dtype != BOOL:
-            info = np.iinfo(dtypes.NUMPY[dtype])
-            if not info.min <= value <= info.max:
+            if not _fits(value, dtype):
                 raise Error(f"{value} does not fit {dtype}.")
             value = int(value)
         elif isinstance(value, int) and abs(value) > sys.float_info.max:
@@ -168,13 +167,11 @@ class Builder:
     def cast(self, value: Expr, dtype: str) -> Expr:
         return cast(value, dtype) if self.folds or value.dtype == dtype else Cast(value, dtype)
 
-    def select(self, condition: Expr, then: Any, otherwise: Any) -> Expr:
+    def where(self, condition: Any, then: Any, otherwise: Any) -> Expr:
+        test = self.truth(condition)
         dtype = self.either_type([then, otherwise])
         sides = self.scalar(then, dtype), self.scalar(otherwise, dtype)
-        return _shallow((select if self.folds else Select)(condition, *sides))
-
-    def where(self, condition: Any, then: Any, otherwise: Any) -> Expr:
-        return self.select(self.truth(condition), then, otherwise)
+        return _shallow((select if self.folds else Select)(test, *sides))
 
     def apply(self, name: str, *values: Any) -> Expr:
         row, dtype = OPERATIONS[name], self.common_type(values)

@@ -70,13 +70,13 @@ def look_back(
 @intrinsic
 def cluster_gather(b: Builder, own: Any, parts: Any) -> None:
     """Fill `parts[n]` with the shared tile `own` of block n of this block's cluster."""
-    b.emit(k.ClusterGather(*(one_array(array) for array in (own, parts))))
+    b.emit(k.ClusterGather(one_array(own), one_array(parts)))
 
 
 @intrinsic
 def divide_rows(b: Builder, values: Any, divisors: Any) -> None:
     """`values /= divisors[:, None]` on local arrays, with one reciprocal for each row."""
-    b.emit(k.DivideRows(*(one_array(array) for array in (values, divisors))))
+    b.emit(k.DivideRows(one_array(values), one_array(divisors)))
 
 
 def one_array(array: Any) -> Buffer:
@@ -129,9 +129,7 @@ def parts_of(arrays: Any) -> tuple[Any, ...]:
 
 def whole(arrays: Any) -> Any:
     """A buffer or a tuple of them, as statements take them."""
-    if arrays is not None and not all(isinstance(part, Buffer) for part in parts_of(arrays)):
-        raise Error("A whole array is needed here, by its name.")
-    return k.several(parts_of(arrays))
+    return None if arrays is None else k.several(map(one_array, parts_of(arrays)))
 
 
 for _name in ("warp", "block"):

@@ -63,7 +63,7 @@ _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
     ast.In: ("", lambda a, b: a in b),
     ast.NotIn: ("", lambda a, b: a not in b),
 }
-_RUN_TIME = Expr | indexing.Indexable | Macro | Bundle | printing.Text
+_RUN_TIME = Expr | elementwise.Array | Macro | Bundle | printing.Text
 
 # All that printed IR can reach. It is never executed, and it has no way to any other object.
 TEXT_NAMES = {"T": SimpleNamespace(), **{f.__name__: f for f in (range, min, max, abs, len, print)}}
@@ -185,7 +185,7 @@ class ExpressionParser:
     def after(
         self, earlier: Any, node: ast.expr | None, wanted: str | None = None
     ) -> tuple[Any, Any]:
-        """A value that Python has by now, and that of the node which it evaluates next."""
+        """Give `earlier`, safe from the node's side effects, and the node's value."""
         if node is None or type(node) in (ast.Name, ast.Constant):  # These have no effects.
             return earlier, node and self.value(node)
         return ordering.then(self.b, earlier, lambda: self.value(node, wanted))
@@ -228,7 +228,7 @@ class ExpressionParser:
     def _subscript(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, Bundle):
             return bundles.each(self._subscript, owner, key)
-        if isinstance(owner, indexing.Indexable):
+        if isinstance(owner, elementwise.Array):
             return indexing.subscript(self.b, owner, key)
         if _is_run_time(key) or isinstance(owner, Expr):
             raise Error("Only the kernel's arrays can be indexed at run time. Pass it as one.")
@@ -279,7 +279,7 @@ class ExpressionParser:
 
     def _branch(self, condition: Expr, sides: list[tuple[list[k.Stmt], Any]]) -> Any:
         if not any(body for body, _ in sides):
-            choose = functools.partial(elementwise.mapped, self.b, Builder.select)
+            choose = functools.partial(elementwise.mapped, self.b, Builder.where)
             return bundles.each(choose, condition, sides[0][1], sides[1][1])
         dtype = self.b.either_type([value for _, value in sides])
         with self.b.ahead_of([stmt for body, _ in sides for stmt in body]):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,16 +18,6 @@ from kernel_lab.ir.polynomial import normalize
 from kernel_lab.ir.traversal import substitute
 
 
-@dataclass(frozen=True)
-class Flat:
-    """`x.flat`, which takes an offset."""
-
-    buffer: Buffer
-
-
-Indexable = Buffer | k.Region | Flat | Tile
-
-
 def region_of(value: Any) -> k.Region:
     if isinstance(value, Buffer):
         return k.Region.whole(value)
@@ -42,19 +31,24 @@ def region_of(value: Any) -> k.Region:
     raise Error(f"An array or a slice of one, such as x[i, 0:64], is needed here, not {given}.")
 
 
+def stored_dtype(array: elementwise.Array) -> str:
+    """The dtype that an array has, or that a tile would have if it were stored."""
+    dtype = array.element.dtype if isinstance(array, Tile) else region_of(array).buffer.dtype
+    return "int32" if dtype == dtypes.INDEX else dtype
+
+
 def attribute(b: Builder, array: elementwise.Array, name: str) -> Any:
     if name == "flat" and isinstance(array, Buffer):
-        return Flat(array)
+        return k.Region(array, (k.Span(ZERO, array.length),))
     if name == "T":
         tile = as_tile(b, array)
         return Tile(tile.shape[::-1], tile.at(position_in(tile.shape[::-1])[::-1]))
-    dtype = array.element.dtype if isinstance(array, Tile) else region_of(array).buffer.dtype
+    dtype = dtypes.NUMPY[stored_dtype(array)]
     *shape, size = (
         n.value if isinstance(n, Const) else n
         for n in map(normalize, (*array.shape, product(array.shape)))
     )
-    held = dtypes.NUMPY["int32" if dtype == dtypes.INDEX else dtype]
-    known = {"shape": tuple(shape), "ndim": len(shape), "size": size, "dtype": held}
+    known = {"shape": tuple(shape), "ndim": len(shape), "size": size, "dtype": dtype}
     if name not in known:
         advice = " Functions of tiles are in T, as in T.sum(v) and T.float32(v)."
         raise Error(
@@ -64,9 +58,9 @@ def attribute(b: Builder, array: elementwise.Array, name: str) -> Any:
     return known[name]
 
 
-def subscript(b: Builder, array: Indexable, key: Any) -> Expr | k.Region | Tile:
+def subscript(b: Builder, array: elementwise.Array, key: Any) -> Expr | k.Region | Tile:
     keys = list(key) if isinstance(key, tuple) else [key]
-    rank = 1 if isinstance(array, Flat) else len(array.shape)
+    rank = len(array.shape)
     count = sum(key is not None and key is not ... for key in keys)
     if count > rank:
         name = getattr(getattr(array, "buffer", array), "name", "This tile")
@@ -99,11 +93,8 @@ def _of_tile(b: Builder, tile: Tile, keys: list[Any]) -> Expr | Tile:
     return Tile(shape, element) if shape else element
 
 
-def _of_memory(b: Builder, array: Buffer | k.Region | Flat, keys: list[Any]) -> Load | k.Region:
-    if isinstance(array, Flat):
-        whole = k.Region(array.buffer, (k.Span(ZERO, array.buffer.length),))
-    else:
-        whole = array if isinstance(array, k.Region) else k.Region.whole(array)
+def _of_memory(b: Builder, array: Buffer | k.Region, keys: list[Any]) -> Load | k.Region:
+    whole = array if isinstance(array, k.Region) else k.Region.whole(array)
     remaining = iter(keys)
     clamps = b.folds and whole.buffer.space != "global"
     is_flat = len(whole.axes) != len(whole.buffer.shape)
@@ -119,7 +110,7 @@ def _of_memory(b: Builder, array: Buffer | k.Region | Flat, keys: list[Any]) -> 
 
 
 def place_of(value: Any) -> Any:
-    """An element as somewhere to write, and no longer as the value that is there."""
+    """Turn the load of an element into a region, which can be written to."""
     if isinstance(value, Bundle):
         return Bundle(map(place_of, value))
     return k.Region(value.buffer, value.indices) if isinstance(value, Load) else value

@@ -129,12 +129,7 @@ def unroll(b: Builder, *bounds: Any) -> Loop:
 @intrinsic
 def pipelined(b: Builder, *bounds: Any, stages: int = 2) -> Loop:
     """A `range` whose copies into shared tiles start `stages - 1` trips ahead, from sm_80 on."""
-    loop, count = counted(b, "serial", *bounds), constant(stages, "stages")
-
-    def around(indices: tuple[Var, ...], body: k.Body) -> k.Stmt:
-        return replace(loop.around(indices, body), stages=count)  # type: ignore[call-arg]
-
-    return replace(loop, around=around)
+    return counted(b, "serial", *bounds, stages=constant(stages, "stages"))
 
 
 @intrinsic
@@ -288,7 +283,7 @@ def warp_barrier(b: Builder) -> None:
 @intrinsic
 def sleep(b: Builder, nanoseconds: int) -> None:
     """Let this thread stand back for about so long, between two polls. WebGPU goes straight on."""
-    b.emit(k.Sleep(int(constant(nanoseconds, "The time"))))
+    b.emit(k.Sleep(constant(nanoseconds, "The time of T.sleep")))
 
 
 def _exchange(b: Builder, mode: str, value: Expr, lane: Expr, width: int) -> Var:

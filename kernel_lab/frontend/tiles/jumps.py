@@ -75,7 +75,7 @@ class Label:
 
 @dataclass(frozen=True)
 class Jump(k.Assign):
-    """Sets a flag, and skips all up to its label. It exists only until the label has landed."""
+    """Sets a flag, and skips to its label. `Label.land` replaces it with branches."""
 
     label: Label = field(compare=False)
     result: Any = field(compare=False)
@@ -146,11 +146,8 @@ class _Skipping:
         made: list[k.Stmt] = [k.Let(counter, loop.start, origin=origin)]
         stop, step = (x if x.is_pure else self.names.var("bound") for x in (loop.stop, loop.step))
         for name, bound in (stop, loop.stop), (step, loop.step):
-            made += (
-                [k.Let(name, bound, origin=origin)]
-                if isinstance(name, Var) and name is not bound
-                else []
-            )
+            if isinstance(name, Var) and name is not bound:
+                made.append(k.Let(name, bound, origin=origin))
         is_left = select(step > 0, counter < stop, apply("logical_and", step < 0, counter > stop))
         count = (
             k.Let(loop.var, counter, origin=origin),

@@ -15,6 +15,7 @@ import numpy as np
 from kernel_lab.errors import Error
 from kernel_lab.frontend.tiles import elementwise, indexing
 from kernel_lab.frontend.tiles.builder import Builder
+from kernel_lab.frontend.tiles.intrinsics import NAMES
 from kernel_lab.ir import dtypes
 from kernel_lab.ir.dtypes import BOOL, FLOATS, INDEX
 from kernel_lab.ir.expr import Const, Expr
@@ -62,10 +63,6 @@ def call(b: Builder, function: Any, args: list[Any], named: dict[str, Any]) -> A
         raise Error(f"In a kernel, {name} cannot take these {len(args)} arguments.") from None
 
 
-def _ufunc(name: str, b: Builder, *args: Any) -> Expr:
-    return b.apply(name, *args)
-
-
 def _on_floats(name: str, b: Builder, *args: Any) -> Expr:
     dtype = b.float_for(b.common_type(args))
     return b.apply(name, *(b.scalar(arg, dtype) for arg in args))
@@ -85,7 +82,7 @@ def _extreme(name: str, b: Builder, *args: Any) -> Expr:
     for value in rest:
         if dtype in FLOATS:
             loser = -math.inf if name == "maximum" else math.inf
-            value = b.select(b.apply("isnan", value), loser, value)
+            value = b.where(b.apply("isnan", value), loser, value)
         best = b.apply(name, best, value)
     return best
 
@@ -94,10 +91,6 @@ def _len(b: Builder, sized: Any) -> Any:
     if isinstance(sized, elementwise.Array) and sized.shape:
         return indexing.attribute(b, sized, "shape")[0]
     return len(sized)
-
-
-def _conversion(dtype: str, b: Builder, value: Any) -> Expr:
-    return b.scalar(value, dtype)
 
 
 def _float(b: Builder, value: Any) -> Expr:
@@ -113,19 +106,19 @@ _IN_MATH = {
     "pow": "power",
 }
 _RULES: dict[Any, Rule] = {
-    **{getattr(np, op): functools.partial(_ufunc, op) for op in OPERATIONS if hasattr(np, op)},
+    **{getattr(np, op): NAMES[op].build for op in OPERATIONS if hasattr(np, op)},
     **{getattr(math, name): functools.partial(_on_floats, op) for name, op in _IN_MATH.items()},
-    **{f: functools.partial(_ufunc, f.__name__) for f in (math.floor, math.ceil, math.trunc)},
-    **{dtypes.NUMPY[name].type: functools.partial(_conversion, name) for name in dtypes.STORABLE},
+    **{f: NAMES[f.__name__].build for f in (math.floor, math.ceil, math.trunc)},
+    **{dtypes.NUMPY[name].type: NAMES[name].build for name in dtypes.STORABLE},
     np.positive: Builder.scalar,
     np.where: Builder.where,
     math.log: _log,
-    abs: functools.partial(_ufunc, "absolute"),
+    abs: NAMES["absolute"].build,
     pow: lambda b, base, exponent: operator("power", b, base, exponent),
     max: functools.partial(_extreme, "maximum"),
     min: functools.partial(_extreme, "minimum"),
     len: _len,
-    int: functools.partial(_conversion, INDEX),
-    bool: functools.partial(_conversion, BOOL),
+    int: NAMES[INDEX].build,
+    bool: NAMES[BOOL].build,
     float: _float,
 }

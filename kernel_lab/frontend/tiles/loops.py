@@ -29,24 +29,24 @@ class Loop:
     """Whether the loop's only index is 0."""
 
 
-def counted(b: Builder, kind: k.LoopKind, *bounds: Any) -> Loop:
+def counted(b: Builder, kind: k.LoopKind, *bounds: Any, stages: int = 1) -> Loop:
     if not 1 <= len(bounds) <= 3:
         raise Error("A range has a stop, or a start, a stop and perhaps a step.")
     given = [b.index(bound) for bound in bounds]
     # Python evaluates a range once, and a device would do so on every trip.
     given = [x if x.is_pure or not b.folds else b.let("bound", x) for x in given]
     start, stop, step, *_ = (ZERO, *given, ONE) if len(given) == 1 else (*given, ONE)
-    return _range(kind, start, stop, step)
+    return _range(kind, start, stop, step, stages)
 
 
-def _range(kind: k.LoopKind, start: Expr, stop: Expr, step: Expr) -> Loop:
+def _range(kind: k.LoopKind, start: Expr, stop: Expr, step: Expr, stages: int = 1) -> Loop:
     def around(indices: tuple[Var, ...], body: k.Body) -> k.For:
-        return k.For(indices[0], stop, body, kind, start, step)
+        return k.For(indices[0], stop, body, kind, start, step, stages)
 
     def backward() -> Loop:
         minus_trips = (start - stop) // step
         last = start - (minus_trips + 1) * step
-        return _range(kind, *map(normalize, (last, start - step, -step)))
+        return _range(kind, normalize(last), normalize(start - step), normalize(-step))
 
     is_single = (start, stop, step) == (ZERO, ONE, ONE)
     return Loop(1, around, False, None if kind == "vector" else backward, is_single)

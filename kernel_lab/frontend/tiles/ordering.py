@@ -21,7 +21,7 @@ from kernel_lab.ir.traversal import loads, statements, with_operands
 
 
 def settled(b: Builder, value: Any, may_change: Callable[[Expr], bool] | None = None) -> Any:
-    """The value as it is now, whatever is assigned or stored next, or whatever `may_change`."""
+    """Bind the parts that read memory or mutable locals. `may_change` can narrow those down."""
     if isinstance(value, int) or (isinstance(value, Expr) and value.is_pure):
         return value
     bindings: dict[Expr, Expr] = {}

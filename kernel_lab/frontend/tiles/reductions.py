@@ -48,7 +48,7 @@ def reduce(
     parts = parts_of(tile)
     if not all(isinstance(part, elementwise.Array) for part in parts):
         raise Error("T.reduce takes a tile, a slice, or a tuple of them.")
-    how = operator_for(b, op, identity, [_dtype(part) for part in parts])
+    how = operator_for(b, op, identity, [indexing.stored_dtype(part) for part in parts])
     totals = _reduced(b, parts, how, axis, keepdims, out)
     return totals if isinstance(tile, tuple) else totals[0]
 
@@ -71,12 +71,6 @@ def _reducer(op: str) -> Intrinsic:
 
     doc = f"The {name} of a tile, along some axes or all; or of one value from each thread."
     return Intrinsic(name, build, doc)
-
-
-def _dtype(array: elementwise.Array) -> str:
-    if isinstance(array, Tile):
-        return "int32" if array.element.dtype == dtypes.INDEX else array.element.dtype
-    return indexing.region_of(array).buffer.dtype
 
 
 def _widened(op: str | Operator, dtype: str) -> str:
@@ -118,7 +112,7 @@ def _reduced(
 
 def _held(b: Builder, arrays: Any, op: str | Operator, copies: bool = False) -> list[Buffer]:
     """Whole tiles of one shape, as the statements take them. What lies past an edge is neutral."""
-    neutral = Operator.of(op, _widened(op, _dtype(arrays[0]))).identity
+    neutral = Operator.of(op, _widened(op, indexing.stored_dtype(arrays[0]))).identity
     if len(neutral) != len(arrays):
         raise Error(f"{op} takes {len(neutral)} tiles, not {len(arrays)}.")
     tiles = [as_tile(b, array, value) for array, value in zip(arrays, neutral, strict=True)]
@@ -133,7 +127,7 @@ def _held(b: Builder, arrays: Any, op: str | Operator, copies: bool = False) -> 
 
 def _along(b: Builder, arrays: Any, axis: int, op: str | Operator) -> tuple[Any, ...]:
     """The totals of each line, with one element along `axis`."""
-    operator = Operator.of(op, _widened(op, _dtype(arrays[0])))
+    operator = Operator.of(op, _widened(op, indexing.stored_dtype(arrays[0])))
     is_static = all(static(n) for array in arrays for n in as_tile(b, array).shape)
     # Only a scan keeps the operands' order, or works without a layout. It overwrites its tile.
     tiles = _held(b, arrays, op, copies=not (is_static and operator.commutes))
@@ -156,7 +150,7 @@ def _along(b: Builder, arrays: Any, axis: int, op: str | Operator) -> tuple[Any,
 
 
 def _of_all(b: Builder, op: str, array: elementwise.Array) -> Var:
-    dtype = _widened(op, _dtype(array))
+    dtype = _widened(op, indexing.stored_dtype(array))
     if not isinstance(array, Tile):
         return _total(b, op, indexing.region_of(array), dtype)
     if static(product(array.shape)):

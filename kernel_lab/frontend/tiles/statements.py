@@ -99,7 +99,7 @@ class Parser(AssignmentParser):
         return result
 
     def _operator(self, node: ast.FunctionDef, declared: operators.Declaration) -> Operator:
-        """A function under `@T.operator`. Its names are its own, and it sees none of ours."""
+        """A function under `@T.operator`. It sees none of the kernel's local names."""
         inner = Parser(Builder(Names(), self.b.float_type, self.b.folds))
         kinds = {arg.arg: arg.annotation and self.value(arg.annotation) for arg in node.args.args}
         params = {name: operators.parameter(inner.b, name, kind) for name, kind in kinds.items()}
