@@ -21,7 +21,6 @@ from kernel_lab.ir.evaluate import evaluate
 from kernel_lab.ir.expr import THREAD, Bitcast, Cast, Const, Expr, Load, Op, Select, Var
 from kernel_lab.ir.expr_printer import number
 from kernel_lab.ir.kernel import Module
-from kernel_lab.ir.operations import OPERATIONS, Operation
 
 # On narrow integers, which are computed in 32 bits, the results of these must be wrapped.
 _OVERFLOWING = (
@@ -37,6 +36,8 @@ class ExpressionPrinter(ABC):
     library: ClassVar[Library]
     suffixes: ClassVar[Mapping[str, str]]
     """What follows the digits of a literal, for each register type."""
+    built_ins: ClassVar[Mapping[str, str]]
+    """The language's own operator or function, for each operation."""
 
     def __init__(self, module: Module) -> None:
         self.module = module
@@ -49,10 +50,6 @@ class ExpressionPrinter(ABC):
 
     @abstractmethod
     def reserves(self, name: str) -> bool: ...
-
-    @abstractmethod
-    def built_in(self, row: Operation) -> str:
-        """The language's own operator or function."""
 
     @abstractmethod
     def rounded(self, value: Expr) -> Code:
@@ -187,7 +184,7 @@ class ExpressionPrinter(ABC):
                 is_defined = expr.name == "right_shift" or held[0] == "u" or expr.dtype == INDEX
                 is_known = 0 <= constant < width(held) and is_defined
                 if is_known or (expr.dtype == INDEX and not isinstance(right, Const)):
-                    operator = self.built_in(OPERATIONS[expr.name])
+                    operator = self.built_ins[expr.name]
                     return binary(self.code(left), operator, self.shift_count(right))
             case "absolute" if held[0] == "u":
                 return self.code(left)
@@ -215,7 +212,7 @@ class ExpressionPrinter(ABC):
         helper = f"{expr.name}_{self.register(dtype)}"
         if helper in self.library and not (dtype == INDEX and expr.name in _PLAIN_ON_INDICES):
             return call(helper, *args)
-        spelling = self.built_in(OPERATIONS[expr.name])
+        spelling = self.built_ins[expr.name]
         if spelling.isidentifier():
             return call(spelling, *args)
         return unary(spelling, *args) if len(args) == 1 else binary(args[0], spelling, args[1])

@@ -45,7 +45,7 @@ class Identifiers:
         return self._declared[name]
 
     def declare_counter(self, name: str) -> str:
-        """Each loop over rounds counts with `round`, unless it lies within another."""
+        """Spell a loop's `round_2` as `round`, unless an enclosing block uses that name."""
         if (stem := stem_of(name)) not in self._counters:
             return self.declare(name)
         spelling = stem if stem == _plain(stem) and not self._is_reserved(stem) else ""

@@ -70,12 +70,6 @@ class Printer(ExpressionPrinter):
     @abstractmethod
     def barrier(self, stmt: k.Barrier | k.WarpBarrier) -> None: ...
 
-    def divide_rows(self, stmt: k.DivideRows) -> None:
-        self.statement(stmt.as_loop(*(Var(self.names.fresh(name)) for name in ("row", "n"))))
-
-    def sleep(self, nanoseconds: int) -> None:
-        """A sleep is only a hint, so a language that has none leaves it out."""
-
     @abstractmethod
     def print(self, stmt: k.Print) -> None: ...
 
@@ -103,8 +97,7 @@ class Printer(ExpressionPrinter):
                         self._add_kernel(stmt)
                     else:
                         self._host(block)
-            if isinstance(stmt, k.Let | k.Assert):
-                self.facts.learn(stmt)
+            self.facts.learn(stmt)
 
     def _add_kernel(self, grid: k.Grid) -> None:
         check_grid(grid, self.target)
@@ -200,7 +193,8 @@ class Printer(ExpressionPrinter):
             case k.Move():
                 self.move(stmt)
             case k.DivideRows():
-                self.divide_rows(stmt)
+                row, n = Var(self.names.fresh("row")), Var(self.names.fresh("n"))
+                self.statement(stmt.as_loop(row, n))
             case k.If():
                 self.branch(stmt)
             case k.For():
@@ -209,8 +203,8 @@ class Printer(ExpressionPrinter):
                 self.while_loop(stmt)
             case k.Independent():
                 self.sequence(stmt.body)
-            case k.Sleep(nanoseconds):
-                self.sleep(nanoseconds)
+            case k.Sleep():
+                pass  # A sleep is only a hint, so a language that has none leaves it out.
             case k.Print():
                 self.print(stmt)
             case k.Barrier() | k.WarpBarrier():

@@ -11,7 +11,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_CUDA = {row.c for row in OPERATIONS.values()} | _words("""
+CUDA = {row.c for row in OPERATIONS.values()} | _words("""
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
     char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr
     constinit continue decltype default delete do double dynamic_cast else enum explicit export
@@ -25,9 +25,9 @@ _CUDA = {row.c for row in OPERATIONS.values()} | _words("""
     va_arg va_end va_start va_copy va_list EOF INFINITY NAN NULL
 """)
 # A name that ends in a digit is let through, so that numbering one makes it safe.
-_CUDA_MACROS = re.compile(r"(cuda[A-Z]|CUDA|CU_|NV_)\w*?(?<!\d)")
+CUDA_MACROS = re.compile(r"(cuda[A-Z]|CUDA|CU_|NV_)\w*?(?<!\d)")
 
-_WGSL = {row.wgsl for row in OPERATIONS.values()} | _words("""
+WGSL = {row.wgsl for row in OPERATIONS.values()} | _words("""
     alias break case const const_assert continue continuing default diagnostic discard else enable
     false fn for if let loop override requires return struct switch true var while
     NULL Self abstract active alignas alignof as asm asm_fragment async attribute auto await become
@@ -48,11 +48,3 @@ _WGSL = {row.wgsl for row in OPERATIONS.values()} | _words("""
     arrayLength bitcast clamp pow select storageBarrier workgroupBarrier atomicAdd atomicLoad
     atomicCompareExchangeWeak atomicExchange atomicMax atomicMin atomicStore
 """)
-
-
-def in_cuda(name: str) -> bool:
-    return name in _CUDA or bool(_CUDA_MACROS.fullmatch(name))
-
-
-def in_wgsl(name: str) -> bool:
-    return name in _WGSL

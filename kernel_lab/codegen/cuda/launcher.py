@@ -41,7 +41,7 @@ class LauncherPrinter(HostPrinter):
     def __init__(self, interface: Interface, source: Source, target: Target) -> None:
         self.interface, self._source = interface, source
         super().__init__(interface.module, target)
-        self._named: dict[str, k.Grid] = {}
+        self._named = {grid.name: grid for grid in grids(self.module)}
         self._kernels = dict(zip(map(id, grids(self.module)), source.kernels, strict=True))
         self._pointers: dict[str, str] = {}
         """Each array as the kernels take it."""
@@ -117,13 +117,9 @@ class LauncherPrinter(HostPrinter):
             name, is_written = self.names.of(param.name), param.role != "In"
             fields = name, self._bytes(param.buffer), alignment(param), str(is_written).lower()
             rows.append(f"{{{', '.join(map(str, fields))}}}")
-            dtype = param.buffer.dtype
-            is_the_same_type = dtype not in ("int64", "uint64", "float16", "bfloat16")
-            cast = (
-                ""
-                if is_the_same_type
-                else f"({'const ' if not is_written else ''}{self.type(dtype)}*)"
-            )
+            dtype, const = param.buffer.dtype, "" if is_written else "const "
+            needs_cast = dtype in ("int64", "uint64", "float16", "bfloat16")
+            cast = f"({const}{self.type(dtype)}*)" if needs_cast else ""
             self._pointers[param.name] = cast + name
         self.add_call("REQUIRE(are_usable({", rows, "}));")
 
@@ -139,12 +135,11 @@ class LauncherPrinter(HostPrinter):
     # Statements
 
     def sequence(self, body: k.Body) -> None:
-        for _, run in groupby(body, type):
-            stmts = list(run)
-            if allocs := [stmt for stmt in stmts if isinstance(stmt, k.Alloc)]:
-                self._allocate_together(allocs)
+        for kind, run in groupby(body, type):
+            if kind is k.Alloc:
+                self._allocate_together(find_all(run, k.Alloc))
             else:
-                super().sequence(tuple(stmts))
+                super().sequence(tuple(run))
 
     def statement(self, stmt: k.Stmt) -> None:
         match stmt:
@@ -156,7 +151,6 @@ class LauncherPrinter(HostPrinter):
                 self.statement(k.Assert(apply("not_equal", step, 0)))
                 self.for_loop(stmt)
             case k.Grid():
-                self._named[stmt.name] = stmt
                 self._launch_unless_empty(stmt, {})
             case k.Relaunch(name):
                 self._launch_unless_empty(self._named[name], stmt.arrays)

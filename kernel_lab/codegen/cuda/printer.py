@@ -29,7 +29,7 @@ from kernel_lab.ir.expr import (
     static,
 )
 from kernel_lab.ir.listing import Line
-from kernel_lab.ir.operations import Operation
+from kernel_lab.ir.operations import OPERATIONS
 from kernel_lab.ir.polynomial import Polynomial
 from kernel_lab.ir.traversal import statements
 from kernel_lab.support.integers import round_up
@@ -83,10 +83,11 @@ def aligned(size: int) -> int:
 class CudaPrinter(Printer):
     library = Library("cuda", "cuh", _TYPES)
     suffixes = {"i32": "", "u32": "u", "i64": "LL", "u64": "ULL", "f32": "f", "f64": ""}  # noqa: RUF012
+    built_ins = {name: row.c for name, row in OPERATIONS.items()}  # noqa: RUF012
     unroll_hint = "#pragma unroll"
 
     def reserves(self, name: str) -> bool:
-        return reserved.in_cuda(name)
+        return name in reserved.CUDA or bool(reserved.CUDA_MACROS.fullmatch(name))
 
     def type(self, dtype: str) -> str:
         return _SMALL_TYPES.get(dtype) or _TYPES[self.register(dtype)]
@@ -223,6 +224,10 @@ class CudaPrinter(Printer):
                 rows = (total, ZERO), (total, ONE), (left, ZERO), (left, ONE), (right, ZERO)
                 starts = (f"&{self._element(x.buffer, x.at((n, ZERO, ZERO)))}" for x, n in rows)
                 self.draft.add(f"{call(f'mma_{left.buffer.dtype}', *starts)};")
+            case k.DivideRows():
+                self._divide_rows(stmt)
+            case k.Sleep(nanoseconds):
+                self.draft.add(f"__nanosleep({nanoseconds});")
             case k.CommitCopies():
                 self.draft.add("commit_copies();")
             case k.WaitCopies(pending):
@@ -230,7 +235,7 @@ class CudaPrinter(Printer):
             case _:
                 super().statement(stmt)
 
-    def divide_rows(self, stmt: k.DivideRows) -> None:
+    def _divide_rows(self, stmt: k.DivideRows) -> None:
         rows, count = stmt.values.shape
         for row in map(Const, range(static(rows) or 0)):
             values, divisor = self._element(stmt.values, (row, ZERO)), Load(stmt.divisors, (row,))
@@ -238,9 +243,6 @@ class CudaPrinter(Printer):
 
     def barrier(self, stmt: k.Barrier | k.WarpBarrier) -> None:
         self.draft.add("__syncthreads();" if isinstance(stmt, k.Barrier) else "__syncwarp();")
-
-    def sleep(self, nanoseconds: int) -> None:
-        self.draft.add(f"__nanosleep({nanoseconds});")
 
     def print(self, stmt: k.Print) -> None:
         self.draft.add(f"{printf(stmt, self)};")
@@ -270,9 +272,6 @@ class CudaPrinter(Printer):
             self.draft.add(f"{update};")
 
     # Expressions
-
-    def built_in(self, row: Operation) -> str:
-        return row.c
 
     def rounded(self, value: Expr) -> Code:
         """Only a plain product is ever contracted, and only into a plain sum."""

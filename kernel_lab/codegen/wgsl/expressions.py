@@ -8,6 +8,7 @@ take a word each in memory, and the runtime converts them on the way in and out.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ from kernel_lab.ir.expr import (
     select,
     static,
 )
-from kernel_lab.ir.operations import Operation
+from kernel_lab.ir.operations import OPERATIONS
 from kernel_lab.ir.traversal import loads, with_operands
 
 _TYPES = {name: name for name in ("i32", "u32", "i64", "u64", "f32", "f64")}
@@ -60,6 +61,7 @@ class Place(NamedTuple):
 class WgslExpressions(Printer):
     library = Library("wgsl", "wgsl", _TYPES)
     suffixes = {"i32": "", "u32": "u", "i64": "li", "u64": "lu", "f32": "f", "f64": "lf"}  # noqa: RUF012
+    built_ins = {name: row.wgsl for name, row in OPERATIONS.items()}  # noqa: RUF012
 
     group: str
     """The name of the workgroup's number."""
@@ -72,10 +74,7 @@ class WgslExpressions(Printer):
     """The values of the variables of unrolled loops, and of bindings that follow from them."""
 
     def reserves(self, name: str) -> bool:
-        return reserved.in_wgsl(name)
-
-    def built_in(self, row: Operation) -> str:
-        return row.wgsl
+        return name in reserved.WGSL
 
     def code(self, expr: Expr) -> Code:
         code = super().code(expr := self.folded(expr))
@@ -251,19 +250,14 @@ class WgslExpressions(Printer):
         for is_there, element in self._in_parts(buffer, offset):
             self.draft.add(f"if {is_there} {{ {element} = {value}; }}")
 
-    def _in_parts(self, buffer: Buffer, offset: Expr) -> list[tuple[str, Code]]:
+    def _in_parts(self, buffer: Buffer, offset: Expr) -> Iterator[tuple[str, Code]]:
         """For each part of a large array: whether it has the element, and the access there."""
         size = max(dtypes.stored_size(buffer.dtype, self.target), 4) * self.memory.lanes(buffer)
-        at = call("u32", self.code(self.folded(offset)))
+        at = call("u32", self.code(offset))
         count = self.target.max_binding_bytes // size
-        names = enumerate(self.places[buffer].names)
-        return [
-            (
-                f"{at} / {count}u == {n}u",
-                Code(f"{name}[min({at} % {count}u, arrayLength(&{name}) - 1u)]"),
-            )
-            for n, name in names
-        ]
+        for n, name in enumerate(self.places[buffer].names):
+            element = Code(f"{name}[min({at} % {count}u, arrayLength(&{name}) - 1u)]")
+            yield f"{at} / {count}u == {n}u", element
 
     def write_half(self, buffer: Buffer, offset: Expr, value: Code) -> None:
         """Two atomics change one half of a word, whatever happens to the other meanwhile."""

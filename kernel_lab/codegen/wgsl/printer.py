@@ -348,17 +348,14 @@ class WgslPrinter(WgslExpressions):
         each = 1 + holds_pairs(source)
         if self.memory.lanes(source) == 1:
             values = [self.read(source, offset // each + n) for n in range(stmt.lanes // each)]
+            if holds_pairs(source):
+                values = [self.temporary("pair", word) for word in values]
         else:
             vector = self.temporary("lanes", self.fetch(source, offset // stmt.lanes))
             lanes = (Code(f"{vector}.{lane}") for lane in _LANES[: stmt.lanes // each])
             values = [self.from_memory(source, lane) for lane in lanes]
         if holds_pairs(source):
-            words = (
-                values
-                if self.memory.lanes(source) > 1
-                else [self.temporary("pair", x) for x in values]
-            )
-            halves = (half for word in words for half in (word, binary(word, ">>", Code("16u"))))
+            halves = (half for word in values for half in (word, binary(word, ">>", Code("16u"))))
             values = [call(f"from_{source.dtype}", half) for half in halves]
         self._write_lanes(stmt, values)
 
@@ -435,9 +432,8 @@ class WgslPrinter(WgslExpressions):
             attempt = self.temporary("attempt", swap)
             is_done = f"{attempt}.exchanged"
             if stmt.expected:
-                is_done = self.temporary(
-                    "done", Code(f"{is_done} || {attempt}.old_value != {seen}"), BOOL
-                ).text
+                differs = f"{attempt}.old_value != {seen}"
+                is_done = self.temporary("done", Code(f"{is_done} || {differs}"), BOOL).text
             self.draft.add(f"{seen} = {attempt}.old_value;")
             with self.braces(f"if {is_done}"):
                 self.draft.add("break;")
