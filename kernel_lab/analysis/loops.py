@@ -18,6 +18,7 @@ from kernel_lab.ir.expr import Var
 Epoch = tuple[int, ...]
 T = TypeVar("T")
 START: Epoch = (0,)
+END: Epoch = (2**62,)
 
 
 class Nest(NamedTuple, Generic[T]):

@@ -39,14 +39,6 @@ class Cover(NamedTuple):
     shape: Indices
     forall: AbstractContextManager[Point]
 
-    def transposed(self) -> Cover:
-        @contextmanager
-        def forall() -> Iterator[Point]:
-            with self.forall as (element, at):
-                yield element[::-1], at
-
-        return Cover(self.shape[::-1], forall())
-
 
 class TileLoops:
     """`threads` is for a block whose tile is no fragment, but is shared out by a forall."""
@@ -91,7 +83,7 @@ class TileLoops:
 
     @property
     def chunk(self) -> Expr:
-        """The number of the one that the block works on."""
+        """The number of the chunk that the block works on."""
         return self.b.scope.simplify(self.tiles.line(tuple(self._at)).chunk)
 
     def lines_of_blocks(self) -> tuple[Indices, Indices]:
@@ -268,21 +260,25 @@ class TileLoops:
             yield self.in_shared(self.b.indexer(loops)(link).indices[outer:]), loops
         self.b.statements[-1] = rewrite(self.b.statements[-1], without_division)
 
-    def of_factor(self, sides: str, head: Expr, fastest: int | None) -> tuple[Cover, bool]:
+    def of_factor(
+        self, sides: str, head: Expr, fastest: int | None, may_transpose: bool
+    ) -> tuple[Cover, bool]:
         """A tile of two of the rows (i), the depth (k), the columns (j) and a `head` (d).
 
-        Lanes go along the `fastest` loop, to coalesce. Also gives whether that goes down the tile.
+        Lanes go along the `fastest` loop, to coalesce. Also gives whether the tile is transposed.
         """
         loops = {"i": self.tiles.axes[0], "k": self.tiles.depth, "j": self.tiles.axes[1]}
-        shape = tuple(head if x == "d" else product(self._extents(loops[x])) for x in sides)
-        way = -1 if fastest in loops.get(sides[0], [len(self._loops)]) else 1
+        sizes = {x: head if x == "d" else product(self._extents(loops[x])) for x in sides}
+        visited = sides[::-1] if fastest in loops.get(sides[0], [len(self._loops)]) else sides
+        stored = visited if may_transpose else sides
 
         @contextmanager
         def forall() -> Iterator[Point]:
-            with self.b.forall(sides[::way], shape[::way]) as indices:
-                named = dict(zip(sides[::way], indices, strict=True))
+            with self.b.forall(visited, [sizes[x] for x in visited]) as indices:
+                named = dict(zip(visited, indices, strict=True))
+                element = tuple(named[x] for x in stored)
                 last = (named.pop("d"),) if "d" in named else ()
                 at = self._loops_at(tuple(named.values()), [loops[x] for x in named])
-                yield indices[::way], (*at, *last)
+                yield element, (*at, *last)
 
-        return Cover(shape, forall()), way < 0
+        return Cover(tuple(sizes[x] for x in stored), forall()), stored != sides

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from kernel_lab.analysis.axis_graphs import AxisGraph
+from kernel_lab.analysis.positions import Positions
+from kernel_lab.analysis.products import products_among
+from kernel_lab.analysis.tiles import Tiles
+from kernel_lab.errors import Error
 from kernel_lab.frontend.tiles.bundles import Bundle, each
 from kernel_lab.ir import graph as g
-from kernel_lab.ir.config import Config
+from kernel_lab.ir.config import PRODUCTS
 from kernel_lab.ir.domain import Domain
 from kernel_lab.ir.expr import ONE, TRUE, Expr, select
 from kernel_lab.ir.operations import COMBINERS
 from kernel_lab.ir.traversal import substitute
 from kernel_lab.passes.building import Indices
+from kernel_lab.passes.graph.demands import fan_in, prologue
 from kernel_lab.passes.graph.lower_to_loops.attention import Attention
 from kernel_lab.passes.graph.lower_to_loops.emitter import Emitter
 from kernel_lab.passes.graph.lower_to_loops.on_chip import OnChip
@@ -32,25 +38,25 @@ Values = Mapping[str, Expr]
 class Block:
     """The `staged` tensors have other loops than the tile's, so they go through shared memory."""
 
-    def __init__(
-        self,
-        emitter: Emitter,
-        loops: TileLoops,
-        segment: Sequence[g.Tensor],
-        phases: Phases,
-        config: Config,
-        staged: Collection[str],
-    ) -> None:
-        self.emitter, self.b, self.graph, self.loops = emitter, emitter.b, emitter.graph, loops
-        self.phases, self._segment = phases.all, segment
-        self.chip, self.staged = OnChip(emitter, loops, segment, phases.slots), staged
-        self._products = Products(self.chip, segment, config)
+    def __init__(self, emitter: Emitter, number: int, axes: AxisGraph) -> None:
+        graph = emitter.graph
+        kernel, segment = graph.kernels[number], graph.segments[number]
+        assert kernel.config
+        self.emitter, self.b, self.graph = emitter, emitter.b, graph
+        self.kernel, self.config, self.segment = kernel, kernel.config, segment
+        self.staged = _staged(graph, segment, axes)
+        self.loops = TileLoops(self.b, Tiles.of(graph, kernel, segment), kernel.threads)
+        self.loops.trim(graph[name].scheduled for name in self.staged)
+        is_product = kernel.strategy in PRODUCTS
+        products = products_among(graph, segment, Positions(graph)) if is_product else {}
+        phases = Phases(graph, segment, kernel.held, products)
+        self.phases, self.chip = phases.all, OnChip(emitter, self.loops, segment, phases.slots)
+        self._products = Products(self.chip, segment, self.config)
         self.skips_tiles = False
-        loops.trim(self.graph[name].scheduled for name in staged)
 
     def run(self, **how: Any) -> None:
         """`how` says what comes before a scan's first tile. See `Totals`."""
-        for tensor in filter(self.chip.is_staged, self._segment):
+        for tensor in filter(self.chip.is_staged, self.segment):
             with self.b.on_behalf_of([tensor]):
                 self.chip.stage(tensor)
         for phase in self.phases:
@@ -233,3 +239,29 @@ class Block:
         is_uniform = not self.graph.is_persistent(tensors[-1])
         with self.b.guarded(self.emitter.position(tensors[-1], at).guard if is_uniform else TRUE):
             self.chip.store(tensors, element, at, self.emitter.compute(tensors, at, given))
+
+
+def _staged(graph: g.Graph, segment: Sequence[g.Tensor], axes: AxisGraph) -> list[str]:
+    staged = [t.name for t in segment if isinstance(t, g.Read | g.Write) and t.staged]
+    staged = [name for name in staged if not isinstance(graph[name], g.Scatter)]
+    if graph.is_persistent(segment[-1]):
+        return staged
+    feeding = prologue(segment)
+    moving = [t for t in segment if not isinstance(t, g.Anchor) and t.name not in staged]
+    # The factors of an inner product have one more loop.
+    inner = (name for t in segment if isinstance(t, g.InnerProduct) for name in t.args)
+    deeper = {tensor.name for tensor in fan_in(segment, inner)}
+    _check_loops([tensor for tensor in moving if tensor.name in feeding - deeper], axes)
+    _check_loops([tensor for tensor in moving if tensor.name not in feeding], axes)
+    if isinstance(scan := g.anchor_of(segment), g.Accumulate):
+        ends = scan.args[0], segment[-1].name
+        staged += [name for name in ends if not axes.leads_through(name, scan.name)]
+    return staged
+
+
+def _check_loops(tensors: Sequence[g.Tensor], axes: AxisGraph) -> None:
+    """Values pass in registers, so all must have the last one's loops in the loop graph."""
+    for tensor in tensors:
+        if not (tensor.domain and axes.share_loops(tensor.name, tensors[-1].name)):
+            cause = f"{tensor.name} and {tensors[-1].name} have different loops."
+            raise Error(cause, tensor.origin)

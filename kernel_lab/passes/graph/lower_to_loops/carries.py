@@ -10,7 +10,6 @@ from kernel_lab.frontend.tiles.bundles import Bundle, each
 from kernel_lab.frontend.tiles.statements import expand
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.config import Config
 from kernel_lab.ir.domain import Domain
 from kernel_lab.ir.expr import ONE, Expr, all_of, linearize, select
 from kernel_lab.passes.building import Indices, load_each
@@ -20,10 +19,10 @@ from kernel_lab.passes.totals import Totals
 from kernel_lab.templates.sweep import sweep
 
 
-def look_back(block: Block, config: Config) -> None:
+def look_back(block: Block) -> None:
     """A block scans one tile, and then learns from the blocks before it what to add."""
     with block.loops.blocks(in_order=True, reverse=block.phases[0].is_reverse):
-        block.run(looks_back=config)
+        block.run(looks_back=block.config)
 
 
 def two_pass(block: Block, over_totals: Domain) -> None:
@@ -75,9 +74,9 @@ def _place(loops: TileLoops, over_totals: Domain, at: Indices) -> tuple[Indices,
     return tuple(map(loops.b.scope.simplify, (outer, chunk, inner))), exists
 
 
-def tree_in_memory(block: Block, threads: int) -> None:
+def tree_in_memory(block: Block) -> None:
     """The naive baseline. Its loops are rows and positions, and its template has the threads."""
-    (phase,) = block.phases
+    (phase,), threads = block.phases, block.kernel.threads
     rows, length = (block.b.scope.simplify(extent) for extent, _ in block.loops.tiles.domain.loops)
 
     def at(b: Builder, row: Any, position: Any) -> Indices:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from kernel_lab.analysis.indexing import Indexer, Position
@@ -11,7 +10,6 @@ from kernel_lab.analysis.loops import variables_in
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.domain import Domain, axes_of
 from kernel_lab.ir.dtypes import INDEX
 from kernel_lab.ir.expr import Buffer, Const, Expr, Load, all_of, apply, cast, select, static
 from kernel_lab.ir.traversal import substitute
@@ -27,7 +25,6 @@ def _covered(graph: g.Graph) -> set[str]:
 
     They get no names. They stand within the select, so they are loaded only where they show.
     """
-    uses = Counter(name for tensor in graph.tensors for name in tensor.operands)
 
     def is_assignment(tensor: g.Tensor) -> bool:
         mask = graph[tensor.args[0]] if getattr(tensor, "op", "") == "where" else None
@@ -41,7 +38,8 @@ def _covered(graph: g.Graph) -> set[str]:
         elif getattr(tensor, "op", "") == "where" and trips & variables_in(graph[tensor.args[0]]):
             sides = tensor.args[1:]  # A loop's first state, or else the one from the trip before.
         for old in map(graph.__getitem__, sides):
-            if uses[old.name] == 1 and (isinstance(old, g.Read | g.View) or is_assignment(old)):
+            is_cheap = isinstance(old, g.Read | g.View) or is_assignment(old)
+            if is_cheap and len(graph.users[old.name]) == 1:
                 found.add(old.name)
     return found
 
@@ -134,10 +132,8 @@ class Emitter:
             case g.Join(axis, boundary):
                 is_first = at(tensor.scheduled).indices[axis] < boundary
                 return select(self.b.scope.simplify(is_first), *args)
-            case g.View(root, transforms, fill) if fill is not None:
-                own = self.b.indexer(at(tensor.scheduled).indices)(
-                    Domain.of(axes_of(root), transforms)
-                )
+            case g.View(_, _, fill) if fill is not None:
+                own = self.b.indexer(at(tensor.scheduled).indices)(tensor.from_root())
                 return select(own.guard, args[0], self._host_values.get(fill, fill))
         return args[0]
 

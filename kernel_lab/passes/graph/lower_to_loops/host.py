@@ -7,15 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kernel_lab.analysis.axis_graphs import AxisGraph
-from kernel_lab.analysis.loops import Epoch, Nest, epochs, nested
+from kernel_lab.analysis.loops import END, Epoch, Nest, epochs, nested
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.config import kernel_name
 from kernel_lab.ir.expr import Buffer
 from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.graph.lower_to_loops.block import Block
 from kernel_lab.passes.graph.lower_to_loops.emitter import Emitter
-from kernel_lab.passes.graph.lower_to_loops.kernels import block_of, emit_kernel
+from kernel_lab.passes.graph.lower_to_loops.kernels import emit_kernel
 from kernel_lab.passes.graph.lower_to_loops.recurrences import against_one_kernel
 
 Run = int | Sequence[g.Repeated]
@@ -25,9 +26,9 @@ Run = int | Sequence[g.Repeated]
 class Host:
     def __init__(self, emitter: Emitter, ctx: PassContext) -> None:
         self.emitter, self.b, self.graph, self.ctx = emitter, emitter.b, emitter.graph, ctx
-        self._axes, self._grids = AxisGraph(self.graph, "loop"), dict[int | None, list[k.Grid]]()
-        for tensor in (t for t in self.graph.tensors if isinstance(t, g.Repeated)):
-            self._grids[self.graph[tensor.like].kernel] = []
+        self._axes = AxisGraph(self.graph, "loop")
+        self._repeated = [t for t in self.graph.tensors if isinstance(t, g.Repeated)]
+        self._grids = {self.graph[t.like].kernel: list[k.Grid]() for t in self._repeated}
 
     def emit(self) -> None:
         if self.graph.loops:  # A name that is bound in a loop would be gone after it.
@@ -35,21 +36,17 @@ class Host:
         self._sequence(nested(self.graph, self._runs()))
 
     def _runs(self) -> Iterator[tuple[Epoch, Run]]:
-        def launch_of(tensor: g.Tensor) -> object:
-            if isinstance(tensor, g.Repeated):
-                return self.graph[tensor.like].kernel, tensor.args
-            return tensor.kernel
+        def epoch_of(tensors: Sequence[g.Tensor]) -> Epoch:
+            """An update in place comes last, whatever it depends on."""
+            return END if any(map(g.is_update, tensors)) else max(when[t.name] for t in tensors)
 
-        when, latest = epochs(self.graph), Epoch()
-        for key, group in itertools.groupby(self.graph.tensors, launch_of):
-            if key is not None:
-                tensors = list(group)
-                # An update in place comes last, whatever it depends on.
-                own = max(when[tensor.name] for tensor in tensors)
-                after = ((latest[0] + 1) // 2 * 2,) if latest else own
-                latest = max(own, after) if any(map(g.is_update, tensors)) else own
-                again = [tensor for tensor in tensors if isinstance(tensor, g.Repeated)]
-                yield latest, key if isinstance(key, int) else again
+        when = epochs(self.graph)
+        for number, segment in enumerate(self.graph.segments):
+            yield epoch_of(segment), number
+            later = (write for write in self._repeated if write.after == number)
+            for _, group in itertools.groupby(later, lambda t: (self.graph[t.like].kernel, t.args)):
+                writes = list(group)
+                yield epoch_of(writes), writes
 
     def _sequence(self, items: Sequence[Run | Nest[Run]]) -> None:
         for item in items:
@@ -90,9 +87,9 @@ class Host:
         b, loop = self.b, nest.loop
         reason = "each trip takes several launches"
         match nest.body:
-            case [int(number)] if (kernel := self.graph.kernels[number]).strategy != "empty":
-                block = block_of(self.emitter, kernel, self.graph.segments[number], self._axes)
-                if not (reason := against_one_kernel(block, number, loop, self.ctx.target)):
+            case [int(number)] if self.graph.kernels[number].strategy != "empty":
+                block = Block(self.emitter, number, self._axes)
+                if not (reason := against_one_kernel(block, loop, self.ctx.target)):
                     emit_kernel(self.emitter, number, self._axes, self.ctx, loop)
                     return
         self.ctx.note(f"The loop over {loop.trip} runs on the host, since {reason}.")

@@ -6,26 +6,19 @@ from collections.abc import Sequence
 
 from kernel_lab.analysis.axis_graphs import AxisGraph
 from kernel_lab.analysis.loops import epochs
-from kernel_lab.analysis.positions import Positions
-from kernel_lab.analysis.products import products_among
-from kernel_lab.analysis.tiles import Tiles
 from kernel_lab.errors import Error, Origin
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.config import PRODUCTS
 from kernel_lab.ir.expr import ONE, Buffer, Const, ceildiv
 from kernel_lab.ir.operations import identity
 from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.configs.defaults import MIN_THREADS
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.graph.demands import fan_in, prologue
 from kernel_lab.passes.graph.lower_to_loops import carries, long_lines
 from kernel_lab.passes.graph.lower_to_loops.block import Block
 from kernel_lab.passes.graph.lower_to_loops.emitter import Emitter
 from kernel_lab.passes.graph.lower_to_loops.recurrences import recur
-from kernel_lab.passes.graph.phases import Phases
-from kernel_lab.passes.tile_loops import TileLoops
 from kernel_lab.support.formatting import counted
 
 
@@ -46,9 +39,9 @@ def emit_kernel(
         ctx.note(f"{segment[-1].name} is empty, so it gets no launch.")
         return
     emitter.bind_host_values(segment)
-    block = block_of(emitter, kernel, segment, axes)
-    how = recur(block, segment, loop) if loop else _launch(block, kernel)
-    ctx.note(f"{(g.anchor_of(segment) or segment[-1]).name}: {_described(block, kernel)}{how}")
+    block = Block(emitter, number, axes)
+    how = recur(block, loop) if loop else _launch(block)
+    ctx.note(f"{(g.anchor_of(segment) or segment[-1]).name}: {_described(block)}{how}")
     if block.skips_tiles:
         ctx.note("The loop leaves out the tiles of keys that the mask rules out altogether.")
 
@@ -80,52 +73,17 @@ def _start_scatter(
                 b.emit(k.Store(buffer, (position,), start), scatter.origin)
 
 
-def block_of(
-    emitter: Emitter, kernel: g.KernelSchedule, segment: Sequence[g.Tensor], axes: AxisGraph
-) -> Block:
-    graph, scan = emitter.graph, g.anchor_of(segment)
-    is_product = kernel.strategy in PRODUCTS
-    products = products_among(graph, segment, Positions(graph)) if is_product else {}
-    staged = [t.name for t in segment if isinstance(t, g.Read | g.Write) and t.staged]
-    staged = [name for name in staged if not isinstance(graph[name], g.Scatter)]
-    if not kernel.is_persistent:
-        feeding = prologue(segment)
-        moving = [t for t in segment if not isinstance(t, g.Anchor) and t.name not in staged]
-        # The factors of an inner product have one more loop.
-        inner = (name for t in segment if isinstance(t, g.InnerProduct) for name in t.args)
-        deeper = {tensor.name for tensor in fan_in(segment, inner)}
-        _share_loops([tensor for tensor in moving if tensor.name in feeding - deeper], axes)
-        _share_loops([tensor for tensor in moving if tensor.name not in feeding], axes)
-        if isinstance(scan, g.Accumulate):
-            ends = scan.args[0], segment[-1].name
-            staged += [name for name in ends if not axes.leads_through(name, scan.name)]
-    loops = TileLoops(emitter.b, Tiles.of(graph, kernel, segment), kernel.threads)
-    phases = Phases(graph, segment, kernel.held, products)
-    assert kernel.config
-    return Block(emitter, loops, segment, phases, kernel.config, staged)
-
-
-def _share_loops(tensors: Sequence[g.Tensor], axes: AxisGraph) -> None:
-    """Values pass in registers, so all must have the last one's loops in the loop graph."""
-    for tensor in tensors:
-        if not (tensor.domain and axes.share_loops(tensor.name, tensors[-1].name)):
-            raise Error(
-                f"{tensor.name} and {tensors[-1].name} have different loops.", tensor.origin
-            )
-
-
-def _launch(block: Block, kernel: g.KernelSchedule) -> str:
+def _launch(block: Block) -> str:
     """Emits the kernel's grids, and says how a total gets from one tile to the next."""
-    loops, first = block.loops, block.phases[0]
+    kernel, loops, first = block.kernel, block.loops, block.phases[0]
     if kernel.strategy == "sweep":
-        carries.tree_in_memory(block, kernel.threads)
+        carries.tree_in_memory(block)
         return "Each level of its tree is a launch."
-    assert kernel.config
     if kernel.strategy == "cluster":
-        long_lines.in_a_cluster(block, kernel.config.chunks)
+        long_lines.in_a_cluster(block)
         return "The blocks of a cluster hold a line together, and gather each other's totals."
     if kernel.strategy == "multi_pass":
-        long_lines.multi_pass(block, kernel.config.chunks)
+        long_lines.multi_pass(block)
         return "Each phase is a launch, which combines the chunks' totals and reads its own again."
     if kernel.totals:
         carries.two_pass(block, kernel.totals)
@@ -133,7 +91,7 @@ def _launch(block: Block, kernel: g.KernelSchedule) -> str:
             return "Three launches reduce each chunk, scan those totals, and scan each chunk."
         return "A second launch combines the chunks' totals."
     if first.groups and block.b.scope.simplify(loops.tiles.chunk_count) is not ONE:
-        carries.look_back(block, kernel.config)
+        carries.look_back(block)
         return "T.look_back turns the tile's total into the total of all the tiles before it."
     with loops.grid(), block.chip.across_lines(), loops.lines():
         block.run()
@@ -153,8 +111,8 @@ def _launch(block: Block, kernel: g.KernelSchedule) -> str:
     return "A carry takes each tile's total to the next."
 
 
-def _described(block: Block, kernel: g.KernelSchedule) -> str:
-    if kernel.strategy == "sweep":
+def _described(block: Block) -> str:
+    if block.kernel.strategy == "sweep":
         return "the baseline has no tiles. "
     own = (block.loops.tiles.domain.loops[n].extent for n, _ in block.loops.tiles.own)
     tile = " x ".join(map(str, (*block.loops.shape, *own))) or "1"

@@ -17,9 +17,9 @@ from kernel_lab.support.integers import ceil_div
 from kernel_lab.templates.combiner import Combiner
 
 
-def in_a_cluster(block: Block, size: int) -> None:
+def in_a_cluster(block: Block) -> None:
     """The chunks' totals meet in the blocks' shared memory, so the chunks stay on the chip."""
-    b, loops = block.b, block.loops
+    b, loops, chunks = block.b, block.loops, block.config.chunks
 
     def join(of: Totals, own: Bundle) -> Bundle:
         offered = b.allocate_each("chunk_total", of.op.dtype, own[0].shape, "shared")
@@ -31,15 +31,15 @@ def in_a_cluster(block: Block, size: int) -> None:
             counts = is_before if of.is_scan else TRUE
             return Bundle(each(select, counts, load_each(parts, (chunk, *line)), of.op.neutral))
 
-        return _combined(loops, of.op, size, total_of, of.reverse)
+        return _combined(loops, of.op, chunks, total_of, of.reverse)
 
-    with loops.blocks(cluster=size):
+    with loops.blocks(cluster=chunks):
         block.run(join=join)
 
 
-def multi_pass(block: Block, chunks: int) -> None:
+def multi_pass(block: Block) -> None:
     """The chunks' totals meet in memory, so each phase is a launch, and reads its chunk again."""
-    b, loops = block.b, block.loops
+    b, loops, chunks = block.b, block.loops, block.config.chunks
     line_shape = loops.line_of(loops.shape, Const(1))
     shape = *loops.lines_of_blocks()[1], Const(chunks), *line_shape
     groups = [group for phase in block.phases for group in phase.groups]

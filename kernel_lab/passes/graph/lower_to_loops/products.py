@@ -50,9 +50,9 @@ class Products:
         by_speed = Positions(self.graph).by_speed
         moving = (by_speed(t.scheduled) for t in tensors if isinstance(t, g.Read))
         fullest: list[int] = max(moving, key=len, default=[])
-        cover, goes_down = self.loops.of_factor(sides, factor.shape[-1], next(iter(fullest), None))
+        fastest, head = next(iter(fullest), None), factor.shape[-1]
+        cover, is_transposed = self.loops.of_factor(sides, head, fastest, self.has_tensor_cores)
         stored = as_stored(self.graph, name) if self.has_tensor_cores else factor
-        is_transposed = goes_down and self.has_tensor_cores
 
         def compute(at: Indices) -> Bundle:
             """Past the edge a load gives 0, and so must the work that is fused after it."""
@@ -63,6 +63,5 @@ class Products:
             exists = self.emitter.position(factor, at).guard
             return Bundle([select(exists, value, Const(0, value.dtype))])
 
-        cover = cover.transposed() if is_transposed else cover
         (tile,) = self.loops.stage_in(label, Bundle([stored.dtype]), cover, compute)
         return Factor(tile, is_transposed)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+from kernel_lab.analysis.loops import END
 from kernel_lab.analysis.sizes import large
 from kernel_lab.ir import graph as g
 from kernel_lab.passes.graph.segment.cones import NO_FUSION, Cone, Fusion
@@ -17,12 +18,8 @@ MAX_CANDIDATES = 16
 def group(fusion: Fusion, cuts: Mapping[str, str], cones: Mapping[str, Cone]) -> list[Cone]:
     """The kernels, in the order of their launches. A result may wait for a later one."""
     updates = [name for name in cones if isinstance(fusion.graph[name], g.Update)]
-    results = [name for name in cones if isinstance(fusion.graph[name], g.LoopWrite)]
-    results = [
-        n
-        for n in dict.fromkeys([*fusion.graph.results, *results])
-        if n not in cuts and n not in updates
-    ]
+    roots = dict.fromkeys([*fusion.graph.results, *cones])
+    results = [name for name in roots if name not in cuts and name not in updates]
     kernels: list[Cone] = []
     alike: dict[object, list[int]] = defaultdict(list)
     for name in [*cuts, *sorted(results, key=lambda name: -cones[name].level)]:
@@ -42,12 +39,8 @@ def group(fusion: Fusion, cuts: Mapping[str, str], cones: Mapping[str, Cone]) ->
         for trait in traits:
             if n not in alike[trait][-1:]:
                 alike[trait].append(n)
-    last = max((kernel.level for kernel in kernels), default=0)
-    end = (max((kernel.epoch[0] for kernel in kernels), default=0) + 1) // 2 * 2
     # An update in place comes after all that reads its argument, and after the one before it.
-    kernels += [
-        replace(cones[name], level=last + n, epoch=(end,)) for n, name in enumerate(updates, 1)
-    ]
+    kernels += [replace(cones[name], level=n, epoch=END) for n, name in enumerate(updates)]
     return sorted(kernels, key=lambda kernel: (kernel.epoch, kernel.level))
 
 
