@@ -23,6 +23,7 @@ from kernel_lab.ir.domain import (
     Transform,
     axes_of,
     reorder,
+    transformed,
 )
 from kernel_lab.ir.expr import ONE, Const, static
 from kernel_lab.ir.graph_printer import Numbering
@@ -88,10 +89,7 @@ class Reference:
         return self._then(Parallelize(position, kind))
 
     def _then(self, *transforms: Transform) -> Reference:
-        loops = self._loops
-        for transform in transforms:
-            loops = transform.forward(loops)
-        return Reference(loops, (*self._transforms, *transforms))
+        return Reference(transformed(self._loops, transforms), (*self._transforms, *transforms))
 
     def _position(self, axis: int) -> int:
         if not -self.ndim <= _whole(axis) < self.ndim:

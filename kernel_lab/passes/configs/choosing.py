@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,7 +12,7 @@ from kernel_lab.errors import Error
 from kernel_lab.ir.config import KNOBS, PRODUCTS, SLEEPS, WORDS, Config
 from kernel_lab.ir.warp_tiles import STEP
 from kernel_lab.passes.configs import defaults
-from kernel_lab.passes.configs.defaults import Choice
+from kernel_lab.passes.configs.defaults import Asked, Choice
 from kernel_lab.passes.configs.knobs import knobs_of, objection, one_team_only, values_of
 from kernel_lab.passes.configs.problems import (
     Attention,
@@ -25,8 +25,6 @@ from kernel_lab.passes.configs.problems import (
 from kernel_lab.support.integers import ceil_div, round_up
 from kernel_lab.target import WARP_SIZE
 
-Asked = Mapping[str, Any]
-"""Knobs, and `tile`."""
 POWERS_OF_TWO = [2**n for n in range(11)]
 
 

@@ -49,7 +49,7 @@ ROW_BYTES = 128
 """A cache line."""
 
 Asked = Mapping[str, Any]
-"""What the numbers must suit: `tile`, and the knobs whose values are words."""
+"""Knobs, and `tile`. A default's numbers suit only `tile` and the knobs whose values are words."""
 
 
 class Choice(NamedTuple):
@@ -130,7 +130,7 @@ def _for_pointwise(p: Pointwise, asked: Asked) -> Choice:
 
 
 def _are_few_bins(p: Pointwise) -> bool:
-    """Whether a block has several values for each, so that most atomics stay in shared memory."""
+    """Whether a block has several values a bin, so that most atomics stay in shared memory."""
     staged = staged_tensors(Config(staging="bins"), p)
     bins = sum(p.bins[name][0] for name in staged)
     return 0 < 4 * bins <= THREADS * BIN_ROUNDS <= p.size and not p.target.software
@@ -566,10 +566,9 @@ def against_persistence(p: Lines, kept: Room) -> str:
             "it is needed all along its line, whose length is not known yet. A call gets a "
             "specialization for its size, which can keep lines on the chip"
         )
-    reason = _against_one_block(p, kept)
-    if not reason or not p.has_scans or _in_a_cluster(p, kept):
+    if not p.has_scans or stays_on_chip(p, kept):  # Reductions can read a line again instead.
         return ""
-    return f"it is needed {reason}"
+    return f"it is needed {_against_one_block(p, kept)}"
 
 
 def stays_on_chip(p: Lines, kept: Room) -> bool:
@@ -778,7 +777,7 @@ all stay in the cache."""
 
 
 def rows_for_each_total(rows: int, columns: int, words: int, target: Target) -> int:
-    """How many a block should combine, if it keeps so many `words` for each column. 0 is none."""
+    """How many rows a block should combine, if it keeps `words` for each column. 0 is none."""
     fits = columns * words <= min(MAX_BLOCK_WORDS, MAX_WORDS * target.max_threads)
     # On a software adapter, the barriers of each turn cost more than a second read.
     if not fits or rows < MIN_FOLDED_ROWS or columns < WARP_SIZE or target.software:
@@ -968,7 +967,7 @@ def against_whole_rows(p: Product) -> str:
 
 
 def layout_for(shape: tuple[Expr, ...], threads: int) -> Domain:
-    """A fragment's. Lanes lie along a row, for coalescing, and so do warps that find no rows.
+    """A fragment's layout. Lanes lie along a row, for coalescing, and so do any spare warps.
 
     It depends on the shape alone, so fragments that meet in a forall or a copy agree.
     """
@@ -983,7 +982,7 @@ def layout_for(shape: tuple[Expr, ...], threads: int) -> Domain:
 
 
 def warps_for(shape: tuple[Expr, ...], threads: int, whole_rows: bool) -> Warps:
-    """Over an accumulator. The squarer a warp's part, the less it loads for each instruction."""
+    """How warps share an accumulator. The squarer a warp's part, the less the warp loads."""
     rows, columns = (static(extent) or 1 for extent in shape)
     count = threads // WARP_SIZE
     grids = [Warps(a, b) for a in range(1, count + 1) for b in range(1, count // a + 1)]
@@ -1001,7 +1000,7 @@ def share_kept_apart(target: Target) -> float:
 
 
 def room_for_results(grid: k.Grid, target: Target) -> int:
-    """The bytes of shared memory that may go to staging them, even if no other tile is dead."""
+    """The bytes of shared memory that may go to staging results, even if no other tile is dead."""
     loops = find_all(grid.body, k.For)
     tiles = {x.buffer for x in all_accesses(grid.body) if x.buffer.space == "shared"}
     if any(tile.length.variables for tile in tiles):

@@ -237,7 +237,7 @@ class Product:
             Extent.of(product(terms[n] for n in own), scope, not plain and own is axes.columns).size
             for own in axes
         )
-        size = sum(_size(total, target) for total in totals)
+        size = sum(size_of(total, target) for total in totals)
         p = Product(target, terms, axes, batch, rows, depth, columns, size, plain)
         pairs = [graph[total.args[0]].args for total in totals]
         suits = all(_are_halves(graph, pair, target) for pair in pairs)
@@ -266,7 +266,7 @@ class Attention(Product):
         batch, rows, depth, columns = (
             Extent.of(product(terms[n] for n in own), scope).size for own in found.axes
         )
-        size = max(_size(tensor, target) for tensor in (total, inner, graph[total.args[0]]))
+        size = max(size_of(tensor, target) for tensor in (total, inner, graph[total.args[0]]))
         suits = _are_halves(graph, inner.args, target) and _are_halves(graph, [values], target)
         own = () if total.kernel is None else graph.segments[total.kernel]
         steps = fan_in(own, total.args[:1], leaves=[inner.name])
@@ -343,7 +343,7 @@ def reference_shape(graph: g.Graph, number: int) -> Shape:
     return tuple(extent for extent, _ in segment[-1].scheduled.loops)
 
 
-def _size(tensor: g.Tensor, target: Target) -> int:
+def size_of(tensor: g.Tensor, target: Target) -> int:
     return target.stored_size(dtypes.itemsize(tensor.dtype))
 
 
@@ -368,7 +368,7 @@ def _pointwise(
         if written is None or read is None or read == written:
             return None
         crossed = {
-            t.name: _size(t, target)
+            t.name: size_of(t, target)
             for t in reads
             if not t.operands and fastest(t) == read
             if written in at.loops_in(*at(t.scheduled).indices)
@@ -387,7 +387,7 @@ def _pointwise(
         target,
         shape,
         typical(product(result.shape), scope),
-        max(_size(tensor, target) for tensor in (*reads, result)),
+        max(size_of(tensor, target) for tensor in (*reads, result)),
         written,
         next(filter(None, map(crossing, dict.fromkeys(map(fastest, large(reads, scope))))), None),
         {loop: count for loop, count in trips.items() if count > 1},
@@ -403,7 +403,7 @@ def _pointwise(
 def _widest_vector(
     graph: g.Graph, segment: Sequence[g.Tensor], at: Positions, target: Target, flat: Loops
 ) -> tuple[int, str]:
-    """The widest that stays whole and aligned on the way to every large array."""
+    """The widest vector that stays whole and aligned on the way to every large array."""
     if any(isinstance(tensor, g.Scatter) for tensor in segment):
         return 1, ""  # Neighbouring values may go anywhere.
     loops, axis = segment[-1].scheduled.loops, len(flat.names) - 1
@@ -512,10 +512,10 @@ def _persistent(
 
     def holding(names: Sequence[str]) -> Holding:
         phases = Phases(graph, segment, names)
-        size = sum(_size(graph[slot], target) for slot in set(phases.slots.values()))
-        words = max(Room.of([_size(t, target) for t in live]).words for live in phases.live)
+        size = sum(size_of(graph[slot], target) for slot in set(phases.slots.values()))
+        words = max(Room.of([size_of(t, target) for t in live]).words for live in phases.live)
         return Holding(
-            phases, Room(size, words + Room.of([_size(t, target) for t in partial]).words)
+            phases, Room(size, words + Room.of([size_of(t, target) for t in partial]).words)
         )
 
     held = {"computed": _computed(graph, segment, reads, target)}
@@ -524,12 +524,12 @@ def _persistent(
     held["nothing"] = []
     facts: dict[str, Any] = {
         "holdings": {x: functools.cache(functools.partial(holding, held[x])) for x in held},
-        "exchanged": sum(_size(graph[name], target) for name in fetched),
+        "exchanged": sum(size_of(graph[name], target) for name in fetched),
         "has_scans": any(isinstance(tensor, g.Accumulate) for tensor in segment),
         "turns": partial[0].rows if partial else 1,
         "may_skew": not partial,
         "reads": {read.name for read in reads},
-        "runs": {t.name: _size(t, target) for t in moved if _is_one_run(graph, t, first)},
+        "runs": {t.name: size_of(t, target) for t in moved if _is_one_run(graph, t, first)},
     }
     shape, along = [extent for extent, _ in first.scheduled.loops], g.along(first)
     itemsize = max(dtypes.stored_size(tensor.dtype, target) for tensor in moved)
@@ -559,7 +559,7 @@ def _computed(
             continue
         made.add(tensor.name)
         is_a_cast = isinstance(tensor, g.Pointwise) and tensor.op == "astype"
-        widens = is_a_cast and _size(tensor, target) > _size(graph[tensor.args[0]], target)
+        widens = is_a_cast and size_of(tensor, target) > size_of(graph[tensor.args[0]], target)
         if not widens and isinstance(tensor, g.Pointwise | g.Read):
             held.append(tensor.name)
     return held

@@ -82,10 +82,10 @@ def _rounded_twice(fusion: Fusion, kernels: list[Cone]) -> list[str]:
 
 def _narrower(fusion: Fusion, cuts: dict[str, str]) -> dict[str, str]:
     """A product that is only needed as 16-bit floats goes through memory as those."""
-    graph = fusion.graph
-    casts = [t for t in graph.tensors if t.dtype in HALVES and getattr(t, "op", "") == "astype"]
-    casts = [
-        t for t in casts if t.args[0] in cuts and product_of(graph, graph[t.args[0]], fusion.at)
-    ]
-    uses = Counter([*graph.results, *(name for t in graph.tensors if casts for name in t.args)])
-    return {t.name: cuts[t.args[0]] for t in casts if uses[t.args[0]] == 1}
+    graph, found = fusion.graph, {}
+    for name in (name for name in cuts if name not in graph.results):
+        match graph.users[name]:
+            case [g.Pointwise("astype") as cast] if cast.dtype in HALVES:
+                if product_of(graph, graph[name], fusion.at):
+                    found[cast.name] = cuts[name]
+    return found

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -25,9 +24,6 @@ class _Assembly:
         self.results = list(self.graph.results)
         self._in_memory = {tensor.name: tensor.name for tensor in self.tensors}
         self._placed: set[str] = set()
-        self._positions: dict[str, list[int]] = defaultdict(list)
-        for position, name in enumerate(self.results):
-            self._positions[name].append(position)
 
     def add_kernel(self, kernel: int, cone: Cone) -> g.KernelSchedule:
         frame = None if self.fusion.streams(cone) else self.fusion.frame(cone)
@@ -57,16 +53,15 @@ class _Assembly:
             else:
                 self.tensors.append(tensor)
         for name in cone.roots:
-            if isinstance(
-                self.graph[name], g.Scatter | g.LoopWrite
-            ):  # The root is a write already.
+            if isinstance(self.graph[name], g.Scatter | g.LoopWrite):  # These are writes already.
                 self._in_memory[name] = local[name]
                 continue
             common = {"args": (local[name],), "kernel": kernel}
             common["domain"] = frame and frame.of_root(name)
-            for position in self._positions[name]:
+            positions = [n for n, result in enumerate(self.graph.results) if result == name]
+            for position in positions:
                 self.results[position] = self._add(g.Write, name, "out", **common)
-            if not self._positions[name]:
+            if not positions:
                 self._add(g.Write, name, "tmp", **common)
             self._in_memory.setdefault(name, self.tensors[-1].name)
         return g.KernelSchedule(is_persistent=bool(frame))

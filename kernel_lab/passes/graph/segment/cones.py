@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from kernel_lab.analysis import products
 from kernel_lab.analysis.loops import START, Epoch, epochs
 from kernel_lab.analysis.positions import Positions
-from kernel_lab.analysis.products import products_among
 from kernel_lab.analysis.ranges import Scope
-from kernel_lab.analysis.sizes import large
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.expr import product, static
 from kernel_lab.passes.configs import defaults
-from kernel_lab.passes.configs.problems import Lines, Product, Room
+from kernel_lab.passes.configs.problems import Lines, Product, Room, size_of
 from kernel_lab.passes.context import BASELINES, PassContext
 from kernel_lab.passes.graph.segment.frames import Frame, Use
 
@@ -90,8 +89,8 @@ class Fusion:
             return f"a kernel has at most {MAX_ANCHORS} scans and reductions"
         if anchors and any(isinstance(self.graph[name], g.Scatter) for name in cone.roots):
             return "a scatter has a kernel without scans or reductions"
-        if products_among(self.graph, anchors, self.at):
-            return self._against_products(cone)
+        if found := products.products_among(self.graph, anchors, self.at):
+            return self._against_products(cone, found)
         if self.streams(cone):
             return ""
         scans = [anchor for anchor in anchors if isinstance(anchor, g.Accumulate)]
@@ -99,16 +98,15 @@ class Fusion:
             return "the baseline gives each scan a kernel of its own"
         if not (frame := self.frame(cone)).is_found:
             return "it is needed outside its own line, by blocks that do not compute it"
-        kept = [self._size(scan) for scan in scans] or [self._least_kept(anchors[0])]
-        exchanged = sum(self._size(scan) for scan in scans if frame.is_needed_anywhere(scan))
-        itemsize = self._size(self.graph[anchors[0].args[0]])
+        sizes = {scan: size_of(scan, self.target) for scan in scans}
+        exchanged = sum(sizes[scan] for scan in scans if frame.is_needed_anywhere(scan))
+        itemsize = size_of(self.graph[anchors[0].args[0]], self.target)
         lines = Lines.of(self.target, "persistent", frame.lines(), self.scope, itemsize)
         lines = replace(lines, exchanged=exchanged, has_scans=bool(scans))
-        return defaults.against_persistence(lines, Room.of(kept))
+        return defaults.against_persistence(lines, Room.of([*sizes.values()]))
 
-    def _against_products(self, cone: Cone) -> str:
+    def _against_products(self, cone: Cone, found: dict[str, products.Product]) -> str:
         anchors = self.anchors(cone)
-        found = products_among(self.graph, anchors, self.at)
         totals = [anchor for anchor in anchors if anchor.name in found]
         kinds = {(self.graph.kind_of(total), found[total.name].axes) for total in totals}
         if len(totals) > defaults.MAX_PRODUCTS or len(kinds) > 1:
@@ -128,16 +126,3 @@ class Fusion:
             return "a product's tile is not laid out as scan= asks"
         axes = found[totals[0].name].axes
         return defaults.against_whole_rows(Product.of(self.graph, totals, axes, self.target, None))
-
-    def _size(self, tensor: g.Tensor) -> int:
-        return self.target.stored_size(dtypes.itemsize(tensor.dtype))
-
-    def _least_kept(self, anchor: g.Anchor) -> int:
-        """The bytes of an element: of the operand, or of the narrower arrays that it is made of."""
-        operand, pending, seen = self.graph[anchor.args[0]], [anchor.args[0]], set[str]()
-        while pending and len(seen) < MAX_ANCHORS:
-            seen.add(name := pending.pop())
-            pending += [arg for arg in self.graph[name].args if arg not in seen]
-        arrays = [t for t in map(self.graph.__getitem__, seen) if isinstance(t, SOURCES)]
-        inputs = sum(self._size(t) for t in large([operand, *arrays], self.scope) if t in arrays)
-        return min(self._size(operand), inputs) if inputs and not pending else self._size(operand)
