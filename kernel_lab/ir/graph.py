@@ -392,7 +392,7 @@ class Graph:
         return found
 
     def replacing(self, steps: Mapping[str, Sequence[Tensor]]) -> Graph:
-        """Replace each tensor that is named by a list of tensors, whose last has the same name."""
+        """Replace each tensor that is named by a list of tensors, which may be empty."""
         tensors = (new for old in self.tensors for new in steps.get(old.name, [old]))
         return replace(self, tensors=tuple(tensors)) if steps else self
 

@@ -104,15 +104,12 @@ def as_lines(
 
     Unless `whole`, an outer or inner axis of one element is left out.
     """
-    steps = reorder([axis for group in groups for axis in group])
-    names = [n for n, group in zip(Loops.ROLES, groups, strict=True) if group or whole]
-    for position, group in enumerate(group for group in groups if group or whole):
-        steps += merge_all(position, len(group))
-    loops = Loops(names, transformed(axes_of(shape), steps), steps)
+    roles = zip(Loops.ROLES, groups, strict=True)
+    loops = _merged(shape, {role: group for role, group in roles if group or whole})
     for axis, (extent, _) in enumerate(loops.axes):
         # Where the facts fix a named extent, a tile can be that size.
         if scope and extent.variables and isinstance(known := scope.simplify(extent), Const):
-            loops.apply(Resize(axis, ZERO, normalize(known - extent), grows=False), names[axis])
+            loops.apply(Resize(axis, ZERO, normalize(known - extent), False), loops.names[axis])
     for name in () if whole else ("outer", "inner"):
         if name in loops.names and loops.extent(name) is ONE:
             loops.apply(Squeeze(loops.names.index(name)))

@@ -21,7 +21,7 @@ from kernel_lab.ir.domain import (
 from kernel_lab.ir.expr import ONE, Expr, product
 from kernel_lab.ir.polynomial import Polynomial, normalize
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.graph.demands import demands, needs_segments, with_segments
+from kernel_lab.passes.graph.demands import demands, needs_segments
 
 
 def cancel_reshapes(graph: g.Graph, ctx: PassContext) -> g.Graph:
@@ -37,15 +37,17 @@ def cancel_reshapes(graph: g.Graph, ctx: PassContext) -> g.Graph:
     if ctx.options.schedule or not any(isinstance(tensor, g.View) for tensor in graph.tensors):
         return graph
     at = Positions(graph)
-    return with_segments(graph, [_reordered(graph, s, at, ctx) for s in graph.segments])
+    writes = (write for s in graph.segments for write in _reordered(graph, s, at, ctx))
+    return graph.replacing({write.name: [write] for write in writes})
 
 
 def _reordered(
     graph: g.Graph, segment: tuple[g.Tensor, ...], at: Positions, ctx: PassContext
 ) -> list[g.Tensor]:
+    """The writes of a kernel with their new loops, or none if its loops stay as they are."""
     result = segment[-1]
     if g.anchor_of(segment) or result.domain:
-        return list(segment)
+        return []
     wanted = demands(graph, segment, at)
     for read in large([t for t in segment if isinstance(t, g.Read)], Scope.of(graph)):
         way = wanted[read.name].domain
@@ -56,8 +58,8 @@ def _reordered(
                 f"Made {result.name} loop over [{extents}], so that {read.args[0]} is read in "
                 "the order of its memory."
             )
-            return [replace(t, domain=domain) if isinstance(t, g.Write) else t for t in segment]
-    return list(segment)
+            return [replace(t, domain=domain) for t in segment if isinstance(t, g.Write)]
+    return []
 
 
 def _by_way_of_one_loop(shape: tuple[Expr, ...], input_domain: Domain) -> list[Transform]:

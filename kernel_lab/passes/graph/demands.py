@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from kernel_lab.analysis.indexing import Position
@@ -84,11 +82,3 @@ def prologue(segment: Sequence[g.Tensor]) -> set[str]:
 
 def needs_segments(graph: g.Graph, this: str) -> None:
     needs(bool(graph.kernels), this, "segment", "it works on one kernel at a time")
-
-
-def with_segments(graph: g.Graph, segments: list[list[g.Tensor]]) -> g.Graph:
-    after: dict[int, list[g.Tensor]] = defaultdict(list)
-    for tensor in (tensor for tensor in graph.tensors if tensor.kernel is None):
-        after[tensor.after if isinstance(tensor, g.Repeated) else -1].append(tensor)
-    own = (tensor for n, segment in enumerate(segments) for tensor in (*segment, *after[n]))
-    return replace(graph, tensors=(*after[-1], *own))

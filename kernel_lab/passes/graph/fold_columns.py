@@ -83,7 +83,7 @@ def _rows_for_each_total(graph: g.Graph, first: int, second: int, ctx: PassConte
 
 
 def _can_move(graph: g.Graph, reads: Segment, first: int, second: int) -> bool:
-    """What the second kernel reads must be there before the first, and it must be able to wait."""
+    """The second kernel's inputs must precede the first kernel, and its users must follow it."""
     totals = _totals_of_own_row(graph, first, second)
     makers = (graph[read.args[0]].kernel for read in reads if read.name not in totals)
     written = {tensor.name for tensor in graph.segments[second]}

@@ -122,7 +122,7 @@ class Phases:
         return phase
 
     def _fetched_tile(self, tensor: g.Tensor) -> g.Tensor | None:
-        """The scan or the product that it takes from the thread's own registers."""
+        """The scan or the product that a fetch takes from the thread's own registers."""
         if not isinstance(tensor, g.Fetch) or tensor.staged or self._is_a_total(tensor):
             return None
         return self._by_name[tensor.args[0]]

@@ -26,23 +26,20 @@ def pin_roundings(graph: g.Graph, ctx: PassContext) -> g.Graph:
     if graph.kernels:
         return graph
     reused, repeated = _reused(graph)
-    names, made = Names.of(graph), dict[str, g.Tensor]()
+    names, made = Names.of(graph), dict[str, list[g.Tensor]]()
     for tensor in graph.tensors:
-        made[tensor.name] = tensor
         if not (tensor.name in repeated and isinstance(tensor, g.Pointwise) and _is_open(tensor)):
             continue
         if product := _fusable_product(tensor, graph, reused):
-            del made[product.name], made[tensor.name]
-            made |= {step.name: step for step in _as_fma(tensor, product, names)}
+            made[product.name], made[tensor.name] = [], _as_fma(tensor, product, names)
         elif tensor.op == "multiply" or (ctx.target.reassociates and tensor.name in reused):
-            made[tensor.name] = replace(tensor, rounded=True)
-    old = set(map(id, graph.tensors))
-    changed = [t for t in made.values() if isinstance(t, g.Pointwise) and id(t) not in old]
+            made[tensor.name] = [replace(tensor, rounded=True)]
+    changed = [t for steps in made.values() for t in steps if isinstance(t, g.Pointwise)]
     if pinned := sum(tensor.rounded for tensor in changed):
         ctx.note(f"Pinned the rounding of {counted(pinned, 'tensor')}, so that no use can skip it.")
     if fused := sum(tensor.op == "fma" for tensor in changed):
         ctx.note(f"Fused {counted(fused, 'multiply-add')}, so that every copy rounds alike.")
-    return replace(graph, tensors=tuple(made.values()))
+    return graph.replacing(made)
 
 
 def _reused(graph: g.Graph) -> tuple[set[str], set[str]]:

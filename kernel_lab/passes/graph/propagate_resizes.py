@@ -6,7 +6,7 @@ from kernel_lab.analysis.positions import Positions
 from kernel_lab.ir import graph as g
 from kernel_lab.ir.domain import Resize
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.graph.demands import demands, needs_segments, with_segments
+from kernel_lab.passes.graph.demands import demands, needs_segments
 from kernel_lab.support.formatting import counted
 
 
@@ -20,13 +20,12 @@ def propagate_resizes(graph: g.Graph, ctx: PassContext) -> g.Graph:
     All tensors of a kernel then have the same loops, so no value has to leave its thread.
     """
     needs_segments(graph, "propagate_resizes")
-    at, segments = Positions(graph), []
+    at, made = Positions(graph), dict[str, list[g.Tensor]]()
     for number, segment in enumerate(graph.segments):
         if all(tensor.domain for tensor in segment):
-            segments.append(list(segment))
             continue
         wanted = demands(graph, segment, at)
-        segments.append([replace(t, domain=wanted[t.name].domain) for t in segment])
+        made |= {t.name: [replace(t, domain=wanted[t.name].domain)] for t in segment}
         ctx.note(
             f"Gave each producer in kernel {number} its consumer's loops, so that values pass "
             "between them in registers."
@@ -36,4 +35,4 @@ def propagate_resizes(graph: g.Graph, ctx: PassContext) -> g.Graph:
             if count := sum(isinstance(step, Resize) for step in steps):
                 resizes = counted(count, "resize")
                 ctx.note(f"{read.name} inherits {resizes}, which its indices now account for.")
-    return with_segments(graph, segments)
+    return graph.replacing(made)

@@ -8,12 +8,7 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir.expr import FALSE, Const
 from kernel_lab.ir.names import Names
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.graph.demands import (
-    Demand,
-    is_a_root,
-    needs_segments,
-    with_segments,
-)
+from kernel_lab.passes.graph.demands import Demand, is_a_root, needs_segments
 
 
 def recompute(graph: g.Graph, ctx: PassContext) -> g.Graph:
@@ -28,12 +23,6 @@ def recompute(graph: g.Graph, ctx: PassContext) -> g.Graph:
     """
     needs_segments(graph, "recompute")
     at, names = Positions(graph), Names.of(graph)
-    return with_segments(graph, [_clone(graph, s, at, names, ctx) for s in graph.segments])
-
-
-def _clone(
-    graph: g.Graph, segment: tuple[g.Tensor, ...], at: Positions, names: Names, ctx: PassContext
-) -> list[g.Tensor]:
     variants: dict[str, dict[object, tuple[str, Demand]]] = defaultdict(dict)
 
     def variant(name: str, demand: Demand) -> str:
@@ -42,8 +31,8 @@ def _clone(
             known[key] = names.fresh(name) if known else name, demand
         return known[key][0]
 
-    made: list[g.Tensor] = []
-    for tensor in reversed(segment):
+    made: dict[str, list[g.Tensor]] = {t.name: [] for s in graph.segments for t in s}
+    for tensor in (tensor for segment in graph.segments for tensor in reversed(segment)):
         if is_a_root(graph, tensor):
             variant(tensor.name, Demand.of(tensor))
         for name, demand in reversed(variants[tensor.name].values()):
@@ -54,8 +43,8 @@ def _clone(
                 ctx.note(f"Replaced {name} with {border}, since only its padding is used.")
             elif operands := [variant(operand, wanted) for operand in tensor.operands]:
                 clone = replace(clone, args=(*tensor.args[: -len(operands)], *operands))
-            made.append(clone)
-    for tensor in segment:
-        if (count := len(variants[tensor.name])) > 1:
-            ctx.note(f"Cloned {tensor.name}, since it is needed under {count} index maps.")
-    return made[::-1]
+            made[tensor.name].insert(0, clone)
+    for name, clones in made.items():
+        if len(clones) > 1:
+            ctx.note(f"Cloned {name}, since it is needed under {len(clones)} index maps.")
+    return graph.replacing(made)

@@ -22,7 +22,7 @@ from kernel_lab.passes.configs.problems import (
     totals_as_lines,
 )
 from kernel_lab.passes.context import PassContext, needs
-from kernel_lab.passes.graph.demands import prologue, with_segments
+from kernel_lab.passes.graph.demands import prologue
 from kernel_lab.passes.graph.phases import routed
 from kernel_lab.passes.tiling import Replay, Schedules
 
@@ -40,17 +40,16 @@ def schedule(graph: g.Graph, ctx: PassContext) -> g.Graph:
     """
     is_ready = bool(graph.kernels) and all(kernel.config for kernel in graph.kernels)
     needs(is_ready, "schedule", "configure", "it needs to be told each kernel's knobs")
-    kernels, segments = list(graph.kernels), [list(segment) for segment in graph.segments]
+    kernels, made = list(graph.kernels), dict[str, list[g.Tensor]]()
     for n, kernel in enumerate(graph.kernels):
         if kernel.config and not kernel.strategy:
             p = problem_of(graph, n, ctx.target, ctx.options.deterministic)
-            kernels[n], segments[n] = _applied(
-                graph, n, kernel.config, as_seen_by(kernel.config, p)
-            )
-            subject = g.anchor_of(segments[n]) or segments[n][-1]
+            kernels[n], segment = _applied(graph, n, kernel.config, as_seen_by(kernel.config, p))
+            made |= {tensor.name: [tensor] for tensor in segment}
+            subject = g.anchor_of(segment) or segment[-1]
             loops = ", ".join(map(str, Numbering().new(subject.scheduled.loops)))
             ctx.note(f"{subject.name} gets the loops for {kernel.config.strategy}: [{loops}].")
-    return replace(with_segments(graph, segments), kernels=tuple(kernels))
+    return replace(graph.replacing(made), kernels=tuple(kernels))
 
 
 def _applied(
