@@ -3,13 +3,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kernel_lab.analysis.ranges import MAX_EXPANSION
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
-from kernel_lab.ir.expr import ONE, ZERO, Buffer, Load, linearize, product
+from kernel_lab.ir.expr import Buffer, Load, linearize, product
 from kernel_lab.ir.polynomial import normalize
 from kernel_lab.ir.traversal import find_all, map_blocks, map_statements, once, substitute
 from kernel_lab.passes.context import PassContext
+from kernel_lab.passes.kernel.editing import only_store, perfect_nest
 from kernel_lab.passes.kernel.flatten_indices import with_offsets
 
 
@@ -45,18 +45,9 @@ def _steps(body: k.Body) -> Iterator[k.Stmt]:
 @once
 def _copied(stmt: k.Stmt) -> tuple[Buffer, ...]:
     """The source and the target, if all that a statement does is to copy a whole local array."""
-    loops: list[k.For] = []
-    body: k.Body = (stmt,)
-    while len(body) == 1 and isinstance(loop := body[0], k.For):
-        if (loop.start, loop.step) != (ZERO, ONE):
-            return ()
-        loops, body = [*loops, loop], loop.body
-    if not (body and isinstance(store := body[-1], k.Store) and store.buffer.space == "local"):
+    loops, body = perfect_nest((stmt,))
+    if not (store := only_store(body, "local")):
         return ()
-    for binding in reversed(body[:-1]):
-        if not isinstance(binding, k.Let) or store.value.size > MAX_EXPANSION:
-            return ()
-        store = substitute(store, {binding.var: binding.value})
     if not (isinstance(load := store.value, Load) and load.buffer.space == "local"):
         return ()
     extents, sides = [loop.stop for loop in loops], (load, store)

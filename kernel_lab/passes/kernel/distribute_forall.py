@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.uniformity import Uniformity
@@ -42,11 +43,7 @@ def distribute_forall(module: k.Module, ctx: PassContext) -> k.Module:
     names = Names.of(module)
 
     def distribute(grid: k.Grid, host: Scope) -> k.Grid:
-        def rule(stmt: k.Stmt, scope: Scope) -> k.Body | None:
-            if isinstance(stmt, k.Forall):
-                return _distribute(stmt, grid.threads, scope, names, ctx)
-            return None
-
+        rule = partial(_distribute, threads=grid.threads, names=names, ctx=ctx)
         body = _elect_writers(grid, ctx)
         return replace(grid, body=map_scoped(body, host.enter(grid), rule, k.Forall))
 
@@ -68,7 +65,7 @@ def _elect_writers(grid: k.Grid, ctx: PassContext) -> k.Body:
 
 
 def _distribute(
-    forall: k.Forall, threads: int, scope: Scope, names: Names, ctx: PassContext
+    forall: k.Forall, scope: Scope, threads: int, names: Names, ctx: PassContext
 ) -> k.Body:
     # The body may change what an extent reads, so each is evaluated once, before it.
     sides = [scope.simplify(apply("maximum", extent, ZERO)) for extent in forall.extents]

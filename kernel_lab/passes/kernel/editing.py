@@ -1,15 +1,15 @@
-"""Edits that several kernel passes make."""
+"""Edits that several kernel passes make, and patterns that several look for."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from kernel_lab.analysis.ranges import Scope
+from kernel_lab.analysis.ranges import MAX_EXPANSION, Scope
 from kernel_lab.ir import kernel as k
-from kernel_lab.ir.expr import TRUE, Expr
+from kernel_lab.ir.expr import TRUE, Const, Expr, Space
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import (
     blocks,
@@ -20,14 +20,15 @@ from kernel_lab.ir.traversal import (
     substitute,
 )
 
-Rule = Callable[[k.Stmt, Scope], Iterable[k.Stmt] | None]
+Rule = Callable[[Any, Scope], Iterable[k.Stmt] | None]
 
 
-def map_grids(module: k.Module, change: Callable[[k.Grid, Scope], k.Grid]) -> k.Module:
-    """Change each launch. It is given what is known on the host at that point."""
+def map_grids(module: k.Module, change: Callable[[k.Grid, Scope], k.Grid | k.Body]) -> k.Module:
+    """Replace each launch by what `change` makes of it, given what the host knows at that point."""
 
-    def rule(stmt: k.Stmt, scope: Scope) -> list[k.Stmt] | None:
-        return [change(stmt, scope)] if isinstance(stmt, k.Grid) else None
+    def rule(grid: k.Grid, host: Scope) -> k.Body:
+        made = change(grid, host)
+        return (made,) if isinstance(made, k.Grid) else made
 
     return replace(module, body=map_scoped(module.body, Scope.of(module), rule, k.Grid))
 
@@ -35,11 +36,11 @@ def map_grids(module: k.Module, change: Callable[[k.Grid, Scope], k.Grid]) -> k.
 def map_scoped(body: k.Body, scope: Scope, rule: Rule, kinds: Any = k.Stmt) -> k.Body:
     """`map_statements`, for a rule that needs to know the ranges of the variables.
 
-    Blocks that hold no statement of these `kinds` are not entered.
+    The rule sees only statements of these `kinds`, and blocks that hold none are not entered.
     """
 
     def visit(stmt: k.Stmt) -> Iterable[k.Stmt]:
-        made = rule(stmt, scope)
+        made = rule(stmt, scope) if isinstance(stmt, kinds) else None
         if made is None and blocks(stmt) and any(isinstance(s, kinds) for s in statements([stmt])):
             scopes = (scope.enter(stmt, branch) for branch in range(2))
             made = [map_blocks(stmt, lambda block: map_scoped(block, next(scopes), rule, kinds))]
@@ -47,6 +48,33 @@ def map_scoped(body: k.Body, scope: Scope, rule: Rule, kinds: Any = k.Stmt) -> k
         return [stmt] if made is None else made
 
     return map_statements(body, visit)
+
+
+def perfect_nest(body: k.Body, kind: k.LoopKind | None = None) -> tuple[list[k.For], k.Body]:
+    """The loops that count up from 0 and hold nothing but each other, and the body within them."""
+    match body:
+        case [k.For(start=Const(0), step=Const(1)) as loop] if kind in (None, loop.kind):
+            inner, innermost = perfect_nest(loop.body, kind)
+            return [loop, *inner], innermost
+    return [], body
+
+
+def unrolled(loops: Sequence[k.For], body: k.Body) -> k.Body:
+    """`body` in a nest of unrolled loops that have the variables and the stops of `loops`."""
+    for loop in reversed(loops):
+        body = (k.For(loop.var, loop.stop, body, "unroll"),) if body else ()
+    return body
+
+
+def only_store(body: k.Body, space: Space) -> k.Store | None:
+    """If a block is bindings and then one store to `space`: that store, with them inlined."""
+    if not (body and isinstance(store := body[-1], k.Store) and store.buffer.space == space):
+        return None
+    for binding in reversed(body[:-1]):
+        if not isinstance(binding, k.Let) or store.value.size > MAX_EXPANSION:
+            return None
+        store = substitute(store, {binding.var: binding.value})
+    return store
 
 
 def when(condition: Expr, body: Iterable[k.Stmt]) -> k.Body:

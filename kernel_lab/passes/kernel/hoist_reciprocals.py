@@ -30,7 +30,7 @@ from kernel_lab.ir.traversal import (
     blocks,
     bound_by,
     loads,
-    map_blocks,
+    located,
     map_statements,
     once,
     operands,
@@ -40,6 +40,7 @@ from kernel_lab.ir.traversal import (
 )
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.dead_code import without_dead_code
+from kernel_lab.passes.kernel.editing import map_grids, unrolled
 
 MIN_QUOTIENTS = 8
 """Fewer quotients by one divisor do not pay for its reciprocal."""
@@ -68,22 +69,16 @@ def hoist_reciprocals(module: k.Module, ctx: PassContext) -> k.Module:
         return module
     names = functools.cache(lambda: Names.of(module))
 
-    def rule(stmt: k.Stmt) -> list[k.Stmt]:
+    def rule(stmt: k.Stmt) -> k.Body | None:
         if not any(map(_divides, statements([stmt]))):
-            return [stmt]
-        if _is_unrolled(stmt) and (found := _Nest(stmt).divisions):
-            for division in found:
-                ctx.note(
-                    f"{division.sharers} quotients share the reciprocal of {division.divisor}."
-                )
-            return _hoisted(stmt, found, names())
-        return [map_blocks(stmt, lambda block: map_statements(block, rule))]
+            return (stmt,)
+        if not (_is_unrolled(stmt) and (found := _Nest(stmt).divisions)):
+            return None
+        for division in found:
+            ctx.note(f"{division.sharers} quotients share the reciprocal of {division.divisor}.")
+        return _hoisted(stmt, found, names())
 
-    def in_grids(stmt: k.Stmt) -> list[k.Stmt]:
-        inner = rule if isinstance(stmt, k.Grid) else in_grids
-        return [map_blocks(stmt, lambda block: map_statements(block, inner))]
-
-    made = replace(module, body=map_statements(module.body, in_grids))
+    made = map_grids(module, lambda grid, _: map_statements((grid,), rule))
     return without_dead_code(made) if ctx.notes else module
 
 
@@ -187,13 +182,7 @@ def _position(loops: list[k.For]) -> Expr:
     return linearize((loop.var for loop in loops), (loop.stop for loop in loops))
 
 
-def _within(loops: list[k.For], stmt: k.Stmt) -> k.Stmt:
-    for loop in reversed(loops):
-        stmt = k.For(loop.var, loop.stop, (stmt,), "unroll", origin=stmt.origin)
-    return stmt
-
-
-def _hoisted(nest: k.Stmt, divisions: list[_Division], names: Names) -> list[k.Stmt]:
+def _hoisted(nest: k.Stmt, divisions: list[_Division], names: Names) -> k.Body:
     before: list[k.Stmt] = []
     replaced: dict[int, dict[Expr, Expr]] = {}
     for it in divisions:
@@ -202,18 +191,17 @@ def _hoisted(nest: k.Stmt, divisions: list[_Division], names: Names) -> list[k.S
         quotients = Buffer(names.fresh("quotients"), "float32", (rows, Const(it.sharers)), "local")
         divisors = Buffer(names.fresh("divisors"), "float32", (rows,), "local")
         at = _position(it.rows), _position(it.along)
-        before += [
-            k.Alloc(quotients, origin=origin),
-            k.Alloc(divisors, origin=origin),
-            _within([*it.rows, *it.along], k.Store(quotients, at, it.dividend, origin=origin)),
-            _within(it.rows, k.Store(divisors, at[:1], it.divisor, origin=origin)),
-            k.DivideRows(quotients, divisors, origin=origin),
-        ]
+        steps = (
+            k.Alloc(quotients),
+            k.Alloc(divisors),
+            *unrolled([*it.rows, *it.along], (k.Store(quotients, at, it.dividend),)),
+            *unrolled(it.rows, (k.Store(divisors, at[:1], it.divisor),)),
+            k.DivideRows(quotients, divisors),
+        )
+        before += located(steps, origin)
         replaced.setdefault(id(it.stmt), {})[it.written] = Load(quotients, at)
 
-    def rule(stmt: k.Stmt) -> list[k.Stmt]:
-        if id(stmt) in replaced:
-            return [substitute(stmt, replaced[id(stmt)])]
-        return [map_blocks(stmt, lambda block: map_statements(block, rule))]
+    def rule(stmt: k.Stmt) -> k.Body | None:
+        return (substitute(stmt, replaced[id(stmt)]),) if id(stmt) in replaced else None
 
-    return [*before, *rule(nest)]
+    return *before, *map_statements((nest,), rule)

@@ -1,17 +1,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
 
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.analysis.uniformity import Uniformity
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import HALVES
-from kernel_lab.ir.expr import ONE, THREAD, TRUE, ZERO, Buffer, Const, Expr, Load, Var, delinearize
+from kernel_lab.ir.expr import THREAD, TRUE, ZERO, Buffer, Const, Expr, Load, Var, delinearize
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import find_all, is_one_step, substitute
 from kernel_lab.passes.building import Indices, LoopBuilder
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.kernel.editing import map_grids, map_scoped
+from kernel_lab.passes.kernel.editing import map_grids, map_scoped, only_store, perfect_nest
 from kernel_lab.target import WARP_SIZE
 
 _WARP, _LINE, _PLACE = Var("the warp"), Var("lane // 4"), Var("lane % 4 * 2 + pair")
@@ -45,31 +46,28 @@ def load_matrices(module: k.Module, ctx: PassContext) -> k.Module:
                     return tuple(b.statements)
             return (stmt,) if is_one_step(stmt) else None
 
-        return replace(grid, body=map_scoped(grid.body, host.enter(grid), rule, k.For))
+        kinds = k.For, k.Forall, k.Independent
+        return replace(grid, body=map_scoped(grid.body, host.enter(grid), rule, kinds))
 
     return map_grids(module, in_grid)
 
 
 def _emit(b: LoopBuilder, nest: k.For, lefts: set[Buffer]) -> str:
     """Emit `ldmatrix` for a nest that only fills a local array with pairs. Gives a note."""
-    scope, loops = b.scope.enter(nest), [nest]
-    while len(loops[-1].body) == 1 and isinstance(inner := loops[-1].body[0], k.For):
-        scope, loops = scope.enter(inner), [*loops, inner]
-    *bindings, store = loops[-1].body or [nest]
-    if not (isinstance(store, k.Store) and isinstance(source := store.value, Load)):
+    loops, body = perfect_nest((nest,))
+    store = only_store(body, "local")
+    if not (store and isinstance(source := store.value, Load)):
         return ""
     local, tile = store.buffer, source.buffer
-    if (local.space, tile.space, local.dtype) != ("local", "shared", tile.dtype):
+    if tile.space != "shared" or tile.dtype != local.dtype:
         return ""
-    ranges = [(loop.var, loop.start, loop.stop, loop.step) for loop in loops]
-    whole = [(i, ZERO, n, ONE) for i, n in zip(store.indices, local.shape, strict=False)]
-    is_all = ranges == whole and len(whole) == len(local.shape) > 1
+    ranges = tuple(loop.var for loop in loops), tuple(loop.stop for loop in loops)
+    is_all = ranges == (store.indices, local.shape) and len(loops) > 1
     are_pairs = local.dtype in HALVES and local.shape[-1] is Const(2) and local.length % 8 is ZERO
     has_rows = len(source.indices) > 1 and tile.shape[-1] % 8 is ZERO and not tile.padding
-    if not (is_all and are_pairs and has_rows and all(type(x) is k.Let for x in bindings)):
+    if not (is_all and are_pairs and has_rows):
         return ""
-    for binding in bindings:
-        scope.learn(binding)
+    scope = reduce(Scope.enter, loops, b.scope)
     *matrix, pair = store.indices
     if not (found := _start_of_row(tuple(map(scope.expand, source.indices)), pair, scope)):
         return ""

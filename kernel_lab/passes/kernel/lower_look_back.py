@@ -16,7 +16,7 @@ from kernel_lab.ir.operations import depends_on_grouping
 from kernel_lab.ir.traversal import find_all
 from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.context import PassContext, cloned
-from kernel_lab.passes.kernel.editing import map_scoped
+from kernel_lab.passes.kernel.editing import map_grids
 from kernel_lab.support.formatting import counted
 from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import WARP_SIZE
@@ -49,9 +49,9 @@ def lower_look_back(module: k.Module, ctx: PassContext) -> k.Module:
         return module
     names = Names.of(module)
 
-    def rule(grid: k.Stmt, host: Scope) -> k.Body | None:
-        if not (isinstance(grid, k.Grid) and any(isinstance(s, k.LookBack) for s in grid.body)):
-            return None
+    def lower(grid: k.Grid, host: Scope) -> k.Grid | k.Body:
+        if not find_all(grid.body, k.LookBack):
+            return grid
         b, allocations = LoopBuilder(names, host.enter(grid)), []
         for stmt in grid.body:
             b.origin = stmt.origin
@@ -61,7 +61,7 @@ def lower_look_back(module: k.Module, ctx: PassContext) -> k.Module:
                 b.emit(stmt)
         return (*allocations, replace(grid, body=tuple(b.statements), ordered=True))
 
-    return replace(module, body=map_scoped(module.body, Scope.of(module), rule, k.Grid))
+    return map_grids(module, lower)
 
 
 def _expand(b: LoopBuilder, stmt: k.LookBack, grid: k.Grid, ctx: PassContext) -> Buffer:

@@ -35,7 +35,7 @@ def roll_launches(module: k.Module, ctx: PassContext) -> k.Module:
     start = 0
     while start < len(kinds):
         periods = [position - start for position in later[kinds[start]][-2 : -2 - MAX_TRIES : -1]]
-        cycles = ((period, _trips(kinds, start, period)) for period in periods)
+        cycles = ((period, _repeats(kinds, start, period)) for period in periods)
         period, trips = max(cycles, key=lambda c: c[0] * (c[1] - 1), default=(1, 1))
         if trips > 1:
             cycle = module.body[start : start + period]
@@ -64,7 +64,7 @@ def _anonymous(stmt: k.Stmt) -> k.Stmt | int:
     return substitute(stmt, {x: replace(x, name=f"#{n}") for n, x in enumerate(own)})
 
 
-def _trips(kinds: Sequence[int], start: int, period: int) -> int:
+def _repeats(kinds: Sequence[int], start: int, period: int) -> int:
     end = start + period
     while end < len(kinds) and kinds[end] == kinds[end - period]:
         end += 1

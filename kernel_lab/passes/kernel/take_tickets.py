@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from dataclasses import replace
-
 from kernel_lab.analysis.ranges import Scope
 from kernel_lab.frontend.tiles.statements import expand
 from kernel_lab.ir import kernel as k
@@ -10,7 +8,7 @@ from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import grids
 from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.kernel.editing import map_scoped
+from kernel_lab.passes.kernel.editing import map_grids
 from kernel_lab.templates.look_back import take_ticket
 
 
@@ -29,13 +27,13 @@ def take_tickets(module: k.Module, ctx: PassContext) -> k.Module:
         return module
     names = Names.of(module)
 
-    def rule(grid: k.Stmt, scope: Scope) -> k.Body | None:
-        if not (isinstance(grid, k.Grid) and grid.ordered):
-            return None
+    def number_blocks(grid: k.Grid, scope: Scope) -> k.Grid | k.Body:
+        if not grid.ordered:
+            return grid
         b, blocks = LoopBuilder(names, scope), scope.simplify(product(grid.extents))
         b.origin, tickets = grid.origin, Buffer(names.fresh("tickets"), "int32", (ONE,))
         b.emit(k.Alloc(tickets, zeroed=True))
-        with b.grid(["_"], [blocks], grid.threads):
+        with b.grid(["_"], [blocks], grid.threads, sync=grid.sync):
             # The remainder changes no ticket. It tells the simplifier their range.
             number = expand(b, take_ticket, tickets) % blocks
             number = b.let("number", number) if grid.vars[1:] else number
@@ -43,8 +41,6 @@ def take_tickets(module: k.Module, ctx: PassContext) -> k.Module:
                 b.emit(k.Let(var, index))
             b.statements.extend(grid.body)
         ctx.note("Blocks number themselves by an atomic ticket, since they may start in any order.")
-        allocation, numbered = b.statements
-        assert isinstance(numbered, k.Grid)
-        return allocation, replace(numbered, sync=grid.sync)
+        return tuple(b.statements)
 
-    return replace(module, body=map_scoped(module.body, Scope.of(module), rule, k.Grid))
+    return map_grids(module, number_blocks)

@@ -49,8 +49,8 @@ def pipeline_copies(module: k.Module, ctx: PassContext) -> k.Module:
         rings: Rings = {}
         unfit = unaligned | written_in(grid.body)
 
-        def rule(loop: k.Stmt, scope: Scope) -> k.Body | None:
-            if not (isinstance(loop, k.For) and loop.stages > 1):
+        def rule(loop: k.For, scope: Scope) -> k.Body | None:
+            if loop.stages == 1:
                 return None
             if reason := _against(loop, ctx):
                 ctx.note(f"The loop over {loop.var.name} is a plain one, since {reason}.")

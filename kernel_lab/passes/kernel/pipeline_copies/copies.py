@@ -6,11 +6,12 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from kernel_lab.analysis.contiguity import alignment, run_of
-from kernel_lab.analysis.ranges import MAX_EXPANSION, Scope
+from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import TRUE, Buffer, Cast, Const, Expr, Load, Select, all_of, static
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import bound_in, located, substitute
+from kernel_lab.passes.kernel.editing import only_store
 
 
 class Copy(NamedTuple):
@@ -28,8 +29,10 @@ def copies_in(loop: k.For, scope: Scope, names: Names, unfit: Container[Buffer])
     own = bound_in(loop.body)
     for stmt in loop.body:
         scope.learn(stmt)
-        if not (isinstance(stmt, k.Forall) and (store := _whole_store(stmt))):
+        if not (isinstance(stmt, k.Forall) and (store := only_store(stmt.body, "shared"))):
             continue
+        if (store.indices, store.buffer.shape) != (stmt.vars, stmt.extents):
+            continue  # It does not fill the whole tile.
         source, guard = _as_load(scope.expand(store.value, own), store.buffer.dtype)
         wide, later = None, own - set(stmt.vars)
         if not (source and source.buffer.space == "global"):
@@ -44,21 +47,6 @@ def copies_in(loop: k.For, scope: Scope, names: Names, unfit: Container[Buffer])
         wide = wide and located([wide], store.origin)[0]
         found.append(Copy(stmt, store.buffer, wide, obstacle))
     return found
-
-
-def _whole_store(forall: k.Forall) -> k.Store | None:
-    """The forall's store, if all that the forall does is to store each element of a shared tile."""
-    *bindings, store = forall.body or [forall]
-    if not (isinstance(store, k.Store) and store.buffer.space == "shared"):
-        return None
-    if (store.indices, store.buffer.shape) != (forall.vars, forall.extents):
-        return None
-    value = store.value
-    for binding in reversed(bindings):
-        if not isinstance(binding, k.Let) or binding.var.mutable or value.size > MAX_EXPANSION:
-            return None
-        value = substitute(value, {binding.var: binding.value})
-    return k.Store(store.buffer, store.indices, value, origin=store.origin)
 
 
 def _as_load(value: Expr, dtype: str) -> tuple[Load | None, Expr]:

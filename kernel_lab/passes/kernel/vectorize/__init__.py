@@ -10,11 +10,17 @@ from kernel_lab.analysis.ranges import Scope
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses, written_in
 from kernel_lab.ir.dtypes import stored_size
-from kernel_lab.ir.expr import ZERO, Buffer, Const, Expr, product, static
+from kernel_lab.ir.expr import Buffer, Const, Expr, product, static
 from kernel_lab.ir.names import Names
 from kernel_lab.ir.traversal import find_all, located, statements
 from kernel_lab.passes.context import PassContext
-from kernel_lab.passes.kernel.editing import map_grids, map_scoped, without_shadowing
+from kernel_lab.passes.kernel.editing import (
+    map_grids,
+    map_scoped,
+    perfect_nest,
+    unrolled,
+    without_shadowing,
+)
 from kernel_lab.passes.kernel.vectorize.indirect import with_indices_loaded_first
 from kernel_lab.passes.kernel.vectorize.nests import (
     Nest,
@@ -74,7 +80,7 @@ class _Vectorizer:
 
     def vector_loops(self, nest: Nest, scope: Scope) -> k.Body | None:
         finder = Sites(nest, scope)
-        has_unknown_address = any(site is None for _, site in finder.in_order)
+        has_unknown_address = any(site is None for _, site, _ in finder.in_order)
         if has_unknown_address and nest.width and (body := with_indices_loaded_first(nest, scope)):
             self.ctx.note("Loaded an index once for a whole vector, since all its lanes share it.")
             return map_scoped(body, scope.copy(), partial(self.statement, in_step=True))
@@ -89,12 +95,8 @@ class _Vectorizer:
         buffers = (a.buffer for a in all_accesses(body) if a.buffer.space != "local")
         return [self.lanes(buffer) for buffer in buffers]
 
-    def strip_mined(self, loop: k.For) -> Nest:
-        outer: list[k.For] = []
-        while len(loop.body) == 1 and isinstance(inner := loop.body[0], k.For):
-            if (inner.kind, inner.start, static(inner.step)) != ("vector", ZERO, 1):
-                break
-            outer, loop = [*outer, loop], inner
+    def strip_mined(self, outermost: k.For) -> Nest:
+        (*outer, loop), _ = perfect_nest((outermost,), "vector")
         trips = static(loop.stop) or 0
         width = math.gcd(trips, max(self.widest(loop.body), default=1))
         if width in (trips, 1):
@@ -124,7 +126,7 @@ class _Vectorizer:
         in_global = (v.lanes for site, v in vectors.items() if site.buffer.space == "global")
         if (narrowest := min(in_global, default=width)) < width:
             return self.forall_by(narrowest, forall, scope)
-        if not vectors or not self.is_worth_it(wide, nest, finder, vectors):
+        if not vectors or not self.is_worth_it(wide, finder, vectors):
             return None
         return replace(wide, body=located(self.widened(nest, finder, vectors), forall.origin))
 
@@ -144,16 +146,17 @@ class _Vectorizer:
                     made += located(
                         transfer(nest, site, vector, finder.scope), finder.origins[site]
                     )
-            return nest.around(made)
+            return unrolled(nest.outer, made)
 
-        compute = nest.around(nest.each_lane(finder.staged(nest, vectors)))
+        compute = unrolled(nest.outer, nest.each_lane(finder.staged(vectors)))
         stagings = map(k.Alloc, once)
         return (*stagings, *transfers(writes=False), *compute, *transfers(writes=True))
 
     def choose(self, nest: Nest, finder: Sites) -> dict[Site, Vector]:
         scope = finder.scope
         runs: dict[Site, tuple[Run, int]] = {}
-        for site in dict.fromkeys(site for _, site in finder.in_order if site):
+        sites = dict.fromkeys(site for _, site, _ in finder.in_order if site)
+        for site in sites:
             run = run_of(scope, site.offset, nest.lane, nest.width)
             if run and run.step and site.buffer not in self.unaligned:
                 widest = self.lanes(site.buffer)
@@ -169,7 +172,7 @@ class _Vectorizer:
 
         vectors = {site: Vector(*run, staging(site.buffer)) for site, run in runs.items()}
         shared: dict[object, Buffer] = {}
-        for site in dict.fromkeys(site for _, site in finder.in_order if site and site not in runs):
+        for site in (site for site in sites if site not in runs):
             guard = for_any_lane(nest, site.guard, scope)
             if nest.lane not in guard.variables and (found := self.covering(site, nest, scope)):
                 key = site.buffer, found[0], guard
@@ -186,12 +189,10 @@ class _Vectorizer:
         is_whole = is_whole and scope.multiple(buffer.length) % lanes == 0
         return within_a_vector(scope, site.offset, nest.lane, lanes) if is_whole else None
 
-    def is_worth_it(
-        self, forall: k.Forall, nest: Nest, finder: Sites, vectors: dict[Site, Vector]
-    ) -> bool:
+    def is_worth_it(self, forall: k.Forall, finder: Sites, vectors: dict[Site, Vector]) -> bool:
         """An access that stays narrow is strided afterward, which can cost more than is gained."""
-        for buffer, site in finder.in_order:
-            if site in vectors or (site and nest.lane not in site.offset.variables):
+        for buffer, site, _ in finder.in_order:
+            if site in vectors or (site and finder.nest.lane not in site.offset.variables):
                 continue
             size = self.ctx.target.stored_size(buffer.itemsize)
             if site is None or buffer.space == "global":

@@ -17,6 +17,7 @@ from kernel_lab.ir.accesses import written_in
 from kernel_lab.ir.dtypes import is_integer
 from kernel_lab.ir.expr import Const, Expr, Var
 from kernel_lab.ir.traversal import bound_by, loads, map_operands, operands
+from kernel_lab.passes.kernel.editing import unrolled
 from kernel_lab.passes.kernel.vectorize.nests import Nest
 
 
@@ -24,7 +25,7 @@ def with_indices_loaded_first(nest: Nest, scope: Scope) -> k.Body | None:
     """The nest as plain loops around one vector loop, or None if it loads no such index."""
     hoister = _Hoister(nest)
     body = hoister.hoist(nest.body, nest.inside(scope))
-    return nest.around(body) if hoister.has_moved_an_index_load else None
+    return unrolled(nest.outer, body) if hoister.has_moved_an_index_load else None
 
 
 class _Hoister:

@@ -52,7 +52,7 @@ class Vector(NamedTuple):
     lanes: int
     staging: Buffer
     place: Expr | None = None
-    """Where the lanes pick among its elements, and may skip some: each lane's position in it."""
+    """Each lane's position in the vector, if the lanes read only some of its elements."""
 
 
 @dataclass
@@ -69,11 +69,6 @@ class Nest:
         inner.count(self.lane, Const(self.width))
         return inner
 
-    def around(self, body: k.Body) -> k.Body:
-        for loop in reversed(self.outer):
-            body = (k.For(loop.var, loop.stop, body, "unroll"),) if body else ()
-        return body
-
     def each_lane(self, body: k.Body) -> k.Body:
         return (k.For(self.lane, Const(self.width), body, "unroll"),)
 
@@ -85,33 +80,30 @@ class Sites:
     """The accesses in a nest's body. A site is None if its access cannot move out of the body."""
 
     def __init__(self, nest: Nest, scope: Scope) -> None:
-        body, scope = nest.body, nest.inside(scope)
-        self.body, self.scope, self._lane = body, scope, nest.lane
-        self.own = bound_in(body)
-        self.in_order: list[tuple[Buffer, Site | None]] = []
+        self.nest, self.scope, self.own = nest, nest.inside(scope), bound_in(nest.body)
+        self.in_order: list[tuple[Buffer, Site | None, bool]] = []
+        """The buffer and the site of each access, and whether it writes."""
         self.origins: dict[Site, Origin | None] = {}
         self._origin: Origin | None = None
-        self._writes: list[bool] = []
         self._replace: Callable[[Site], Load | None] = lambda site: None
         self._unmasked: set[Buffer] = set()
-        self._block(body, scope.copy(), (), is_movable=True)
+        self._block(nest.body, self.scope.copy(), (), is_movable=True)
 
     def may_reorder(self, buffer: Buffer, widened: Container[Site]) -> bool:
         """Wide loads move before the body, and wide stores after it. No store may be overtaken."""
-        pairs = zip(self.in_order, self._writes, strict=True)
-        own = [(site, writes) for (other, site), writes in pairs if other is buffer]
+        own = [(site, writes) for other, site, writes in self.in_order if other is buffer]
         order, stores = [writes for _, writes in own], [site for site, writes in own if writes]
         is_in_loop = any(site is None for site, _ in own)
         move_together = len({store in widened for store in stores}) == 1
         return not stores or (order == sorted(order) and not is_in_loop and move_together)
 
-    def staged(self, nest: Nest, vectors: dict[Site, Vector]) -> k.Body:
+    def staged(self, vectors: dict[Site, Vector]) -> k.Body:
         """The body, with registers in the place of the widened accesses."""
 
         def register(site: Site) -> Load | None:
             if (vector := vectors.get(site)) is None:
                 return None
-            return Load(vector.staging, nest.slot(_within(nest, vector)))
+            return Load(vector.staging, self.nest.slot(_within(self.nest, vector)))
 
         def unguarded(stmt: k.Stmt) -> k.Body:
             """A register that is only sometimes written would stay live around a whole loop."""
@@ -124,8 +116,8 @@ class Sites:
 
         stagings = {vector.staging for site, vector in vectors.items() if site.writes}
         self._replace, self._unmasked = register, {v.staging for v in vectors.values() if v.place}
-        is_stored_once = sum(self._writes) == len(stagings)
-        body = self._block(self.body, self.scope.copy(), (), is_movable=True)
+        is_stored_once = sum(writes for _, _, writes in self.in_order) == len(stagings)
+        body = self._block(self.nest.body, self.scope.copy(), (), is_movable=True)
         return tuple(x for stmt in body for x in unguarded(stmt)) if is_stored_once else body
 
     def _needs_no_guard(self, node: object) -> bool:
@@ -185,7 +177,7 @@ class Sites:
     def _for_all_lanes(self, condition: Expr, scope: Scope) -> Expr:
         """A guard that holds for whole vectors takes one predicate, and not one for each lane."""
         plain = self.scope.simplify(scope.expand(condition, only=self.own))
-        return plain if plain.variables.isdisjoint({*self.own, self._lane}) else condition
+        return plain if plain.variables.isdisjoint({*self.own, self.nest.lane}) else condition
 
     def _access(
         self, element: Load, writes: bool, scope: Scope, path: tuple[Expr, ...], is_movable: bool
@@ -200,8 +192,7 @@ class Sites:
                 offset, guard = self.scope.simplify(offset), self.scope.simplify(guard)
                 site = Site(element.buffer, offset, guard, writes)
                 self.origins.setdefault(site, self._origin)
-        self.in_order.append((element.buffer, site))
-        self._writes.append(writes)
+        self.in_order.append((element.buffer, site, writes))
         return self._replace(site) if site else None
 
 
