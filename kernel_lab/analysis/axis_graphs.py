@@ -80,7 +80,7 @@ def number_axes(graph: g.Graph) -> dict[str, Way]:
         return after
 
     def follow(tensor: g.Tensor, start: Domain, axes: Numbered, printed: bool) -> bool:
-        """Go on from `start`, up to a link that another tensor has. Whether that is the end."""
+        """Go on from `start`, up to a link that another tensor has. True if none has one."""
         way = ways[tensor.name]
         for link in start.links():
             way.links.append((link, axes))

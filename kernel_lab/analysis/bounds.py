@@ -6,7 +6,7 @@ import math
 
 from kernel_lab.ir import dtypes
 from kernel_lab.ir.expr import Bounded, Cast, Const, Expr, Op, Select
-from kernel_lab.ir.polynomial import Monomial, Polynomial, term, without
+from kernel_lab.ir.polynomial import ARITHMETIC, Monomial, Polynomial, term, without
 
 Interval = tuple[float, float]
 ANYTHING: Interval = (-math.inf, math.inf)
@@ -47,7 +47,7 @@ class Bounds:
         if expr.dtype != dtypes.INDEX:
             return dtypes.limits(expr.dtype)
         match expr:
-            case Op("add" | "subtract" | "negative", args) | Op("multiply", args):
+            case Op(name) if name in ARITHMETIC:
                 poly = Polynomial.of(expr)
                 return self.range_of(poly) if poly.only_atom is not expr else ANYTHING
             case Op("floor_divide", (a, b)) if (divisor := self.interval(b))[0] >= 0:

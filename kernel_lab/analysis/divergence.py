@@ -62,8 +62,7 @@ def first_miss(grid: k.Grid, sides: tuple[int, ...], scalars: Mapping[str, Any])
 
 
 @once
-def _may_diverge(grid: k.Stmt) -> bool:
-    assert isinstance(grid, k.Grid)
+def _may_diverge(grid: k.Grid) -> bool:
     meetings = [stmt for stmt in statements(grid.body) if isinstance(stmt, _MEETINGS)]
     return bool(meetings) and any(map(Uniformity(grid).is_divergent, meetings))
 

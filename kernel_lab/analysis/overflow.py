@@ -17,12 +17,13 @@ from kernel_lab.ir.evaluate import evaluate
 from kernel_lab.ir.expr import Const, Expr, Op, Var, conjuncts, static
 from kernel_lab.ir.polynomial import normalize
 from kernel_lab.ir.traversal import blocks, map_loads, operands, substitute
+from kernel_lab.support.graphs import reachable
 
 
 def overflows(module: k.Module, scalars: Mapping[str, Any]) -> bool:
     """`scalars` has those named extents that are known.
 
-    What has no known bound is let pass, unless a loop makes it grow.
+    An index with no known bound is assumed to fit, unless a loop makes it grow.
     """
     start = Scope.of(module)
     start.ranges |= {v: (scalars[v.name],) * 2 for v in module.symbols if v.name in scalars}
@@ -114,10 +115,7 @@ def _grows(body: k.Body, unbounded: set[Expr]) -> bool:
                 visit(block, limited, is_in_a_loop or isinstance(stmt, k.For | k.While))
 
     def feeds_itself(var: Var) -> bool:
-        reached = set(sources[var])
-        while more := {x for source in reached for x in sources[source]} - reached:
-            reached |= more
-        return var in reached
+        return var in reachable(sources[var], sources.__getitem__)
 
     visit(body, frozenset(), False)
     return any(feeds_itself(var) and _exceeds_operands(var, value) for var, value in updates)

@@ -26,7 +26,7 @@ class Product(NamedTuple):
 
 
 def product_of(graph: g.Graph, total: g.Tensor, at: Positions) -> Product | None:
-    """A matrix times a vector is none. Each of its elements is used once, as in any reduction."""
+    """A matrix times a vector does not count: it uses each element once, as any reduction does."""
     if not (isinstance(total, g.Reduction) and total.op == "add"):
         return None
     terms = graph[total.args[0]]

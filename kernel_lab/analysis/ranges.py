@@ -28,7 +28,7 @@ from kernel_lab.ir.expr import (
     select,
 )
 from kernel_lab.ir.graph import Graph
-from kernel_lab.ir.polynomial import Polynomial
+from kernel_lab.ir.polynomial import ARITHMETIC, Polynomial, term
 from kernel_lab.ir.traversal import blocks, substitute, with_operands
 
 MAX_RECALLED = 32
@@ -220,14 +220,8 @@ class Scope(Bounds):
     def _arithmetic(self, expr: Expr) -> Polynomial:
         of = self.polynomial
         match expr:
-            case Op("add", (a, b)):
-                return of(a) + of(b)
-            case Op("subtract", (a, b)):
-                return of(a) - of(b)
-            case Op("multiply", (a, b)):
-                return of(a) * of(b)
-            case Op("negative", (a,)):
-                return of(a) * -1
+            case Op(name, args) if name in ARITHMETIC:
+                return ARITHMETIC[name](*map(of, args))
             case Op("floor_divide" | "remainder" as name, (a, b)):
                 return algebra.divide(self, of(a), of(b))[name == "remainder"]
             case Op("minimum" | "maximum" as name, (a, b)):
@@ -286,9 +280,8 @@ class Scope(Bounds):
                     case Op("floor_divide", (a, Const(step))) if (
                         step > 0 and coefficient % step == 0 and self.multiple(a) % step == 0
                     ):
-                        scale = Polynomial(constant=coefficient // step)
-                        for other in monomial[:position] + monomial[position + 1 :]:
-                            scale *= Polynomial.atom(other)
+                        others = monomial[:position] + monomial[position + 1 :]
+                        scale = term(others, coefficient // step)
                         exact = Polynomial.of(a) - Polynomial.atom(atom) * step
                         return self._without_exact_quotients(poly + exact * scale)
         return poly

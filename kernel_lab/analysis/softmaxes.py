@@ -63,7 +63,7 @@ Found = list[Element]
 def softmaxes(graph: g.Graph) -> Iterator[Softmax]:
     if not any(isinstance(t, g.Reduction) and t.op == "maximum" for t in graph.tensors):
         return
-    late = {}
+    late: dict[str, tuple[g.Tensor, set[str]]] = {}
     for tensor in reversed(graph.tensors):
         if isinstance(tensor, g.Pointwise) and tensor.op in ("divide", "multiply"):
             matcher = Matcher(graph, tensor)
@@ -71,10 +71,8 @@ def softmaxes(graph: g.Graph) -> Iterator[Softmax]:
                 late[matcher.total] = tensor, _steps(found)
         elif is_a_product(graph, tensor):
             assert isinstance(tensor, g.Reduction)
-            matcher, (division, steps) = (
-                Matcher(graph, tensor),
-                late.get(tensor.name, (None, set())),
-            )
+            matcher = Matcher(graph, tensor)
+            division, steps = late.get(tensor.name, (None, set()))
             for weights, values in matcher.factors(matcher.start):
                 if found := (matcher.exponential if division else matcher.softmax)(weights):
                     steps = steps | _steps(found)

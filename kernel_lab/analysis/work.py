@@ -1,4 +1,4 @@
-"""Limits on the size of a scan or a reduction. Memory is none, since a broadcast takes no room."""
+"""Limits on the size of a scan or a reduction. Memory sets no limit: a broadcast takes no room."""
 
 from __future__ import annotations
 

@@ -86,9 +86,7 @@ class Split(Transform):
 
 @dataclass(frozen=True)
 class Merge(Transform):
-    @property
-    def takes(self) -> int:
-        return 2
+    takes = 2
 
     def makes(self, taken: Axes) -> Axes:
         return (Axis(normalize(taken[0].extent * taken[1].extent)),)
@@ -172,9 +170,7 @@ class Broadcast(Transform):
 
     extent: Expr = ONE
 
-    @property
-    def takes(self) -> int:
-        return 0
+    takes = 0
 
     def makes(self, taken: Axes) -> Axes:
         return (Axis(self.extent),)

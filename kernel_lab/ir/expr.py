@@ -8,7 +8,7 @@ They are interned: equal expressions are one object.
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import field
 from functools import lru_cache, partial, reduce
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -25,6 +25,16 @@ if TYPE_CHECKING:
 
 RECENT_OPERATIONS = 8192
 """The results of `apply` that are cached, since passes build the same indices again and again."""
+
+
+def _binary(name: str, is_reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
+    """The method for one of Python's operators. A number takes the type of the expression."""
+
+    def method(self: Expr, other: Operand) -> Expr:
+        other = as_expr(other, self.dtype)
+        return _apply(name, other, self) if is_reflected else _apply(name, self, other)
+
+    return method
 
 
 class Expr:
@@ -58,47 +68,22 @@ class Expr:
 
         return show(self)
 
-    def __add__(self, other: Operand) -> Expr:
-        return _apply("add", self, as_expr(other, self.dtype))
-
-    def __radd__(self, other: Operand) -> Expr:
-        return _apply("add", as_expr(other, self.dtype), self)
-
-    def __sub__(self, other: Operand) -> Expr:
-        return _apply("subtract", self, as_expr(other, self.dtype))
-
-    def __rsub__(self, other: Operand) -> Expr:
-        return _apply("subtract", as_expr(other, self.dtype), self)
-
-    def __mul__(self, other: Operand) -> Expr:
-        return _apply("multiply", self, as_expr(other, self.dtype))
-
-    def __rmul__(self, other: Operand) -> Expr:
-        return _apply("multiply", as_expr(other, self.dtype), self)
-
-    def __floordiv__(self, other: Operand) -> Expr:
-        return _apply("floor_divide", self, as_expr(other, self.dtype))
-
-    def __mod__(self, other: Operand) -> Expr:
-        return _apply("remainder", self, as_expr(other, self.dtype))
-
-    def __xor__(self, other: Operand) -> Expr:
-        return _apply("bitwise_xor", self, as_expr(other, self.dtype))
-
     def __neg__(self) -> Expr:
         return apply("negative", self)
 
-    def __lt__(self, other: Operand) -> Expr:
-        return _apply("less", self, as_expr(other, self.dtype))
-
-    def __le__(self, other: Operand) -> Expr:
-        return _apply("less_equal", self, as_expr(other, self.dtype))
-
-    def __gt__(self, other: Operand) -> Expr:
-        return _apply("greater", self, as_expr(other, self.dtype))
-
-    def __ge__(self, other: Operand) -> Expr:
-        return _apply("greater_equal", self, as_expr(other, self.dtype))
+    __add__ = _binary("add")
+    __radd__ = _binary("add", is_reflected=True)
+    __sub__ = _binary("subtract")
+    __rsub__ = _binary("subtract", is_reflected=True)
+    __mul__ = _binary("multiply")
+    __rmul__ = _binary("multiply", is_reflected=True)
+    __floordiv__ = _binary("floor_divide")
+    __mod__ = _binary("remainder")
+    __xor__ = _binary("bitwise_xor")
+    __lt__ = _binary("less")
+    __le__ = _binary("less_equal")
+    __gt__ = _binary("greater")
+    __ge__ = _binary("greater_equal")
 
 
 Operand = Expr | Number

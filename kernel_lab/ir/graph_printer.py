@@ -168,7 +168,7 @@ def describe(tensor: g.Tensor) -> str:
         case g.Iota(axis):
             extra = [f"axis={axis}"]
         case g.Pointwise(op, rounded):
-            name, extra = op, ["rounded"] if rounded else []
+            name, extra = op, flags(rounded=rounded)
         case g.View(_, _, fill) if fill is not None:
             name, extra = "pad", [f"fill={fill}"]
         case g.Join(axis, boundary):
@@ -188,9 +188,9 @@ def describe(tensor: g.Tensor) -> str:
             named = tensor.meanings((), [*map(Var, tensor.operands)])
             return f"gather({tensor.args[0]}[{_list([*substitute(at, named)])}])"
         case g.Update(staged, op=op):
-            name, extra = f"{op}.update", ["staged"] if staged else []
+            name, extra = f"{op}.update", flags(staged=staged)
         case g.Scatter(staged, op=op, size=size):
-            name, extra = f"{op}.scatter", [f"size={size}", *(["staged"] if staged else [])]
+            name, extra = f"{op}.scatter", [f"size={size}", *flags(staged=staged)]
         case g.PartialTotals(op=op, rows=rows):
             name, extra = f"{op}.partial_totals", [f"rows={rows}"]
         case g.Repeated(like=like, arrays=arrays):

@@ -192,11 +192,11 @@ class _Verifier:
 
 
 @once
-def _needs(grid: k.Stmt) -> tuple[set[Buffer], set[Buffer], set[Var], bool]:
+def _needs(grid: k.Grid) -> tuple[set[Buffer], set[Buffer], set[Var], bool]:
     """What a grid needs: the arrays it touches and writes, host variables, and whether it waits."""
     touched = {x.buffer for x in all_accesses((grid,)) if x.buffer.space == "global"}
     outside = used_in([grid]) - {THREAD, *bound_in([grid])}
-    waits = getattr(grid, "ordered", False) or bool(find_all([grid], k.LookBack))
+    waits = grid.ordered or bool(find_all([grid], k.LookBack))
     return touched, touched & written_in((grid,)), outside, waits
 
 

@@ -6,7 +6,8 @@ An atom is whatever is not a sum or a product: a variable, a quotient, a remaind
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator
 
 from kernel_lab.ir.expr import ZERO, Const, Expr, Op, Var
 
@@ -14,6 +15,13 @@ Monomial = tuple[Expr, ...]
 
 # Multiplying out a product of sums is exponential, so a larger one stays an atom.
 MAX_TERMS = 64
+ARITHMETIC: dict[str, Callable[..., Polynomial]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": lambda poly: poly * -1,
+}
+"""The operations that make a polynomial of polynomials."""
 
 
 def _rank(atom: Expr) -> tuple[int, str, int]:
@@ -39,15 +47,8 @@ class Polynomial:
     @staticmethod
     @functools.lru_cache(maxsize=4096)
     def of(expr: Expr) -> Polynomial:
-        match expr:
-            case Op("add", (a, b)):
-                return Polynomial.of(a) + Polynomial.of(b)
-            case Op("subtract", (a, b)):
-                return Polynomial.of(a) - Polynomial.of(b)
-            case Op("multiply", (a, b)):
-                return Polynomial.of(a) * Polynomial.of(b)
-            case Op("negative", (a,)):
-                return Polynomial.of(a) * -1
+        if isinstance(expr, Op) and expr.name in ARITHMETIC:
+            return ARITHMETIC[expr.name](*map(Polynomial.of, expr.args))
         return Polynomial.atom(expr)
 
     def __iter__(self) -> Iterator[tuple[Monomial, int]]:

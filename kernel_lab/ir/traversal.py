@@ -114,12 +114,12 @@ def located(nodes: Iterable[Any], origin: Origin | None) -> tuple[Any, ...]:
 # Kernel passes mostly look at statements, and these do not pay for visiting expressions.
 
 
-def once(question: Callable[[Stmt], N]) -> Callable[[Stmt], N]:
+def once(question: Callable[[S], N]) -> Callable[[S], N]:
     """Keep an answer on the statement, which is immutable, and which most passes leave as it is."""
     key = f"_{question.__name__}"
 
     @functools.wraps(question)
-    def remembered(stmt: Stmt) -> N:
+    def remembered(stmt: S) -> N:
         known = stmt.__dict__
         if key not in known:
             known[key] = question(stmt)
