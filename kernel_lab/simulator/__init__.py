@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
 from kernel_lab.ir.dtypes import Array
@@ -26,7 +27,7 @@ def run(
 ) -> tuple[Array, ...]:
     """A graph's results, or the arrays that a module writes. `arrays` is left as it is."""
     # What was printed before a fault is shown too, as it may explain the fault.
-    with Console() as console, Progress(f"Simulating {ir.name}") as progress:
+    with closing(Console()) as console, Progress(f"Simulating {ir.name}") as progress:
         if isinstance(ir, Graph):
             return GraphRun(ir, arrays, scalars).run(progress)
         return Simulation(ir, arrays, scalars, target).run(progress, console)

@@ -5,7 +5,6 @@ So each counts as two writes, one at either end, and to touch its bytes in betwe
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,8 +39,7 @@ def wait(run: Evaluator, stmt: k.WaitCopies) -> None:
         if (due := mask & is_due).any():
             _mark(run, view, offset, due, width, 0)
             if observer := run.setup.observer:
-                frame = replace(run.frame, lanes=lanes)
-                observer.arrival(Access(stmt, None, view, offset, due, True, cohort, frame, width))
+                observer.arrival(Access(stmt, None, view, offset, due, True, cohort, lanes, width))
         if (rest := mask & ~is_due).any():
             left.append([view, offset, rest, width, lanes, group])
     cohort.copies = left

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 import numpy as np
 
 from kernel_lab.ir import kernel as k
@@ -10,7 +12,7 @@ from kernel_lab.ir.expr import Const
 from kernel_lab.simulator.cohort import Frame
 from kernel_lab.simulator.evaluator import Evaluator
 from kernel_lab.simulator.scans import Tile
-from kernel_lab.simulator.values import Value
+from kernel_lab.simulator.values import Value, joined
 
 
 class Clusters:
@@ -27,11 +29,10 @@ class Clusters:
         if (id(stmt), blocks[0]) not in self._offered:
             run.frame, run.stmt = frame, stmt
             observer, run.setup.observer = run.setup.observer, None  # It sees the whole gather.
-            data, taint = Tile(run, k.Region.whole(stmt.own)).load(Const(0, stmt.own.dtype))
+            tiles = Tile(run, k.Region.whole(stmt.own)).load(Const(0, stmt.own.dtype))
             run.setup.observer = observer
-            taints = np.zeros(data.shape, "int64") if taint is None else taint
             for n, block in enumerate(blocks):
-                self._offered[id(stmt), block] = Value(data[n], taints[n])
+                self._offered[id(stmt), block] = tiles.map(operator.getitem, n)
             run.version += 1
         return all((id(stmt), other) in self._offered for other in self._members(run).flat)
 
@@ -39,10 +40,7 @@ class Clusters:
         own, parts = (Tile(run, k.Region.whole(tile)) for tile in (stmt.own, stmt.parts))
         own.load(Const(0, stmt.own.dtype))  # The race detector must see that it is read here.
         offers = [self._offered[id(stmt), block] for block in self._members(run).flat]
-        data, taints = (
-            np.reshape(part, (len(run.cohort), -1)) for part in zip(*offers, strict=True)
-        )
-        parts.store(Value(data, taints if taints.any() else None))
+        parts.store(joined(offers, np.stack).map(np.reshape, (len(run.cohort), -1)))
 
     def _members(self, run: Evaluator) -> Array:
         """For each block of the cohort, the blocks of its cluster."""

@@ -15,7 +15,7 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.expr import Expr
 from kernel_lab.simulator.memory import Storage, View
-from kernel_lab.simulator.values import Mask, first, of_blocks
+from kernel_lab.simulator.values import Mask, of_blocks
 
 if TYPE_CHECKING:
     from kernel_lab.simulator.evaluator import Evaluator
@@ -120,7 +120,7 @@ class Access(NamedTuple):
     mask: Mask
     writes: bool
     cohort: Cohort
-    frame: Frame
+    lanes: Lanes
     width: int = 1
     """Elements for each lane."""
     atomic: bool = False
@@ -164,8 +164,3 @@ def agent(noun: str, number: int, block: int, sides: tuple[int, ...]) -> str:
         return who
     index = tuple(int(i) for i in np.unravel_index(block, sides))
     return f"{who} of block {index if len(index) > 1 else index[0]}"
-
-
-def first_agent(where: Any, cohort: Cohort, frame: Frame, sides: tuple[int, ...]) -> str:
-    number, block = first(where, frame.lanes.numbers, cohort.blocks)
-    return agent(frame.lanes.noun, number, block, sides)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernel_lab.analysis.launches import Launch
 from kernel_lab.ir import formats
 from kernel_lab.ir import kernel as k
 from kernel_lab.simulator.cohort import Observer
@@ -26,10 +25,7 @@ class _Line(NamedTuple):
 class Console(Observer):
     def __init__(self) -> None:
         self._lines: list[_Line] = []
-        self._launches = self._count = 0
-
-    def launch(self, launch: Launch) -> None:
-        self._launches += 1
+        self._count = 0
 
     def after(self, run: Evaluator) -> None:
         stmt, cohort, frame = run.stmt, run.cohort, run.frame
@@ -39,16 +35,13 @@ class Console(Observer):
         blocks, lanes, *columns = active(frame.mask, cohort.blocks, frame.lanes.numbers, *data)
         self._count += len(blocks)
         for at in np.lexsort((lanes, blocks))[:MAX_LINES]:
-            when = self._launches, int(blocks[at]), cohort.statements, int(lanes[at])
+            when = run.setup.launch, int(blocks[at]), cohort.statements, int(lanes[at])
             if len(self._lines) >= MAX_LINES and when > self._lines[MAX_LINES - 1].when:
                 break
             self._lines.append(_Line(when, stmt.format, [column[at] for column in columns]))
         self._lines = sorted(self._lines, key=lambda line: line.when)[:MAX_LINES]
 
-    def __enter__(self) -> Console:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         for line in self._lines:
             print(formats.render(line.format, line.values))
         if hidden := self._count - len(self._lines):

@@ -26,7 +26,7 @@ from kernel_lab.ir.expr import (
 )
 from kernel_lab.ir.operations import OPERATIONS
 from kernel_lab.simulator import index_checks
-from kernel_lab.simulator.cohort import Access, Cohort, Frame, Observer, first_agent
+from kernel_lab.simulator.cohort import Access, Cohort, Frame, Observer, agent
 from kernel_lab.simulator.findings import Fault, Kind, Listing, Party, element
 from kernel_lab.simulator.memory import UNWRITTEN, View, subject
 from kernel_lab.simulator.rounding import Nudge
@@ -54,11 +54,11 @@ class Setup:
     nudge: Nudge | None = None
     stores_once: set[int] = field(default_factory=set)
     """The stores that are the whole block's, and that only its first thread makes."""
-    checks_indices: bool = False
-    """Whether an index that does not fit its type is a fault. This is only for the program as it
-    was written: passes move arithmetic out of its guard, where it may wrap and do no harm."""
+    checks_input: bool = False
+    """Whether operators' laws are tested, and each index must fit its type. That is only for the
+    input stage: passes move arithmetic out of its guard, where it may wrap and do no harm."""
     launch: int = -1
-    """The number of the one that is running."""
+    """The number of the launch that is running."""
 
 
 class Evaluator:
@@ -90,8 +90,11 @@ class Evaluator:
             return within(self.frame.mask, self.frame.lanes.numbers == 0)  # type: ignore[no-any-return]
         return self.frame.mask
 
-    def who(self, where: Any) -> str:
-        return first_agent(where, self.cohort, self.frame, self.sides)
+    def who(self, where: Mask = None) -> str:
+        """The first of these lanes, in words."""
+        lanes = self.frame.lanes
+        number, block = first(True if where is None else where, lanes.numbers, self.cohort.blocks)
+        return agent(lanes.noun, number, block, self.sides)
 
     def fault(self, kind: Kind, about: str, event: str, advice: str) -> Fault:
         return self.setup.listing.fault(kind, about, [(event, self.stmt)], advice)
@@ -126,7 +129,7 @@ class Evaluator:
                 return position
             case Cast(operand, to):
                 data, taint = self.value(operand, mask)
-                if to == dtypes.INDEX and self.setup.checks_indices:
+                if to == dtypes.INDEX and self.setup.checks_input:
                     index_checks.check_fit(self, operand, Value(data, taint), mask)
                 return Value(self.convert(data, to, rounds=True), taint)
             case Bitcast(operand, to):
@@ -146,7 +149,7 @@ class Evaluator:
         left = self.value(expr.args[0], mask)
         if len(expr.args) == 1:
             data, taint = OPERATIONS[expr.name].evaluate(left.data), left.taint
-            if self.setup.checks_indices:
+            if self.setup.checks_input:
                 index_checks.check_operation(self, expr, mask, left)
         elif expr.name == "logical_and":
             return self._select(left, expr.args[1], Const(False, dtypes.BOOL), mask)
@@ -158,7 +161,7 @@ class Evaluator:
             taint = left.taint if right.taint is None else tainted_by(left, right)
             if expr.name == "power" and expr.dtype == dtypes.INDEX:
                 index_checks.check_exponent(self, expr, right, mask)
-            if self.setup.checks_indices:
+            if self.setup.checks_input:
                 index_checks.check_operation(self, expr, mask, left, right)
         return Value(
             self.setup.nudge.rounded(data, expr.dtype) if self.setup.nudge else data, taint
@@ -271,9 +274,8 @@ class Evaluator:
         if view.storage.awaited is not None:
             self._check_arrived(view, offset, mask, writes, how.get("width", 1))
         if self.setup.observer:
-            access = Access(
-                self.stmt, site, view, offset, mask, writes, self.cohort, self.frame, **how
-            )
+            lanes = self.frame.lanes
+            access = Access(self.stmt, site, view, offset, mask, writes, self.cohort, lanes, **how)
             self.setup.observer.access(access)
 
     def load(

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from kernel_lab.errors import Error, Origin
-from kernel_lab.ir.graph import Tensor
-from kernel_lab.ir.kernel import Stmt
+from kernel_lab.ir.graph import Graph, Tensor
+from kernel_lab.ir.graph_printer import graph_lines
+from kernel_lab.ir.kernel import Module, Stmt
+from kernel_lab.ir.kernel_printer import module_lines
 from kernel_lab.ir.listing import Line
 from kernel_lab.support import html
 from kernel_lab.support.formatting import counted
@@ -79,14 +81,14 @@ class Fault(Error):
 class Listing:
     """The printed text of one stage, for findings to point into."""
 
-    def __init__(self, stage: str, lines: Iterable[Line]) -> None:
-        """`lines` is not read until a line is asked for, which in most runs is never."""
-        self.stage, self._unread = stage, lines
+    def __init__(self, stage: str, ir: Graph | Module) -> None:
+        """The IR is not printed until a line is asked for, which in most runs is never."""
+        self.stage, self._ir = stage, ir
         self._places: dict[int, Node] = {}
 
     @cached_property
     def _lines(self) -> list[Line]:
-        return list(self._unread)
+        return graph_lines(self._ir) if isinstance(self._ir, Graph) else module_lines(self._ir)
 
     @cached_property
     def _numbers(self) -> dict[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,11 +14,10 @@ import numpy as np
 from kernel_lab.analysis.laws import broken_law
 from kernel_lab.ir import dtypes
 from kernel_lab.ir import graph as g
-from kernel_lab.ir.domain import Domain, Transform, axes_of
+from kernel_lab.ir.domain import Domain
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.evaluate import evaluate, extents
 from kernel_lab.ir.expr import Expr
-from kernel_lab.ir.graph_printer import graph_lines
 from kernel_lab.ir.operations import OPERATIONS, identity
 from kernel_lab.ir.operator import Operator
 from kernel_lab.simulator import operators
@@ -25,7 +25,7 @@ from kernel_lab.simulator.findings import Fault, Kind, Listing, element
 from kernel_lab.simulator.memory import check_size, garbage
 from kernel_lab.simulator.progress import Progress
 from kernel_lab.simulator.rounding import scan, total
-from kernel_lab.simulator.sequence import Evaluation
+from kernel_lab.simulator.sequence import evaluate_graph
 from kernel_lab.simulator.values import first
 from kernel_lab.support.prefixes import as_last_axis
 
@@ -51,32 +51,27 @@ class Indexer:
     def loops(self, domain: Domain) -> tuple[int, ...]:
         return extents(tuple(axis.extent for axis in domain.loops), self.scalars)
 
-    def back(self, root: Sequence[Expr], transforms: Sequence[Transform], at: Any) -> Place:
-        """Turn indices `at` the end of the transforms into indices into `root`."""
-        stages = [axes_of(root)]
-        for transform in transforms[:-1]:
-            stages.append(transform.forward(stages[-1]))
-        guards: list[Any] = []
-        for transform, axes in reversed(list(zip(transforms, stages, strict=False))):
-            at, own = transform.backward(at, axes, self.number)
-            guards += own
-        return at, reduce(np.logical_and, guards, np.True_)
-
     def place(self, domain: Domain) -> Place:
         """The logical indices at every point of the loops."""
+        place: Place = domain.fold(self._places, self._step)
+        return place
 
-        def step(link: Domain, later: Place | None) -> Place:
-            if later is None or link.transform is None:
-                return later or (np.indices(self.loops(link), sparse=True), np.True_)
-            indices, guards = link.transform.backward(later[0], link.axes, self.number)
-            return indices, reduce(np.logical_and, guards, later[1])
+    def _step(self, link: Domain, later: Place | None) -> Place:
+        if later is None or link.transform is None:
+            return later or (np.indices(self.loops(link), sparse=True), np.True_)
+        indices, guards = link.transform.backward(later[0], link.axes, self.number)
+        return indices, reduce(np.logical_and, guards, later[1])
 
-        place: Place = domain.fold(self._places, step)
+    def in_root(self, view: g.View, at: Any) -> Place:
+        """Turn indices `at` a view's own axes into indices into its operand."""
+        place: Place = at, np.True_
+        for link in reversed(list(view.from_root().links())):
+            place = self._step(link, place)
         return place
 
     def view(self, view: g.View, operand: Array, fill: Any) -> Array:
         shape = self.shape(view)
-        place = self.back(view.root, view.transforms, np.indices(shape, sparse=True))
+        place = self.in_root(view, np.indices(shape, sparse=True))
         return np.broadcast_to(gather(operand, place, fill), shape)
 
     def iota(self, iota: g.Iota, indices: Sequence[Any] | None = None) -> Array:
@@ -139,7 +134,7 @@ def pointwise(tensor: g.Pointwise, args: Sequence[Array]) -> Array:
 def combine(tensor: g.Accumulate | g.Reduction, op: str, values: Array, dtype: str) -> Array:
     """The tensor's scan or reduction, with `op` for its operator."""
     if isinstance(tensor, g.Accumulate):
-        return scan(op, values, tensor.axis, tensor.exclusive, tensor.reverse, dtype)
+        return scan(op, values, dtype, tensor.axis, tensor.exclusive, tensor.reverse)
     return total(op, values, tensor.axes, tensor.keepdims, dtype)
 
 
@@ -180,7 +175,7 @@ class GraphRun:
         checks_laws: bool = False,
     ) -> None:
         self.graph, self.arrays, self.checks_laws = graph, arrays, checks_laws
-        self.listing = Listing(stage, graph_lines(graph))
+        self.listing = Listing(stage, graph)
         self.indexer = Indexer(scalars)
         self._factors = set[str]()
         """The tensors that feed an inner product."""
@@ -189,10 +184,11 @@ class GraphRun:
                 self._factors.update(tensor.operands)
 
     def run(self, progress: Progress) -> tuple[Array, ...]:
-        graph = self.graph
+        graph, computed = self.graph, itertools.count()
         scheduled = [all(tensor.domain for tensor in segment) for segment in graph.segments]
 
         def compute(tensor: g.Tensor, values: list[Array]) -> Array:
+            progress.at(min(next(computed) / len(graph.tensors), 0.99))
             pairs = zip(tensor.args, values, strict=True)
             args = [self._handed(graph[name], tensor, value) for name, value in pairs]
             in_loops = tensor.kernel is not None and scheduled[tensor.kernel]
@@ -201,12 +197,10 @@ class GraphRun:
         def undefined(state: g.Tensor) -> Array:
             return garbage(self.indexer.shape(state), dtypes.computed_as(state.dtype))
 
-        run = Evaluation(graph, self.indexer.scalars, compute, undefined, np.stack)
         with np.errstate(all="ignore"):
-            for position, _ in enumerate(run):
-                progress.at(min(position / len(graph.tensors), 0.99))
+            values = evaluate_graph(graph, self.indexer.scalars, compute, undefined, np.stack)
             results = (graph[name] for name in graph.results)
-            return tuple(run.values[t.name].astype(dtypes.NUMPY[t.dtype], "C") for t in results)
+            return tuple(values[t.name].astype(dtypes.NUMPY[t.dtype], "C") for t in results)
 
     def _whole(self, tensor: g.Tensor, args: list[Array]) -> Array:
         indexer = self.indexer
@@ -242,7 +236,8 @@ class GraphRun:
                 return indexer.partial_totals(tensor, args[0])
             case g.Write() if tensor.domain:
                 # A tensor's loops are chosen before its producers', and must already cover it.
-                return self._in_loops(tensor, [self._gather(tensor, args[0])], check_loops=False)
+                written = self._scatter(tensor, self._gather(tensor, args[0]))
+                return dtypes.convert(written, tensor.dtype)
             case g.Write():
                 return dtypes.convert(args[0], tensor.dtype)
         return args[0]
@@ -263,7 +258,7 @@ class GraphRun:
         made = operators.scan(op, state, axis, *g.flags_of(anchor))
         return from_lines(anchor, made[anchor.component])
 
-    def _in_loops(self, tensor: g.Tensor, args: list[Array], check_loops: bool = True) -> Array:
+    def _in_loops(self, tensor: g.Tensor, args: list[Array]) -> Array:
         indexer = self.indexer
         match tensor:
             case g.Read(_, ()):
@@ -277,8 +272,7 @@ class GraphRun:
                 loops = self._loops(self.graph[tensor.args[0]])
                 head = np.ones((*[1] * len(loops[1:]), loops[-1]), args[0].dtype)
                 return self._whole(tensor, [args[0] * head, args[1]])
-        if check_loops:
-            self._check_loops(tensor)
+        self._check_loops(tensor)
         match tensor:
             case g.Full(value):
                 return np.asarray(indexer.number(value))
@@ -290,8 +284,8 @@ class GraphRun:
                 return indexer.read(tensor, args[0], args[1:], self._in_bounds(tensor, "it reads"))
             case g.Pointwise():
                 return pointwise(tensor, args)
-            case g.View(root, transforms, fill) if fill is not None:
-                _, inside = indexer.back(root, transforms, self._place(tensor)[0])
+            case g.View(_, _, fill) if fill is not None:
+                _, inside = indexer.in_root(tensor, self._place(tensor)[0])
                 return np.where(inside, args[0], indexer.number(fill))
             case g.Join():
                 return np.where(indexer.is_before(tensor, self._place(tensor)[0]), *args)

@@ -6,7 +6,6 @@ import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.evaluate import evaluate, extents
 from kernel_lab.ir.expr import Buffer, Var, static
-from kernel_lab.ir.kernel_printer import module_lines
 from kernel_lab.ir.traversal import (
     find_all,
     grids,
@@ -62,10 +60,10 @@ class Simulation:
         """`tracks` follows what is unwritten. `on_hardware` takes every grid as explicit."""
         self.module = module = replace(module, body=_distinct(module.body, set()))
         self.target, self.plan = target, plan(module, scalars, target)
-        self.listing = Listing(stage, chain.from_iterable(map(module_lines, [module])))
+        self.listing = Listing(stage, module)
         self.taints = Taints(self.listing) if tracks else None
         self.setup = Setup(self.listing, dtypes.NUMPY[module.index], None, self.taints, nudge)
-        self.setup.checks_indices = tracks and stage == "input"
+        self.setup.checks_input = tracks and stage == "input"
         if not on_hardware:
             self.setup.stores_once = {id(s) for grid in grids(module) for s in _block_stores(grid)}
         self.views: dict[Buffer, View] = {}
@@ -203,8 +201,7 @@ class Simulation:
         rows = {}
         for machine.cohort in parked:
             frame = machine.frame = machine.cohort.frames[-1]
-            who = machine.who(True if frame.mask is None else frame.mask)
-            rows[id(frame.loop)] = (f"{who} waits here", frame.loop)
+            rows[id(frame.loop)] = (f"{machine.who(frame.mask)} waits here", frame.loop)
         running = sum(map(len, parked))
         advice = "Every running block waits, and none changes memory, so no wait can end."
         if unstarted:

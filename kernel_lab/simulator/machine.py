@@ -209,7 +209,7 @@ class Machine(Evaluator):
             event = f"{self.who(bad)} has a step of 0"
             raise self.fault("no_progress", "in a range", event, advice)
         trips = np.maximum(-((np.int64(start) - stop) // step), 0)
-        if self.setup.checks_indices:
+        if self.setup.checks_input:
             end = Value(start + step * trips)
             index_checks.check_fit(self, f"{loop.var}, after its last trip,", end, frame.mask)
         most = int(active(frame.mask, trips)[0].max() if trips.ndim else trips)
@@ -267,7 +267,7 @@ class Machine(Evaluator):
                 f"is still in this loop after {WHILE_LIMIT:,} statements", frame.mask
             )
         if id(frame.loop) in self._fixed_loops:
-            event = f"{self.who(True if frame.mask is None else frame.mask)} enters this loop"
+            event = f"{self.who(frame.mask)} enters this loop"
             advice = "Nothing changes its condition, so it would run until the step limit."
             raise self.fault("no_progress", "in a loop that cannot end", event, advice)
         if id(frame.loop) in self.waiting_loops and frame.trip > 1:
@@ -288,7 +288,7 @@ class Machine(Evaluator):
         return self.fault(
             "no_progress",
             "at the simulator's step limit",
-            f"{self.who(True if where is None else where)} {event}",
+            f"{self.who(where)} {event}",
             f"A block may run {WHILE_LIMIT:,} statements in a while loop, and {STEP_LIMIT:,} in "
             "all. See that the loop ends; if it is only long, simulate a smaller case.",
         )

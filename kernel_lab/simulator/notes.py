@@ -32,9 +32,9 @@ def on_judges(results: Sequence[str], first: str, second: str | None) -> str:
     return f"{said}." if first else f"{said}. To test what the kernel computes, pass expected=."
 
 
-def on_unwritten(results: Sequence[str], written: Sequence[Array | None]) -> Iterator[str]:
+def on_unwritten(results: Sequence[str], written: Sequence[Array]) -> Iterator[str]:
     for name, cells in zip(results, written, strict=False):
-        if cells is not None and not cells.all():
+        if not cells.all():
             yield (
                 f"The kernel did not write {counted(int((~cells).sum()), 'element')} of {name}. "
                 "There, what you passed in was compared."

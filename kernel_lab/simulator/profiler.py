@@ -16,6 +16,7 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import Array, stored_size
 from kernel_lab.ir.expr import Buffer
 from kernel_lab.simulator.cohort import Access, Cohort
+from kernel_lab.simulator.findings import Listing
 from kernel_lab.simulator.launches import Simulation
 from kernel_lab.simulator.progress import Progress
 from kernel_lab.simulator.work import LineCounts, WorkCounter
@@ -36,9 +37,29 @@ _WORK_TITLES = (
     "shared accesses",
     "Python line",
 )
+# Each total's field in a profile, the format of its value, and what it means.
+_TOTALS = (
+    ("launches", ",", ""),
+    ("memsets", ",", "to clear temporaries before the launches"),
+    ("threads", ",", "in the launch that moves most"),
+    ("floor_bytes", ",", "what it needs of each argument and result, once"),
+    ("dram_bytes", ",", "with a perfect cache{ratio}"),
+    ("requested_bytes", ",", "with no cache"),
+    ("temp_bytes", ",", ""),
+    ("coalescing", ".0%", "of the bytes that memory delivered were used"),
+    ("bank_conflicts", ".2f", "extra passes for a shared access"),
+    ("atomic_conflicts", ".2f", "extra turns for an atomic"),
+    ("shared_bytes", ",", "for a block"),
+    ("barriers", ",", "for a block"),
+    ("instructions", ",", "operations, loads and stores, once a warp"),
+    ("divergence", ".0%", "of the lanes were idle in them"),
+    ("flops", ",", "of all threads"),
+    ("tensor_core_flops", ",", "which flops leaves out"),
+    ("shared_accesses", ",", "once a warp"),
+)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Site:
     """One load or store in the stage's text, summed over all the times that it ran."""
 
@@ -49,18 +70,20 @@ class Site:
     buffer: str
     space: str
     writes: bool
-    requested_bytes: int
-    """Counted in whole sectors for global memory, and in whole passes for shared memory."""
-    coalescing: float
-    """1 for shared memory."""
-    bank_conflicts: float
-    """0 for global memory."""
-    warp: tuple[int | None, ...]
-    """The byte address that each lane of one warp touched, or None if it was idle."""
     width: int
     """Bytes for each lane."""
-    count: int
+    count: int = 0
     """Warp-wide accesses."""
+    requested_bytes: int = 0
+    """Counted in whole sectors for global memory, and in whole passes for shared memory."""
+    used_bytes: int = 0
+    coalescing: float = 1.0
+    """The used bytes over the requested ones. It is 1 for shared memory."""
+    extra_passes: int = 0
+    bank_conflicts: float = 0.0
+    """The extra passes for each warp-wide access. It is 0 for global memory."""
+    warp: tuple[int | None, ...] = ()
+    """The byte address that each lane of one warp touched, or None if it was idle."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,35 +143,12 @@ class Profile:
         )
 
     def _totals(self) -> list[tuple[str, str, str]]:
-        ratio = (
-            f"{self.dram_bytes / self.floor_bytes:.2f} times the floor" if self.floor_bytes else ""
-        )
+        ratio = ""
+        if self.floor_bytes:
+            ratio = f": {self.dram_bytes / self.floor_bytes:.2f} times the floor"
         return [
-            ("launches", f"{self.launches:,}", ""),
-            ("memsets", f"{self.memsets:,}", "to clear temporaries before the launches"),
-            ("threads", f"{self.threads:,}", "in the launch that moves most"),
-            (
-                "floor_bytes",
-                f"{self.floor_bytes:,}",
-                "what it needs of each argument and result, once",
-            ),
-            ("dram_bytes", f"{self.dram_bytes:,}", f"with a perfect cache{ratio and ': '}{ratio}"),
-            ("requested_bytes", f"{self.requested_bytes:,}", "with no cache"),
-            ("temp_bytes", f"{self.temp_bytes:,}", ""),
-            (
-                "coalescing",
-                f"{self.coalescing:.0%}",
-                "of the bytes that memory delivered were used",
-            ),
-            ("bank_conflicts", f"{self.bank_conflicts:.2f}", "extra passes for a shared access"),
-            ("atomic_conflicts", f"{self.atomic_conflicts:.2f}", "extra turns for an atomic"),
-            ("shared_bytes", f"{self.shared_bytes:,}", "for a block"),
-            ("barriers", f"{self.barriers:,}", "for a block"),
-            ("instructions", f"{self.instructions:,}", "operations, loads and stores, once a warp"),
-            ("divergence", f"{self.divergence:.0%}", "of the lanes were idle in them"),
-            ("flops", f"{self.flops:,}", "of all threads"),
-            ("tensor_core_flops", f"{self.tensor_core_flops:,}", "which flops leaves out"),
-            ("shared_accesses", f"{self.shared_accesses:,}", "once a warp"),
+            (name, format(getattr(self, name), spec), note.format(ratio=ratio))
+            for name, spec, note in _TOTALS
         ]
 
     def _site_rows(self) -> Iterator[tuple[str, str, str, str, str]]:
@@ -168,24 +168,11 @@ class Profile:
             yield self.remark
 
 
-@dataclass
-class _Tally:
-    stmt: k.Stmt
-    buffer: Buffer
-    writes: bool
-    width: int
-    count: int = 0
-    asked: int = 0
-    requested: int = 0
-    extra_passes: int = 0
-    sample: tuple[int | None, ...] = ()
-
-
 class _Profiler(WorkCounter):
-    def __init__(self, target: Target) -> None:
-        super().__init__()
+    def __init__(self, listing: Listing, target: Target) -> None:
+        super().__init__(listing)
         self.target = target
-        self.tallies: dict[object, _Tally] = {}
+        self.sites: dict[object, Site] = {}
         self.traffic: list[int] = []
         """The `dram_bytes` of each launch."""
         self.barriers = 0
@@ -219,25 +206,25 @@ class _Profiler(WorkCounter):
         warps, repeats = _by_warp(address, access)
         if not len(warps):
             return
-        key = (id(access.stmt), access.site, buffer, access.writes)
-        width = size * access.width
-        tally = self.tallies.setdefault(key, _Tally(access.stmt, buffer, access.writes, width))
-        _take_sample(tally, warps)
-        tally.count += len(warps) * repeats
+        site = self._site(access, size * access.width)
+        _take_sample(site, warps)
+        site.count += len(warps) * repeats
         updates = isinstance(access.stmt, k.Atomic) and access.stmt.op not in ("load", "store")
         if updates:
             self.atomics += len(warps) * repeats
             self.atomic_turns += int(_most_alike(warps).sum() - len(warps)) * repeats
         if buffer.space == "shared":
-            total, conflicts = passes(warps, width, access.writes)
-            tally.requested += total * PASS_BYTES * repeats
-            tally.extra_passes += conflicts * repeats
+            total, conflicts = passes(warps, site.width, access.writes)
+            site.requested_bytes += total * PASS_BYTES * repeats
+            site.extra_passes += conflicts * repeats
+            site.bank_conflicts = site.extra_passes / site.count
             return
         warps = np.sort(warps, axis=1)
-        tally.asked += int(distinct(warps).sum()) * width * repeats
+        site.used_bytes += int(distinct(warps).sum()) * site.width * repeats
         sectors = warps // SECTOR_BYTES
         touched = sectors[distinct(sectors)]
-        tally.requested += len(touched) * SECTOR_BYTES * repeats
+        site.requested_bytes += len(touched) * SECTOR_BYTES * repeats
+        site.coalescing = site.used_bytes / site.requested_bytes
         for writes in (False, True) if updates else (access.writes,):
             if (buffer, writes) not in self._sectors:
                 self._sectors[buffer, writes] = np.zeros(
@@ -245,10 +232,17 @@ class _Profiler(WorkCounter):
                 )
             self._sectors[buffer, writes][touched] = True
 
+    def _site(self, access: Access, width: int) -> Site:
+        stmt, buffer = access.stmt, access.view.buffer
+        if (key := (id(stmt), access.site, buffer, access.writes)) not in self.sites:
+            where = self.listing.number(stmt), self.listing.text(stmt), stmt.origin
+            self.sites[key] = Site(*where, buffer.name, buffer.space, access.writes, width)
+        return self.sites[key]
+
 
 def _by_warp(address: Any, access: Access) -> tuple[Array, int]:
     """A row of addresses for each warp that is active, and how many blocks each row stands for."""
-    lanes = access.frame.lanes.numbers
+    lanes = access.lanes.numbers
     if access.mask is not None:
         address = np.where(access.mask, address, IDLE)
     rows = np.broadcast_to(address, np.broadcast_shapes(np.shape(address), lanes.shape))
@@ -267,32 +261,32 @@ def _most_alike(warps: Array) -> Array:
     return np.asarray(counts.max(axis=1))
 
 
-def _take_sample(tally: _Tally, warps: Array) -> None:
+def _take_sample(site: Site, warps: Array) -> None:
     """Keep a warp that is as full as any, and of those the one nearest the buffer's start."""
-    if tally.sample and None not in tally.sample:
+    if site.warp and None not in site.warp:
         return
     busy = (warps != IDLE).sum(axis=1)
-    if busy.max() > sum(address is not None for address in tally.sample):
+    if busy.max() > sum(address is not None for address in site.warp):
         fullest = warps[busy == busy.max()]
         chosen = fullest[np.argmin(fullest.max(axis=1))]
-        tally.sample = tuple(None if address == IDLE else int(address) for address in chosen)
+        site.warp = tuple(None if address == IDLE else int(address) for address in chosen)
 
 
 def profile(
     module: k.Module, arrays: Mapping[str, Array], scalars: Mapping[str, Any], target: Target
 ) -> Profile:
     """Run a module and count. Before a forall is distributed, 32 iterations count as a warp."""
-    simulation, profiler = Simulation(module, arrays, scalars, target), _Profiler(target)
+    simulation = Simulation(module, arrays, scalars, target)
+    profiler = _Profiler(simulation.listing, target)
     with Progress(f"Profiling {module.name}") as progress:
         simulation.run(progress, profiler)
     profiler.close_launch()
-    launches, tallies = simulation.plan.launches, profiler.tallies.values()
-    in_global = [tally for tally in tallies if tally.buffer.space == "global"]
-    in_shared = [tally for tally in tallies if tally.buffer.space == "shared"]
-    requested = sum(tally.requested for tally in in_global)
+    launches, sites = simulation.plan.launches, profiler.sites.values()
+    in_global = [site for site in sites if site.space == "global"]
+    in_shared = [site for site in sites if site.space == "shared"]
+    requested = sum(site.requested_bytes for site in in_global)
     instructions, divergence, flops, shared_accesses = profiler.total()
     busiest = launches[int(np.argmax(profiler.traffic))] if launches else None
-    sites = (_site(tally, simulation) for tally in tallies)
     zeroed = sum(alloc.zeroed and 0 not in shape for alloc, shape in simulation.plan.temporaries)
     return Profile(
         launches=len(launches),
@@ -304,8 +298,8 @@ def profile(
         floor_bytes=_floor_bytes(simulation, profiler),
         dram_bytes=sum(profiler.traffic),
         requested_bytes=requested,
-        coalescing=sum(tally.asked for tally in in_global) / requested if requested else 1.0,
-        bank_conflicts=sum(tally.extra_passes for tally in in_shared) / max(shared_accesses, 1),
+        coalescing=sum(site.used_bytes for site in in_global) / requested if requested else 1.0,
+        bank_conflicts=sum(site.extra_passes for site in in_shared) / max(shared_accesses, 1),
         shared_bytes=max((launch.shared_bytes for launch in launches), default=0),
         barriers=profiler.barriers,
         threads=busiest.blocks * busiest.grid.threads if busiest else 0,
@@ -316,7 +310,7 @@ def profile(
         tensor_core_flops=profiler.tensor_core_flops,
         shared_accesses=shared_accesses,
         atomic_conflicts=profiler.atomic_turns / max(profiler.atomics, 1),
-        lines=profiler.by_line(simulation.listing),
+        lines=profiler.by_line(),
     )
 
 
@@ -327,22 +321,4 @@ def _floor_bytes(simulation: Simulation, profiler: _Profiler) -> int:
         min(simulation.views[buffer].data.nbytes, int(touched.sum()) * SECTOR_BYTES)
         for (buffer, writes), touched in profiler.ever.items()
         if buffer in roles and (writes or roles[buffer] != "Out")
-    )
-
-
-def _site(tally: _Tally, simulation: Simulation) -> Site:
-    listing, is_global = simulation.listing, tally.buffer.space == "global"
-    return Site(
-        line=listing.number(tally.stmt),
-        text=listing.text(tally.stmt),
-        origin=tally.stmt.origin,
-        buffer=tally.buffer.name,
-        space=tally.buffer.space,
-        writes=tally.writes,
-        requested_bytes=tally.requested,
-        coalescing=tally.asked / tally.requested if is_global else 1.0,
-        bank_conflicts=tally.extra_passes / tally.count,
-        warp=tally.sample,
-        width=tally.width,
-        count=tally.count,
     )

@@ -11,20 +11,14 @@ from kernel_lab.support.progress import bar
 PATIENCE_SECONDS = 3.0
 
 
-class Progress:
+class Progress(ExitStack):
     """Follows a job of `parts` runs. Use it in a `with`, so that an interrupt removes the bar."""
 
     def __init__(self, label: str, parts: int = 1) -> None:
+        super().__init__()
         self._label, self._parts, self._done = label, parts, 0
         self._start = time.monotonic()
         self._bar: Any = None
-        self._open = ExitStack()
-
-    def __enter__(self) -> Progress:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._open.close()
 
     def at(self, fraction: float) -> None:
         """The current run has come this far."""
@@ -36,7 +30,7 @@ class Progress:
             made = bar(
                 desc=self._label, total=1.0, initial=done, bar_format=layout, mininterval=0.5
             )
-            self._bar = self._open.enter_context(made)
+            self._bar = self.enter_context(made)
 
     def next_part(self) -> None:
         self._done += 1

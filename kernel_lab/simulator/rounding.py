@@ -15,7 +15,9 @@ from kernel_lab.ir.operations import OPERATIONS, identity
 _MANY_LINES = 512
 
 
-def scan(op: str, values: Array, axis: int, exclusive: bool, reverse: bool, dtype: str) -> Array:
+def scan(
+    op: str, values: Array, dtype: str, axis: int, exclusive: bool = False, reverse: bool = False
+) -> Array:
     """An exclusive scan starts with the identity of `dtype`."""
     line = np.moveaxis(values, axis, -1)[..., :: -1 if reverse else 1]
     made = _accumulated(OPERATIONS[op].ufunc, line)

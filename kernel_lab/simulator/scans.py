@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,16 @@ from kernel_lab.simulator.evaluator import Evaluator
 from kernel_lab.simulator.index_checks import check_fit
 from kernel_lab.simulator.memory import check_size
 from kernel_lab.simulator.rounding import is_whole, scan, total
-from kernel_lab.simulator.values import Mask, Value, active, choose, narrowed, tainted_by, within
+from kernel_lab.simulator.values import (
+    Mask,
+    Value,
+    active,
+    choose,
+    joined,
+    narrowed,
+    tainted_by,
+    within,
+)
 
 
 class Tile:
@@ -100,14 +110,8 @@ def _taken(state: State, positions: Any, axis: int) -> State:
 
 
 def _joined(states: list[State], axis: int) -> State:
-    def join(parts: tuple[Value, ...]) -> Value:
-        data = np.concatenate([part.data for part in parts], axis)
-        if all(part.taint is None for part in parts):
-            return Value(data)
-        taints = [np.zeros(p.data.shape, "int64") if p.taint is None else p.taint for p in parts]
-        return Value(data, np.concatenate(taints, axis))
-
-    return list(map(join, zip(*states, strict=True)))
+    components = zip(*states, strict=True)
+    return [joined(parts, partial(np.concatenate, axis=axis)) for parts in components]
 
 
 def _neutrals(shape: tuple[int, ...], op: str | Operator, dtype: str) -> State:
@@ -125,16 +129,12 @@ def _scanned(
     reverse: bool = False,
 ) -> State:
     def combine(op: str, values: Array, dtype: str) -> Array:
-        return scan(op, values, axis, exclusive, reverse, dtype)
+        return scan(op, values, dtype, axis, exclusive, reverse)
 
     if isinstance(op, str):
         return [_combined(run, op, state[0], dtype, combine)]
     data = [value.data for value in state]
-    if (
-        run.setup.taints
-        and run.setup.listing.stage == "input"
-        and (broken := broken_law(op, data, axis))
-    ):
+    if run.setup.checks_input and (broken := broken_law(op, data, axis)):
         raise run.fault("mismatch", f"in the operator {op}", broken.values, broken.meaning)
     made = operators.scan(op, data, axis, exclusive, reverse)
     if nudge := run.setup.nudge:
@@ -192,7 +192,7 @@ def look_back(run: Evaluator, stmt: k.LookBack, seen: list[Any]) -> None:
     done, strips = sum(len(state[0].data) for state in seen), math.prod(run.sides[1:])
     if not np.array_equal(blocks, done + np.arange(len(blocks))):
         advice = "Blocks must reach T.look_back without waiting for each other."
-        raise run.fault("no_progress", "at a look-back", f"{run.who(True)} is out of turn", advice)
+        raise run.fault("no_progress", "at a look-back", f"{run.who()} is out of turn", advice)
     seen.append(tile.load())
     first, rest = (
         _neutrals((n, *tile.shape), stmt.op, tile.dtype)
@@ -229,7 +229,7 @@ def reduce(run: Evaluator, stmt: k.Reduce, var: Var) -> Value:
         return total(op, values, tuple(range(1, values.ndim)), False, dtype)[:, None]
 
     op, dtype = str(stmt.op), run.setup.index.name if var.dtype == dtypes.INDEX else var.dtype
-    if var.dtype == dtypes.INDEX and run.setup.checks_indices:
+    if var.dtype == dtypes.INDEX and run.setup.checks_input:
         check_fit(run, var, Value(combine(op, value.data * 1.0, "float64")), run.frame.mask)
     return _combined(run, op, Value(run.convert(value.data, dtype), value.taint), dtype, combine)
 

@@ -12,7 +12,7 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.simulator.collectives import require_all
 from kernel_lab.simulator.evaluator import Evaluator
-from kernel_lab.simulator.values import Value
+from kernel_lab.simulator.values import Value, joined
 from kernel_lab.target import WARP_SIZE
 
 MMA_FLOPS = 2 * 16 * 8 * 16
@@ -71,9 +71,7 @@ def _stacked(run: Evaluator, values: list[Value]) -> Value:
         *spread, _ = np.broadcast_arrays(*parts, run.frame.lanes.numbers)
         return np.stack(spread, axis=-1)
 
-    is_tainted = any(value.taint is not None for value in values)
-    taints = stack([0 if x.taint is None else x.taint for x in values]) if is_tainted else None
-    return Value(stack([value.data for value in values]), taints)
+    return joined(values, stack)
 
 
 def _matrices(run: Evaluator, region: k.Region, down: int) -> Value:

@@ -5,7 +5,7 @@ What is the same for a whole block, or for all blocks, stays that small.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -31,6 +31,15 @@ class Value(NamedTuple):
 def tainted_by(*values: Value) -> Any:
     taints = [value.taint for value in values if value.taint is not None]
     return reduce(np.maximum, taints) if taints else None
+
+
+def joined(values: Sequence[Value], join: Callable[[list[Any]], Array]) -> Value:
+    """Join the data of several values, and their taints in the same way."""
+    data = join([value.data for value in values])
+    if all(value.taint is None for value in values):
+        return Value(data)
+    taints = [np.zeros(np.shape(x.data), "int64") if x.taint is None else x.taint for x in values]
+    return Value(data, join(taints))
 
 
 def choose(condition: Any, then: Value, otherwise: Value) -> Value:

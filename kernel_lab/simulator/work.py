@@ -12,7 +12,7 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.dtypes import FLOATS
 from kernel_lab.ir.expr import Bitcast, Bounded, Expr, Op
 from kernel_lab.ir.operations import MARKERS
-from kernel_lab.simulator.cohort import Access, Cohort, Frame, Observer
+from kernel_lab.simulator.cohort import Access, Cohort, Lanes, Observer
 from kernel_lab.simulator.evaluator import Evaluator
 from kernel_lab.simulator.findings import Listing
 from kernel_lab.simulator.tensor_cores import MMA_FLOPS
@@ -35,8 +35,9 @@ class LineCounts:
 
 
 class WorkCounter(Observer):
-    def __init__(self) -> None:
-        self._counts: dict[int, tuple[k.Stmt, Counter[str]]] = {}
+    def __init__(self, listing: Listing) -> None:
+        self.listing = listing
+        self._lines: dict[int, tuple[k.Stmt, Counter[str]]] = {}
         self.tensor_core_flops = 0
 
     def operation(self, run: Evaluator, expr: Expr, mask: Mask) -> None:
@@ -45,21 +46,21 @@ class WorkCounter(Observer):
         )
         if not is_free:
             is_flop = isinstance(expr, Op) and expr.dtype in FLOATS
-            self._count(run.stmt, run.cohort, run.frame, mask, is_flop)
+            self._count(run.stmt, run.cohort, run.frame.lanes, mask, is_flop)
 
     def access(self, access: Access) -> None:
         stmt, buffer = access.stmt, access.view.buffer
-        where = stmt, access.cohort, access.frame, access.mask
+        where = stmt, access.cohort, access.lanes, access.mask
         is_float = buffer.dtype in FLOATS
         if buffer.space != "fragment":
             is_flop = is_float and isinstance(stmt, k.Atomic) and stmt.op in ("add", "max", "min")
             self._count(*where, is_flop, is_shared=buffer.space == "shared")
         # Until a pass expands a scan or a reduction, it counts one operation for each element.
-        if access.frame.lanes.noun == "element" and not access.writes:
+        if access.lanes.noun == "element" and not access.writes:
             self._count(*where, is_float)
 
     def after(self, run: Evaluator) -> None:
-        where = run.stmt, run.cohort, run.frame, run.frame.mask
+        where = run.stmt, run.cohort, run.frame.lanes, run.frame.mask
         match run.stmt:
             case k.Shuffle():
                 self._count(*where, is_flop=False)
@@ -78,29 +79,26 @@ class WorkCounter(Observer):
         self,
         stmt: k.Stmt,
         cohort: Cohort,
-        frame: Frame,
+        lanes: Lanes,
         mask: Mask,
         is_flop: bool,
         is_shared: bool = False,
     ) -> None:
-        blocks, lanes = len(cohort), frame.lanes.numbers.size
-        busy, warps = count_active(mask, blocks, lanes), _busy_warps(mask, blocks, lanes)
-        if id(stmt) not in self._counts:
-            self._counts[id(stmt)] = stmt, Counter()
-        counts = self._counts[id(stmt)][1]
+        shape = len(cohort), lanes.numbers.size
+        busy, warps = count_active(mask, *shape), _busy_warps(mask, *shape)
+        if (line := self.listing.number(stmt)) not in self._lines:
+            self._lines[line] = stmt, Counter()
+        counts = self._lines[line][1]
         counts.update(warps=warps, lanes=busy, flops=busy * is_flop, shared=warps * is_shared)
 
     def total(self) -> tuple[int, float, int, int]:
         """Instructions, divergence, flops and shared accesses."""
-        return _figures(sum((counts for _, counts in self._counts.values()), Counter()))
+        return _figures(sum((counts for _, counts in self._lines.values()), Counter()))
 
-    def by_line(self, listing: Listing) -> tuple[LineCounts, ...]:
-        lines: dict[int, tuple[k.Stmt, Counter[str]]] = {}
-        for stmt, counts in self._counts.values():
-            lines.setdefault(listing.number(stmt), (stmt, Counter()))[1].update(counts)
+    def by_line(self) -> tuple[LineCounts, ...]:
         return tuple(
-            LineCounts(number, listing.text(stmt), stmt.origin, *_figures(counts))
-            for number, (stmt, counts) in sorted(lines.items())
+            LineCounts(number, self.listing.text(stmt), stmt.origin, *_figures(counts))
+            for number, (stmt, counts) in sorted(self._lines.items())
         )
 
 

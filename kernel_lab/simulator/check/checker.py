@@ -13,7 +13,7 @@ from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import accesses
 from kernel_lab.ir.dtypes import FLOATS, Array
 from kernel_lab.ir.graph import Graph
-from kernel_lab.ir.traversal import statements
+from kernel_lab.ir.traversal import grids, statements
 from kernel_lab.simulator import notes
 from kernel_lab.simulator.check import oracles
 from kernel_lab.simulator.check.oracles import Arrays, Oracle, Reference
@@ -49,7 +49,7 @@ class _Outcome:
     makers: list[Node | None]
     """For each result, the tensor that it is, or the last statement that writes it."""
     results: Sequence[Array] | None = None
-    written: list[Array | None] = field(default_factory=list)
+    written: list[Array] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     find_writer: Callable[[str, int], Party | None] = lambda name, element: None
 
@@ -121,15 +121,14 @@ def check(
 
 
 def _relies_on_steps(ir: IR) -> bool:
-    body = ir.body if isinstance(ir, k.Module) else ()
-    return any(isinstance(stmt, k.Grid) and stmt.sync != "explicit" for stmt in statements(body))
+    return isinstance(ir, k.Module) and any(grid.sync != "explicit" for grid in grids(ir))
 
 
 class _Checker:
     def __init__(self, scalars: Mapping[str, Any], target: Target, progress: Progress) -> None:
         self.scalars, self.target, self.progress = scalars, target, progress
         self.trials: list[_Trial] = []
-        self.written: list[Array | None] = []
+        self.written: list[Array] = []
         self.results: Sequence[Array] | None = None
         """The results of the latest stage that has passed every trial."""
         self.spared: list[_Stage] = []
@@ -245,10 +244,10 @@ class _Checker:
         return None
 
     def _on_whole_numbers(self, stage: _Stage) -> list[Finding]:
-        for trial in self.trials[1:]:
-            outcome = self._run(stage.name, stage.ir, trial.arrays, False, stage.on_hardware)
-            return outcome.findings + trial.mismatches(outcome)
-        return []
+        if len(self.trials) == 1:
+            return []
+        outcome = self._run(stage.name, stage.ir, self.trials[1].arrays, False, stage.on_hardware)
+        return outcome.findings + self.trials[1].mismatches(outcome)
 
     def _run(
         self, name: str, ir: IR, arrays: Arrays, watches: bool, on_hardware: bool = False

@@ -25,8 +25,8 @@ from kernel_lab.ir.operations import OPERATIONS
 from kernel_lab.ir.operator import Operator
 from kernel_lab.simulator import operators
 from kernel_lab.simulator.graphs import Indexer, as_lines, combine, from_lines, source
-from kernel_lab.simulator.rounding import epsilon, is_whole, largest, smallest
-from kernel_lab.simulator.sequence import Evaluation
+from kernel_lab.simulator.rounding import epsilon, is_whole, largest, scan, smallest
+from kernel_lab.simulator.sequence import evaluate_graph
 
 _LIBRARY_ULPS = 8
 """How far a function such as `exp` may be from the true value."""
@@ -112,8 +112,8 @@ def result_intervals(
     scalars: Mapping[str, Any],
     loose: Collection[str] = (),
 ) -> list[Interval]:
-    """In the `loose` dtypes it also covers a reference that computes in another precision: with
-    no rounding, even of constants, or with sums made in 16 bits.
+    """`graph` is the input stage, as traced. In the `loose` dtypes a range also covers a reference
+    in another precision: with no rounding, even of constants, or with sums made in 16 bits.
     """
     indexer, online = Indexer(scalars), list(softmaxes(graph))
     regrouped, has_infinities = {name for it in online for name in it.steps}, False
@@ -144,11 +144,9 @@ def result_intervals(
     def stack(rows: list[Interval]) -> Interval:
         return Interval(*map(np.stack, zip(*rows, strict=True)))
 
-    run = Evaluation(graph, indexer.scalars, compute, undefined, stack)
     with np.errstate(all="ignore"):
-        for _ in run:
-            pass
-        return [rounded(run.values[name], graph[name].dtype) for name in graph.results]
+        values = evaluate_graph(graph, indexer.scalars, compute, undefined, stack)
+        return [rounded(values[name], graph[name].dtype) for name in graph.results]
 
 
 def _as_weights(exact: Interval, kinds: Collection[str]) -> Interval:
@@ -157,19 +155,6 @@ def _as_weights(exact: Interval, kinds: Collection[str]) -> Interval:
     size, fine = exact.magnitude, epsilon(dtypes.computed_as(coarse))
     error = size * (epsilon(coarse) + fine * (32 + 2 * np.abs(np.log(size + (size == 0)))))
     return exact.widened(error + smallest(coarse) * epsilon(coarse))
-
-
-def _attended(tensor: g.Attention, scores: Interval, values: Interval) -> Interval:
-    def over(op: str, operand: Interval, keepdims: bool = True) -> Interval:
-        total = g.Reduction(op, tensor.axes, keepdims, **tensor.header)
-        return _combination(total, op, operand, tensor.dtype)
-
-    def each(op: str, *args: Interval) -> Interval:
-        return _as_computed(_operation(op, list(args), tensor.dtype), tensor.dtype, False)
-
-    powers = each("exp", each("subtract", scores, over("maximum", scores)))
-    weights = _as_weights(each("divide", powers, over("add", powers)), [tensor.weights])
-    return over("add", each("multiply", weights, values), tensor.keepdims)
 
 
 def _interval(tensor: g.Tensor, args: list[Interval], indexer: Indexer, loose: bool) -> Interval:
@@ -193,9 +178,6 @@ def _interval(tensor: g.Tensor, args: list[Interval], indexer: Indexer, loose: b
             return _where(*args)
         case g.Pointwise("astype"):
             return _as_computed(_cast(args[0], dtype), dtype, loose)
-        case g.Pointwise("fma"):
-            product = _as_computed(_operation("multiply", args[:2], dtype), dtype, loose)
-            return _as_computed(_operation("add", [product, args[2]], dtype), dtype, loose)
         case g.Pointwise(op):
             return _as_computed(_operation(op, args, dtype), dtype, loose)
         case g.InBounds(extent):
@@ -210,12 +192,6 @@ def _interval(tensor: g.Tensor, args: list[Interval], indexer: Indexer, loose: b
             return _as_computed(_scattered(tensor, indexer, *args[-2:], *args[:-2]), dtype, loose)
         case g.Iota():
             return point(indexer.iota(tensor), dtype)
-        case g.Attention():
-            return _as_computed(_attended(tensor, *args), dtype, loose)
-        case g.InnerProduct():
-            terms = _as_computed(_operation("multiply", args, dtype), dtype, loose)
-            total = g.Reduction("add", (len(tensor.shape),), **tensor.header)
-            return _as_computed(_combination(total, "add", terms, dtype), dtype, loose)
         case g.Accumulate(Operator() as op) | g.Reduction(Operator() as op):
             return _with_operator(tensor, op, args)
         case g.Accumulate(str(op)) | g.Reduction(str(op)):
@@ -389,14 +365,9 @@ def _combination(tensor: g.Anchor, op: str, operand: Interval, precision: str) -
 
 def _largest_prefix(tensor: g.Accumulate | g.Reduction, values: Array) -> Array:
     """The largest running sum in each line, in a shape that broadcasts with the result."""
-    if isinstance(tensor, g.Accumulate):
-        sums = combine(tensor, "add", values, "float64")
-        return np.asarray(np.abs(sums).max(tensor.axis, keepdims=True, initial=0))
-    kept = [axis for axis in range(values.ndim) if axis not in tensor.axes]
-    lines = values.transpose([*kept, *tensor.axes])
-    sums = lines.reshape(*lines.shape[: len(kept)], math.prod(lines.shape[len(kept) :])).cumsum(-1)
-    peaks = np.abs(sums).max(-1, initial=0)
-    return np.expand_dims(peaks, tensor.axes if tensor.keepdims else ())
+    lines, axis = as_lines(tensor, values)
+    sums = scan("add", lines, "float64", axis, *g.flags_of(tensor))
+    return from_lines(tensor, np.abs(sums).max(axis, keepdims=True, initial=0))
 
 
 def _is_on_grid(values: Array, grain: float) -> bool:

@@ -26,10 +26,10 @@ from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.ir.traversal import find_all
 from kernel_lab.simulator.check.shadow import Shadow, Touch
-from kernel_lab.simulator.cohort import Access, Cohort, Lanes, Observer, agent
+from kernel_lab.simulator.cohort import Access, Cohort, Observer, agent
 from kernel_lab.simulator.findings import Finding, Listing, Party
 from kernel_lab.simulator.memory import MAX_ELEMENTS, Storage, View, subject
-from kernel_lab.simulator.values import Mask, active, count_active, is_alike_in_all_blocks
+from kernel_lab.simulator.values import active, count_active, is_alike_in_all_blocks
 from kernel_lab.target import WARP_SIZE
 
 Rule = Literal["step", "barrier", "warp", "block"]
@@ -60,18 +60,6 @@ class _Site(NamedTuple):
     noun: str
 
 
-class _Visit(NamedTuple):
-    """One run of a site."""
-
-    site: int
-    offset: Any
-    width: int
-    mask: Mask
-    lanes: Lanes
-    cohort: Cohort
-    """A copy of the cohort as it was at the time of the visit."""
-
-
 @dataclass
 class _Watch:
     """What a launch has done to a global array, or a cohort to one of its tiles."""
@@ -79,12 +67,12 @@ class _Watch:
     blocks: int = 1
     """How many copies the shadows cover. While all blocks do the same, one stands for all."""
     shadows: dict[Rule, Shadow] = field(default_factory=dict)
-    put_off: list[_Visit] | None = None
+    put_off: list[Access] | None = None
     """The stores that the shadows have not seen, while each may be the first to its element."""
     due: int = 0
     """How many cells are written by now, if that is so."""
     latest: list[tuple[int, Array, Array]] = field(default_factory=list)
-    """The site, cells and lanes of each visit by the statement that ran at the time `now`."""
+    """The site, cells and lanes of each access by the statement that ran at the time `now`."""
     now: object = None
 
     def of_blocks(self, blocks: Array) -> _Watch:
@@ -147,15 +135,15 @@ class RaceDetector(Observer):
             watch = watches[storage] = _Watch()
             if buffer.space == "global" and buffer not in self._read:
                 watch.put_off, watch.due = [], storage.count_written()
-        lanes = access.frame.lanes
-        visit = _Visit(self._site(access), access.offset, access.width, access.mask, lanes, cohort)
-        if buffer.space != "global" and watch.blocks < len(cohort) and not _is_alike(visit):
+        if buffer.space != "global" and watch.blocks < len(cohort) and not _is_alike(access):
             watch = watches[storage] = watch.of_blocks(np.zeros(len(cohort), np.intp))
         if watch.put_off is None:
-            self._shadow(watch, visit)
+            self._shadow(watch, access)
             return
-        watch.put_off.append(visit._replace(cohort=replace(cohort, frames=[])))
-        watch.due += count_active(access.mask, len(cohort), lanes.numbers.size) * access.width
+        # The cohort goes on, so keep a copy of it as it is now.
+        watch.put_off.append(access._replace(cohort=replace(cohort, frames=[])))
+        busy = count_active(access.mask, len(cohort), access.lanes.numbers.size)
+        watch.due += busy * access.width
         if watch.due > storage.cells:
             self._catch_up(watch)
 
@@ -163,15 +151,15 @@ class RaceDetector(Observer):
         self.access(access)
 
     def _catch_up(self, watch: _Watch) -> None:
-        visits, watch.put_off = watch.put_off or [], None
-        for visit in visits:
-            self._shadow(watch, visit)
+        stores, watch.put_off = watch.put_off or [], None
+        for store in stores:
+            self._shadow(watch, store)
 
     def _site(self, access: Access) -> int:
         touch = Touch(access.writes, access.atomic)
         if (key := (id(access.stmt), access.view.buffer, touch)) not in self._numbers:
             self._numbers[key] = len(self._sites) % _SITES
-            self._sites.append(_Site(access.stmt, access.view, touch, access.frame.lanes.noun))
+            self._sites.append(_Site(access.stmt, access.view, touch, access.lanes.noun))
         return self._numbers[key]
 
     def _rules(self, site: _Site) -> list[Rule]:
@@ -185,24 +173,25 @@ class RaceDetector(Observer):
             rules += ["barrier", "warp"] if self._has_warps else ["barrier"]
         return rules
 
-    def _shadow(self, watch: _Watch, visit: _Visit) -> None:
-        site, cohort, threads = self._sites[visit.site], visit.cohort, self._launch.grid.threads
+    def _shadow(self, watch: _Watch, access: Access) -> None:
+        site_number, cohort, threads = self._site(access), access.cohort, self._launch.grid.threads
+        site = self._sites[site_number]
         storage, rules = site.view.storage, self._rules(site)
         rows = slice(None if site.view.buffer.space == "global" else watch.blocks)
-        numbers = visit.lanes.numbers.astype(np.int64)
-        wanted = [site.view.address(visit.offset, np.arange(watch.blocks)[:, None]), numbers]
+        numbers = access.lanes.numbers.astype(np.int64)
+        wanted = [site.view.address(access.offset, np.arange(watch.blocks)[:, None]), numbers]
         wanted += [cohort.blocks[rows], cohort.barriers[rows]]
         if "warp" in rules:
             wanted.append(
                 (cohort.synced + np.zeros((1, threads), np.int64))[:, numbers[0] % threads]
             )
-        addresses, *columns = active(visit.mask, *wanted)
-        cells = site.view.cells(addresses, visit.width)
+        addresses, *columns = active(access.mask, *wanted)
+        cells = site.view.cells(addresses, access.width)
         each, cells = cells.shape[1], cells.ravel().astype(np.intp, copy=False)
         lanes, blocks, barriers, *synced = (c.repeat(each) if each > 1 else c for c in columns)
         if watch.now != (now := (int(cohort.blocks[0, 0]), cohort.statements)):
             watch.now, watch.latest = now, []
-        watch.latest.append((visit.site, cells, lanes))
+        watch.latest.append((site_number, cells, lanes))
 
         for rule in rules:
             # An agent stands for so many lanes. The note says which of them, and at which site.
@@ -218,14 +207,14 @@ class RaceDetector(Observer):
             if rule not in watch.shadows:
                 size = storage.cells // storage.copies * watch.blocks
                 watch.shadows[rule] = Shadow(size, count, _SITES * group)
-            notes = within * _SITES + visit.site
+            notes = within * _SITES + site_number
             if race := watch.shadows[rule].add(site.touch, cells, epochs, agents, notes):
                 at, rival, note = race
                 lane, rival_site = divmod(note, _SITES)
                 lane, block = (
                     (lane, rival) if rule == "block" else (rival * group + lane, blocks[at])
                 )
-                parties = (rival_site, lane, block), (visit.site, lanes[at], blocks[at])
+                parties = (rival_site, lane, block), (site_number, lanes[at], blocks[at])
                 self._report(watch, rule, int(cells[at]), *parties)
 
     def _report(self, watch: _Watch, rule: Rule, cell: int, *parties: tuple[int, int, int]) -> None:
@@ -252,11 +241,11 @@ class RaceDetector(Observer):
         self._found[key] = replace(finding, parties=tuple(places))
 
 
-def _is_alike(visit: _Visit) -> bool:
+def _is_alike(access: Access) -> bool:
     """Whether all blocks of the cohort do the same here, after as many barriers."""
-    barriers, synced = visit.cohort.barriers, visit.cohort.synced
+    barriers, synced = access.cohort.barriers, access.cohort.synced
     is_in_step = bool(barriers.min() == barriers.max())
-    return is_in_step and is_alike_in_all_blocks(visit.offset, visit.mask, synced)
+    return is_in_step and is_alike_in_all_blocks(access.offset, access.mask, synced)
 
 
 def _is_now(watch: _Watch, cell: int, site: int, lane: int) -> bool:

@@ -31,7 +31,7 @@ class LastWriter(Observer):
     def access(self, access: Access) -> None:
         if not access.writes or access.view.buffer.name != self._name:
             return
-        wanted = access.offset, access.frame.lanes.numbers, access.cohort.blocks
+        wanted = access.offset, access.lanes.numbers, access.cohort.blocks
         offsets, lanes, blocks = active(access.mask, *wanted)
         covers = (offsets <= self._element) & (self._element < offsets + access.width)
         for at in np.flatnonzero(covers)[-1:]:

@@ -9,8 +9,9 @@ import numpy as np
 
 from kernel_lab.errors import Error
 from kernel_lab.ir import kernel as k
+from kernel_lab.ir.accesses import operand_guards
 from kernel_lab.ir.dtypes import Array
-from kernel_lab.ir.expr import Buffer, Expr, Load, Op, Select, Var
+from kernel_lab.ir.expr import Buffer, Expr, Load, Select, Var, all_of
 from kernel_lab.ir.traversal import bound_by, operands
 from kernel_lab.simulator import collectives, tensor_cores
 from kernel_lab.simulator.cohort import Access, Frame, Lanes, Observer
@@ -84,10 +85,10 @@ class Recorder(Observer):
 
     def access(self, access: Access) -> None:
         """A tile operation has a lane for each element, and only it knows which they are."""
-        if access.frame.lanes.noun != "element":
+        if access.lanes.noun != "element":
             return
         view, stmt = access.view, access.stmt
-        touch = Touch(view, access.frame.lanes, access.mask, access.offset, None)
+        touch = Touch(view, access.lanes, access.mask, access.offset, None)
         if not access.writes:
             self._note(self.steps[-1].reads, self._filled(touch))
             if isinstance(stmt, k.Reduce) and stmt.var:
@@ -211,18 +212,14 @@ class Recorder(Observer):
                 ]
             case Load(buffer, indices):
                 return [self._load(*self._locate(buffer, indices, mask), mask)] if is_data else []
-            case Select(condition, then, otherwise):
-                self._read(condition, mask, is_data=False)
-                holds = self._run.value(condition, mask).data
-                sides = (then, narrowed(mask, holds)), (otherwise, narrowed(mask, ~holds))
-                return [
-                    x for side, (some, own) in sides if some for x in self._read(side, own, is_data)
-                ]
-            case Op("logical_and" | "logical_or" as name, (first, second)):
-                reads, holds = self._read(first, mask, is_data), self._run.value(first, mask).data
-                some, own = narrowed(mask, holds if name == "logical_and" else ~holds)
-                return reads + self._read(second, own, is_data) if some else reads
-        return [read for operand in expr.operands for read in self._read(operand, mask, is_data)]
+        reads = []
+        for operand, guards in zip(expr.operands, operand_guards(expr), strict=True):
+            if guards:
+                some, own = narrowed(mask, self._run.value(all_of(guards), mask).data)
+                reads += self._read(operand, own, is_data) if some else []
+            else:  # A select's only unguarded operand is its condition.
+                reads += self._read(operand, mask, is_data and not isinstance(expr, Select))
+        return reads
 
     def _locate(
         self, buffer: Buffer, indices: Sequence[Expr], mask: Mask, width: int = 1
