@@ -6,53 +6,56 @@ This is internal. The views, the benchmarks and the workbench get it from
 
 from __future__ import annotations
 
+import copy
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakSet
 
-from kernel_lab import codegen
+from kernel_lab import codegen, simulator
 from kernel_lab.driver import specialization
 from kernel_lab.driver.arguments import Call
-from kernel_lab.driver.checks import Checked, Expectation, check_stages
+from kernel_lab.driver.checks import Checked, Expectation
 from kernel_lab.driver.examples import Examples
 from kernel_lab.driver.stage import Stages, captured_at
 from kernel_lab.driver.translation import Translation
 from kernel_lab.errors import Error
-from kernel_lab.ir.kernel import Module
+from kernel_lab.ir.graph import Graph
+from kernel_lab.ir.kernel import Module, Param
 from kernel_lab.passes import pipeline as passes
 from kernel_lab.passes.context import Options
 from kernel_lab.simulator import Report
 from kernel_lab.target import Target
 
 
+@dataclass(eq=False, repr=False)
 class Compilation:
-    def __init__(
-        self,
-        translation: Translation,
-        target: Target,
-        pipeline: passes.Pipeline,
-        options: Options,
-        assumed: specialization.Specialization,
-        specialized_for: str = "",
-    ) -> None:
-        self.translation, self.target = translation, target
-        self.pipeline, self.options, self.assumed = pipeline, options, assumed
-        self.specialized_for = specialized_for
-        """Says in words what this specialization assumes, and the user's program does not."""
-        ir = specialization.under(translation.ir, assumed)
-        ir = replace(ir, target=target.name) if isinstance(ir, Module) else ir
-        self.stages = Stages(passes.run(pipeline, ir, target, options), translation, target)
+    """Making one runs the pipeline, so `replace` compiles again with something changed."""
+
+    translation: Translation
+    target: Target
+    pipeline: passes.Pipeline
+    options: Options
+    assumed: specialization.Specialization
+    specialized_for: str = ""
+    """Says in words what this specialization assumes, and the user's program does not."""
+    examples: Examples = field(default_factory=lambda: Examples({}))
+
+    def __post_init__(self) -> None:
+        ir = specialization.under(self.translation.ir, self.assumed)
+        ir = replace(ir, target=self.target.name) if isinstance(ir, Module) else ir
+        records = passes.run(self.pipeline, ir, self.target, self.options)
+        self.stages = Stages(records, self.translation, self.target)
         if not isinstance(module := self.stages[-1].ir, Module):
             raise Error("The pipeline ends in graph IR. It needs lower_to_loops.")
         self.module = module
         self.captured = captured_at(self.stages[-1])
-        self.emitted = codegen.emit(module, target)
+        self.emitted = codegen.emit(module, self.target)
         self.checked: Checked | None = None
         """The latest check."""
         self._source = ""
-        self.examples = Examples({})
         self.steppers: WeakSet[Any] = WeakSet()
         """The widgets that show this program, which are told of each check."""
 
@@ -60,16 +63,10 @@ class Compilation:
         self, translation: Translation, assumed: specialization.Specialization, words: str
     ) -> Compilation:
         """A specialization: the same target, pipeline and options, under other assumptions."""
-        special = Compilation(translation, self.target, self.pipeline, self.options, assumed, words)
-        special.examples = self.examples
-        return special
+        return replace(self, translation=translation, assumed=assumed, specialized_for=words)
 
     def with_config(self, config: Mapping[str, Any]) -> Compilation:
-        options = replace(self.options, config=config, tune=False)
-        about = self.translation, self.target, self.pipeline, options, self.assumed
-        other = Compilation(*about, self.specialized_for)
-        other.examples = self.examples
-        return other
+        return replace(self, options=replace(self.options, config=config, tune=False))
 
     @contextmanager
     def checking_on(self, source: str) -> Iterator[None]:
@@ -81,8 +78,32 @@ class Compilation:
             self._source = ""
 
     def check(self, call: Call, given: Sequence[Any], expected: Any = None) -> Report:
-        about = self.stages, self.translation, self.target
-        return check_stages(*about, call, given, expected, tuple(self.captured))
+        """`call` is `given`, bound to the program's parameters."""
+        translation = self.translation
+        is_traced, on_host = isinstance(translation.ir, Graph), call.on_host()
+
+        def expected_for(arrays: Mapping[str, Any]) -> Any:
+            own = list(given)
+            for position, slot in enumerate(translation.signature.filled_by(given).values()):
+                if arrays is not on_host and isinstance(slot, Param):
+                    own[position] = arrays[slot.name]
+            return expected(*copy.deepcopy(translation.callee.unflattened(own)))
+
+        report = simulator.check(
+            [(stage.name, stage.ir) for stage in self.stages],
+            on_host,
+            call.scalars,
+            self.target,
+            reference=functools.partial(translation.reference, call) if is_traced else None,
+            expected=expected_for if callable(expected) else expected,
+            fixed=tuple(self.captured),
+        )
+        if is_traced and report.first_bad == "input" and translation.is_stale:
+            raise Error(
+                f"Something that {translation.ir.name} uses has changed since it was compiled, so "
+                "the function is no longer this program's reference. Compile it again."
+            )
+        return report
 
     def record(self, report: Report, given: Mapping[str, Any], is_own: bool, expected: Any) -> None:
         """Arguments that the user checked with are those that the views use from then on."""

@@ -106,9 +106,9 @@ def compile_translation(
                 f"{name}= is for NumPy functions. A tile kernel says itself what each block does."
             )
         kinds, target = {p.buffer.dtype for p in ir.arrays}, target or ir.target or None
-    described, assumed = runtime.choose_target(target, kinds), specialization.general(ir)
     if chosen.tune and not target and (device := runtime.best_device()):
-        described = runtime.choose_target(device.kind, kinds)
+        target = device.kind
+    described, assumed = runtime.choose_target(target, kinds), specialization.general(ir)
     program = Program(Compilation(translation, described, pipeline, chosen, assumed))
     return _tuned(program, values) if chosen.tune else program
 

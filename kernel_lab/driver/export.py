@@ -15,14 +15,12 @@ from kernel_lab.codegen.cuda.interface import Interface
 from kernel_lab.driver import specialization
 from kernel_lab.driver.compilation import Compilation
 from kernel_lab.errors import Error
+from kernel_lab.frontend.specs import MAX_ELEMENTS
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.evaluate import extents
 from kernel_lab.ir.expr import Expr, Var
 from kernel_lab.ir.graph import Graph
 from kernel_lab.runtime.cuda_calls import prepare
-
-MAX_64_BIT_ELEMENTS = 2**56
-"""No memory holds so many, and their bytes can still be counted in 64 bits."""
 
 Shapes = Sequence[tuple[Expr, ...]]
 
@@ -51,10 +49,10 @@ def as_cuda_file(compiled: Compilation) -> str:
             "target='cuda', which needs no GPU. prog.source has the WGSL."
         )
     if not module.symbols and module.params == module.arrays:
-        prepare(module, compiled.emitted, {}, target)  # Refuses what every call would be refused.
+        prepare(module, compiled.emitted, {}, target)  # Raises if no call could be launched.
     sized = ((shape, _variables(shape)) for shape in specialization.indexed_shapes(ir))
     shapes = tuple(shape for shape, named in sized if named and named <= {*ir.symbols})
-    limit = MAX_64_BIT_ELEMENTS if module.index == "int64" else _narrow_limit(ir, shapes)
+    limit = MAX_ELEMENTS if module.index == "int64" else _narrow_limit(ir, shapes)
     results = [param.name for param in module.arrays if param.role != "In"]
     changed = compiled.translation.updates.items()
     updates = {name: results[position] for name, position in changed if results[position] != name}

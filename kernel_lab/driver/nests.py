@@ -25,7 +25,7 @@ def is_constant(value: Any) -> bool:
 
 
 def is_nest(value: Any) -> bool:
-    """A list of numbers is none, but an array, and so is a long tuple of them."""
+    """A list of numbers, or a long tuple of them, is not a nest: it counts as one array."""
     if isinstance(value, list | tuple):
         if is_constant(value):
             return False

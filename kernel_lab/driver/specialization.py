@@ -129,6 +129,7 @@ def _scanned_shapes(graph: g.Graph) -> Iterator[tuple[Expr, ...]]:
 
 def under(ir: g.Graph | k.Module, assumed: Specialization) -> g.Graph | k.Module:
     """The program with these facts written into it, where the passes can see them."""
+    index = "int64" if assumed.is_wide else ir.index
     if isinstance(ir, g.Graph):
         tensors = tuple(
             replace(t, aligned=False)
@@ -136,11 +137,10 @@ def under(ir: g.Graph | k.Module, assumed: Specialization) -> g.Graph | k.Module
             else t
             for t in ir.tensors
         )
-        index = "int64" if assumed.is_wide else ir.index
         return replace(ir, tensors=tensors, facts=(*ir.facts, *assumed.conditions), index=index)
     params = tuple(
         replace(p, aligned=False) if isinstance(p, k.Param) and p.name in assumed.unaligned else p
         for p in ir.params
     )
-    ir = replace(ir, params=params, body=(*map(k.Assert, assumed.conditions), *ir.body))
-    return replace(ir, index="int64") if assumed.is_wide else ir
+    body = *map(k.Assert, assumed.conditions), *ir.body
+    return replace(ir, params=params, body=body, index=index)

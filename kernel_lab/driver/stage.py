@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, overload
 
@@ -141,9 +141,6 @@ class Stages(Sequence[Stage]):
 
     def __len__(self) -> int:
         return len(self._stages)
-
-    def __iter__(self) -> Iterator[Stage]:
-        return iter(self._stages)
 
     def __contains__(self, wanted: object) -> bool:
         return any(wanted is stage or wanted == stage.name for stage in self._stages)

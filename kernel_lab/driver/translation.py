@@ -159,11 +159,8 @@ class Translation:
     """The constants that the function had by name: arguments, defaults, closure and globals."""
 
     def means_the_same(self, other: Translation) -> bool:
-        is_delivered_alike = (repr(self.structure), self.updates) == (
-            repr(other.structure),
-            other.updates,
-        )
-        return is_delivered_alike and are_equal(self.ir, other.ir)
+        is_same_nest = repr(self.structure) == repr(other.structure)
+        return is_same_nest and self.updates == other.updates and are_equal(self.ir, other.ir)
 
     def assumes_layouts(self, call: Call) -> bool:
         """Whether it means for this call's arrays what it meant for those that it was traced on."""
@@ -235,7 +232,7 @@ class Translation:
             made[position] = _fill(call.written[name], made[position])
         if is_traced:
             return map_leaves(self.structure, lambda n: None if n is None else made[n])
-        return made[0] if len(made) == 1 else tuple(made) or None
+        return k.several(made)
 
 
 def _as_given(value: Any, what: Spec | Scalar) -> Any:

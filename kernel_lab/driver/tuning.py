@@ -16,8 +16,8 @@ from kernel_lab.driver import outcomes
 from kernel_lab.driver.answers import Reference
 from kernel_lab.driver.configs import Step, changes, steps_from
 from kernel_lab.driver.program import Program, compilation_of
-from kernel_lab.driver.sample_inputs import example_specs
 from kernel_lab.errors import Error
+from kernel_lab.frontend.specs import Spec
 from kernel_lab.runtime import Device, Timing, timing
 from kernel_lab.support import cache
 from kernel_lab.support.formatting import duration
@@ -156,11 +156,7 @@ def require_tunable(default: Program) -> Device:
 def _entry(default: Program) -> Path:
     """The file in which a program's winning config is cached."""
     compiled, device = compilation_of(default), require_tunable(default)
-    shapes = [
-        (x.shape, x.dtype)
-        for x in example_specs(compiled.translation).values()
-        if hasattr(x, "shape")
-    ]
+    specs = [x for x in compiled.translation.given.values() if isinstance(x, Spec)]
     chosen = compiled.options
     options = (
         chosen.scan,
@@ -169,7 +165,7 @@ def _entry(default: Program) -> Path:
         json.dumps(chosen.config, sort_keys=True),
     )
     machine = device.name, device.driver, installed_version("kernel-lab")
-    return cache.entry("tuned", *machine, default.target, default.source, shapes, options)
+    return cache.entry("tuned", *machine, default.target, default.source, specs, options)
 
 
 def cached_winner(default: Program) -> Program | None:

@@ -14,14 +14,10 @@ def write_text(path: str | os.PathLike[str], text: str) -> None:
     if not isinstance(path, str | os.PathLike):
         raise Error(f"Expected the path of a file to write, and got {path!r}.")
     try:
-        replace_text(Path(path).expanduser(), text)
+        replace_bytes(Path(path).expanduser(), text.encode(errors="replace"))
     except (OSError, ValueError, RuntimeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise Error(f"Cannot write {os.fspath(path)}: {reason}. Choose another path.") from None
-
-
-def replace_text(path: Path, text: str) -> None:
-    replace_bytes(path, text.encode(errors="replace"))
 
 
 def replace_bytes(path: Path, data: bytes) -> None:

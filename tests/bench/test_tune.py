@@ -142,3 +142,8 @@ def test_the_settings_keep_the_options_of_the_search():
     fn, x = lambda x: x.cumsum(0), np.ones((64, 300), "float32")
     best = kl.tune(fn, x, scan="transpose", target="webgpu", seconds=0.5, progress=False).best
     assert kl.compile(fn, x, target=best.target, **best.settings).source == best.program.source
+
+
+def test_an_argument_may_be_a_dtype(timed):
+    results = tune(lambda x, dtype: x.astype(dtype), counts(4096), np.dtype("int32"), seconds=0.2)
+    assert results.best.status == "ok"
