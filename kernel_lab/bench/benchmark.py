@@ -33,7 +33,7 @@ from kernel_lab.frontend.specs import spec
 from kernel_lab.frontend.tiles.kernel import Kernel
 from kernel_lab.ir import Module, dtypes
 from kernel_lab.passes.context import BASELINES
-from kernel_lab.records import Device, Role, Row
+from kernel_lab.records import Device, Machine, Role, Row, with_notes
 from kernel_lab.support.formatting import counted, name_of
 from kernel_lab.support.trees import leaves_of, map_leaves
 from kernel_lab.target import VECTOR_BYTES
@@ -66,12 +66,6 @@ class Benchmark:
     keywords: tuple[str, ...] = ()
     """The names of a case's last arguments, which are passed by keyword."""
 
-    @property
-    def device(self) -> Device | None:
-        """The first device that something was timed on."""
-        present = {d.name: Device.of(d) for d in runtime.devices()}
-        return next((present[row.device] for row in self.rows if row.device in present), None)
-
     def compiled(self, fn: Any, *args: Any, **options: Any) -> Program:
         """Unlike `compile` this settles for a software adapter, since it does give timings."""
         fn, options = unwrapped(fn, {**options, **self.options})
@@ -98,9 +92,9 @@ class Benchmark:
         return call if self.keywords else fn
 
     def lineup(self, fn: Any, args: Sequence[Any]) -> list[Contender]:
-        """A function and the baselines that apply to it."""
-        if isinstance(fn, Program):
-            return self.variants({OURS: fn})
+        """A function and the baselines that apply to it, or else the contenders that were given."""
+        if isinstance(fn, Program | Mapping):
+            return self._variants(fn if isinstance(fn, Mapping) else {OURS: fn})
         ours = self.compiled(fn, *args)
         made = [Contender(OURS, "kernel", lambda *_: ours)]
         plain = functools.partial(self._compile, unwrapped(fn, {})[0], target=ours.target)
@@ -108,7 +102,7 @@ class Benchmark:
             made.append(Contender(name, "baseline", functools.partial(plain, **options)))
         return made
 
-    def variants(self, named: Mapping[Any, Any]) -> list[Contender]:
+    def _variants(self, named: Mapping[Any, Any]) -> list[Contender]:
         if not named:
             raise Error("There is nothing to compare: the dict of contenders is empty.")
         if self.options and not any(isinstance(v, Kernel | Module) for v in named.values()):
@@ -158,6 +152,12 @@ class Benchmark:
             dtype = dtypes.name_of(max(arrays, key=lambda x: x.nbytes).dtype)
             self.rows.append(_ceiling(blank, dtype, programs[0].target))
         return answer
+
+
+def machine_of(rows: Sequence[Row]) -> Machine:
+    """This machine, with the first device that one of the rows was timed on."""
+    present = {device.name: Device.of(device) for device in runtime.devices()}
+    return Machine.here(next((present[row.device] for row in rows if row.device in present), None))
 
 
 def judged_together(rows: Sequence[Row]) -> list[Row]:
@@ -237,7 +237,7 @@ def _judged(
                 return replace(row, status="wrong", note=f"it writes nothing. {_GIVEN}")
             row = replace(row, unwritten=left)
         row = contenders.measure(row, contender, args, count)
-        return replace(row, note="; ".join(filter(None, [row.note, caveat, reference.caveat])))
+        return with_notes(row, caveat, reference.caveat)
     except Error as error:
         return replace(row, status="refused", note=first_line(error))
 

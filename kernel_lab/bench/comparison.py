@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.bench.benchmark import Benchmark, Case, random_array
+from kernel_lab.bench.benchmark import Benchmark, Case, machine_of, random_array
 from kernel_lab.bench.results import Results
 from kernel_lab.bench.sweep import Sweep
 from kernel_lab.driver.compile import unwrapped
@@ -19,7 +19,6 @@ from kernel_lab.driver.nests import is_nest
 from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.errors import Error, unknown
 from kernel_lab.frontend.specs import Spec
-from kernel_lab.records import Machine
 from kernel_lab.support.progress import bar
 from kernel_lab.support.trees import leaves_of, map_leaves
 
@@ -77,14 +76,13 @@ def compare(
                 case = Case(name or name_of(what), given, size, expected)
                 if swept:
                     swept.run(benchmark, case, advance)
-                    continue
-                entries = benchmark.variants(what) if isinstance(what, Mapping) else None
-                benchmark.run(case, entries or benchmark.lineup(what, given))
-                advance()
+                else:
+                    benchmark.run(case, benchmark.lineup(what, given))
+                    advance()
         except KeyboardInterrupt:
             if not benchmark.rows:
                 raise
-    machine, extent = Machine.here(benchmark.device), next(iter(cases[0]), "")
+    machine, extent = machine_of(benchmark.rows), next(iter(cases[0]), "")
     left = tuple(step or "the other contenders" for step in pending)
     return Results(machine, extent, tuple(benchmark.rows), pending=left, subject=name_of(what))
 

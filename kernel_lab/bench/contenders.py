@@ -23,7 +23,7 @@ from kernel_lab.ir import Module
 from kernel_lab.ir.accesses import all_accesses
 from kernel_lab.ir.dtypes import Array
 from kernel_lab.passes.pipeline import Pipeline
-from kernel_lab.records import Role, Row
+from kernel_lab.records import Role, Row, with_notes
 from kernel_lab.runtime import timing
 from kernel_lab.runtime.dlpack import is_on_gpu, to_host
 from kernel_lab.support.trees import leaves_of, map_leaves
@@ -114,8 +114,7 @@ def measure(
         row = replace(row, note=strategies_of(contender.stages))
     device = device_of(contender)
     if device:
-        timed = contender.time(*(args if numpy_function(contender) else copies(args)))
-        row = with_timing(row, timed)
+        row = with_timing(row, contender.time(*args))
     if count or not device:
         profile = contender.profile(*args)
         row = replace(row, dram_bytes=int(profile.dram_bytes), launches=int(profile.launches))
@@ -124,10 +123,9 @@ def measure(
 
 
 def with_timing(row: Row, timed: timing.Timing) -> Row:
-    notes = [row.note, "timed once, as it is slow" if 2 * timed.median > timing.MAX_SECONDS else ""]
-    notes += [timed.caveat] if isinstance(timed, timing.HostTiming) else []
-    note = "; ".join(filter(None, notes))
-    return replace(row, note=note, device=timed.device, median=timed.median, spread=timed.spread)
+    once = "timed once, as it is slow" if 2 * timed.median > timing.MAX_SECONDS else ""
+    row = with_notes(row, once, timed.caveat if isinstance(timed, timing.HostTiming) else "")
+    return replace(row, device=timed.device, median=timed.median, spread=timed.spread)
 
 
 def _measure_callable(row: Row, fn: Callable[..., Any], args: Sequence[Any]) -> Row:

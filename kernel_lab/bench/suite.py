@@ -9,7 +9,7 @@ from functools import partial
 
 from kernel_lab import runtime
 from kernel_lab.bench import libraries, workloads
-from kernel_lab.bench.benchmark import Benchmark, Case, described
+from kernel_lab.bench.benchmark import Benchmark, Case, described, machine_of
 from kernel_lab.bench.contenders import Contender
 from kernel_lab.bench.results import Results
 from kernel_lab.bench.trials import try_device
@@ -25,8 +25,8 @@ from kernel_lab.views.subject import strategies_of
 PARTS = ("scans", "rope", "models", "counts")
 # Forced on fewer lines than this, `serial` takes seconds a call and teaches nothing new.
 FEWEST_SERIAL_LINES = 32
-# Scales for the rest and for RoPE. A GPU must get more than its cache holds: 256 MiB of input on
-# CUDA, and on WebGPU what fits one binding. A software adapter would take too long over those.
+# One scale for scans and models, one for RoPE. A GPU must get more than its cache holds: 256 MiB of
+# input on CUDA, and on WebGPU what fits one binding. A software adapter is too slow for those.
 SCALES = {"cuda": (16, 1), "webgpu": (4, 1 / 4), "software": (1, 1 / 16)}
 COUNTED_SCALES = (1, 1 / 32)
 H100 = "cuda:sm_90"
@@ -64,37 +64,32 @@ def plan(
     Each timed case is also tuned for so many `seconds`, if any.
     """
     device = runtime.require_device(target.partition(":")[0]) if target else runtime.best_device()
-    timed: list[Workload] = []
     steps: list[Step] = []
     if device:
-        scans, rope = SCALES["software" if device.software else device.kind]
-        timed += workloads.scans(scans * scale) if "scans" in parts else []
-        timed += workloads.ropes(rope * scale) if "rope" in parts else []
-        timed += workloads.model_kernels(scans * scale) if "models" in parts else []
+        timed = _workloads(parts, scale, SCALES["software" if device.software else device.kind])
         check = partial(try_device, device.kind)
         for each in sorted(timed, key=_rank):
-            steps.append(
-                Step(
-                    f"time {each.name}",
-                    partial(_time, each, target or device.kind, seconds),
-                    check,
-                    seconds,
-                )
-            )
+            work = partial(_time, each, target or device.kind, seconds)
+            steps.append(Step(f"time {each.name}", work, check, seconds))
     elif seconds or "counts" not in parts:
         raise Error("There is no device to time on. Run `kernel-lab doctor` to see what adds one.")
+    machine = Machine.here(Device.of(device) if device and steps else None)
     if "counts" in parts:
-        scans, rope = COUNTED_SCALES
-        for each in (
-            *workloads.scans(scans * scale),
-            *workloads.ropes(rope * scale),
-            *workloads.model_kernels(scans * scale),
-        ):
+        for each in _workloads(PARTS, scale, COUNTED_SCALES):
             steps.append(Step(f"count {each.name}", partial(_count, each, H100)))
-        for each in workloads.scans(scans * scale):
+        for each in _workloads(["scans"], scale, COUNTED_SCALES):
             steps.append(Step(f"count {each.name} for WebGPU", partial(_count, each, "webgpu:gpu")))
-    machine = Machine.here(Device.of(device) if device and timed else None)
     return Suite(machine, (sorted(parts), target, scale, seconds), steps)
+
+
+def _workloads(parts: Collection[str], scale: float, scales: tuple[float, float]) -> list[Workload]:
+    rest, rope = scales
+    by_part = {
+        "scans": workloads.scans(rest * scale),
+        "rope": workloads.ropes(rope * scale),
+        "models": workloads.model_kernels(rest * scale),
+    }
+    return [each for part in by_part if part in parts for each in by_part[part]]
 
 
 def _rank(workload: Workload) -> int:
@@ -105,7 +100,7 @@ def _count(workload: Workload, target: str) -> Results:
     return Results(Machine.here(None), counts=(count(workload, target),))
 
 
-def _time(workload: Workload, target: str, seconds_to_tune: float = 0) -> Results:
+def _time(workload: Workload, target: str, seconds_to_tune: float) -> Results:
     benchmark = Benchmark({"target": target}, count=False, copy=True)
     args = workload.arguments()
     entries = benchmark.lineup(workload.fn, args)
@@ -123,15 +118,14 @@ def _time(workload: Workload, target: str, seconds_to_tune: float = 0) -> Result
     if seconds_to_tune:
         best = tune(workload.fn, *args, seconds=seconds_to_tune, progress=False, target=target).best
         settings["tuned"] = best.settings
-        entries.append(
-            Contender("tuned", "kernel", partial(benchmark.compiled, workload.fn, **best.settings))
-        )
+        tuned = partial(benchmark.compiled, workload.fn, **best.settings)
+        entries.append(Contender("tuned", "kernel", tuned))
     benchmark.run(Case(workload.name, args, exact=workload.is_exact), entries)
     # Rows go to another process, and their programs cannot.
     rows = (
         replace(r, program=None, settings=settings.get(r.contender, {})) for r in benchmark.rows
     )
-    return Results(Machine.here(benchmark.device), rows=tuple(rows))
+    return Results(machine_of(benchmark.rows), rows=tuple(rows))
 
 
 def count(workload: Workload, target: str = H100) -> Counts:

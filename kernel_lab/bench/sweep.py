@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from kernel_lab.driver.program import Program
 from kernel_lab.driver.translation import Callee, parameters_of
 from kernel_lab.errors import Error, first_line, unknown
 from kernel_lab.passes.context import OPTIONS
-from kernel_lab.records import Row
+from kernel_lab.records import Row, with_notes
 from kernel_lab.support.formatting import name_of
 
 Settings = dict[str, Any]
@@ -43,7 +43,8 @@ class Sweep:
             _validate(name, values, name in self._own)
         combined = itertools.product(*lists.values())
         self._combinations = [dict(zip(choices, each, strict=True)) for each in combined]
-        self.labels = _labels(self._combinations)
+        words = (_labels(name, values) for name, values in lists.items())
+        self.labels = [", ".join(each) for each in itertools.product(*words)]
 
     def run(self, benchmark: Benchmark, case: Case, advance: Callable[[], None]) -> None:
         """Add a row for each combination, and then the copy. A refused one stops no other."""
@@ -64,16 +65,14 @@ class Sweep:
                 else:
                     row, *copy = trial.rows
                     copies += copy
-                    notes = [row.note]
                     # Options change no function's meaning. Its own constants may.
                     if self._own and row.status == "ok":
                         first = first or (label, _standard(answer, case))
                         if first[1].objection(answer):
                             differ = True
-                            notes.append(f"its answer is not that of {first[0]}")
+                            row = with_notes(row, f"its answer is not that of {first[0]}")
                     if row.program and firsts.setdefault(row.program.source, label) != label:
-                        notes.append(f"the same kernel as {firsts[row.program.source]}")
-                    row = replace(row, note="; ".join(filter(None, notes)))
+                        row = with_notes(row, f"the same kernel as {firsts[row.program.source]}")
                 rows.append(replace(row, settings=settings, size=case.size))
                 advance()
         finally:
@@ -128,22 +127,11 @@ def _validate(name: str, values: list[Any], is_own: bool) -> None:
             raise Error(f"sweep= varies constants, and {name!r} got a {type(value).__name__}.")
 
 
-def _labels(combinations: list[Settings]) -> list[str]:
+def _labels(name: str, values: list[Any]) -> Iterator[str]:
     """A value with no short name of its own, such as a pipeline, is known by its position."""
-    seen: dict[str, list[Any]] = {}
-
-    def word(name: str, value: Any) -> str:
-        values = seen.setdefault(name, [])
-        if value not in values:
-            values.append(value)
-        text = name_of(value)
-        return (
-            f"{name}={text}"
-            if len(text) <= 24 and "<" not in text
-            else f"{name} #{values.index(value)}"
-        )
-
-    return [", ".join(itertools.starmap(word, settings.items())) for settings in combinations]
+    for position, text in enumerate(map(name_of, values)):
+        is_short = len(text) <= 24 and "<" not in text
+        yield f"{name}={text}" if is_short else f"{name} #{position}"
 
 
 def _standard(answer: Answer, case: Case) -> Reference:

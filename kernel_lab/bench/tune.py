@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from kernel_lab.bench import contenders
-from kernel_lab.bench.benchmark import Benchmark, described, floor_of
+from kernel_lab.bench.benchmark import Benchmark, described, floor_of, machine_of
 from kernel_lab.bench.comparison import filled, name_of
 from kernel_lab.bench.results import Results
 from kernel_lab.driver import outcomes
@@ -20,7 +20,7 @@ from kernel_lab.driver.tuning import SECONDS, Trial, Tuner, require_tunable
 from kernel_lab.errors import Error
 from kernel_lab.frontend.source import at_the_users_line
 from kernel_lab.passes.context import Options
-from kernel_lab.records import Machine, Row
+from kernel_lab.records import Row
 
 
 @at_the_users_line
@@ -66,8 +66,7 @@ def search(
     floor = floor_of(default, args, outcomes.answer_of(default, args))
     blank = Row(name, described(args, keywords), "", "kernel", floor, target=default.target)
     rows = [_row(blank, trial, default) for trial in tuner.trials]
-    device = Benchmark({}, False, False, rows).device
-    return Results(Machine.here(device), rows=tuple(rows), pending=tuple(pending), subject=name)
+    return Results(machine_of(rows), rows=tuple(rows), pending=tuple(pending), subject=name)
 
 
 def _row(blank: Row, trial: Trial, default: Program) -> Row:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -158,6 +158,11 @@ class Run(Record):
     """A digest of what it measures, and with what."""
     subject: str = field(default="", metadata=OPTIONAL)
     """The name of the function that was compared, if there was one."""
+
+
+def with_notes(row: Row, *notes: str) -> Row:
+    """`row`, with these after its own note. Empty ones are left out."""
+    return replace(row, note="; ".join(filter(None, [row.note, *notes])))
 
 
 def _processor() -> str:

@@ -9,11 +9,10 @@ import numpy as np
 from kernel_lab import runtime
 from kernel_lab.bench import Results, compare
 from kernel_lab.bench.tune import search
-from kernel_lab.driver.outcomes import device_of, written_by
+from kernel_lab.driver.outcomes import answer_of, device_of
 from kernel_lab.driver.program import Program, compilation_of
-from kernel_lab.records import Row
+from kernel_lab.records import Row, with_notes
 from kernel_lab.support.formatting import counted, duration
-from kernel_lab.support.trees import leaves_of
 from kernel_lab.views import counts
 from kernel_lab.views.inputs import Inputs
 from kernel_lab.workbench.settings import Settings
@@ -24,12 +23,10 @@ SECONDS_TO_TUNE = 10.0
 
 
 def run(program: Program, inputs: Inputs) -> str:
-    device, args = device_of(program), inputs.make()
-    returned = program.run(*args, on=device.kind if device else "sim")
-    results = written_by(program, args) if returned is None else returned
+    device = device_of(program)
     lines = [f"Ran {f'on {device.name}' if device else 'in the simulator'}, with {inputs.source}."]
-    for result in leaves_of(results):
-        values = np.array2string(np.asarray(result), 100, 4, threshold=40, edgeitems=2)
+    for result in answer_of(program, inputs.make()):
+        values = np.array2string(result, 100, 4, threshold=40, edgeitems=2)
         lines += [f"{result.dtype}{list(result.shape)}", values]
     return "\n".join(lines)
 
@@ -77,8 +74,7 @@ def _with_verdict(row: Row, program: Program, inputs: Inputs) -> Row:
     report = checked.report if (checked := compilation_of(program).checked) else None
     if report is None and row.status == "ok":
         if counts.largest_array(program, inputs) > QUICK_TO_CHECK:
-            notes = row.note, "its stages were not checked: press Check, and pin it again"
-            return replace(row, note="; ".join(filter(None, notes)))
+            return with_notes(row, "its stages were not checked: press Check, and pin it again")
         report = inputs.check(program)
     if report is None or report.ok:
         return row

@@ -66,12 +66,8 @@ class Settings:
 
     def _call(self, is_general: bool = True) -> tuple[list[Any], dict[str, Any]]:
         """In the general program's call, named extents stay names."""
-
-        def resized(array: Any) -> Spec:
-            shape = [n if isinstance(n, str) and is_general else self.sizes[n] for n in array.sizes]
-            return spec(shape, self._dtype(array))
-
-        items, options = list(self._with_arrays(resized).items()), dict(self.options)
+        specs = self._with_arrays(lambda array: self._spec(array, keeps_names=is_general))
+        items, options = list(specs.items()), dict(self.options)
         if (whole := options.pop("pipeline", None)) or self.skipped:
             options["pipeline"] = Without(whole or Pipeline.default(), self.skipped)
         args = [value for _, value in items[: self.positional]]
@@ -86,8 +82,9 @@ class Settings:
     def _dtype(self, array: Any) -> str:
         return self.dtypes[dtypes.name_of(array.dtype)]
 
-    def _spec(self, array: Any) -> Spec:
-        return spec([self.sizes[size] for size in array.sizes], self._dtype(array))
+    def _spec(self, array: Any, keeps_names: bool = False) -> Spec:
+        shape = [n if isinstance(n, str) and keeps_names else self.sizes[n] for n in array.sizes]
+        return spec(shape, self._dtype(array))
 
     @property
     def _arrays(self) -> list[Any]:

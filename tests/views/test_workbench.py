@@ -323,3 +323,9 @@ def test_tune_turns_the_knobs_and_shows_the_difference(monkeypatch):
     assert "Tried" in said(bench)
     assert bench.program.source == bench.tuned.best.program.source == bench.difference.b.source
     assert bench.difference.a.source == default
+
+
+def test_run_passes_over_a_result_that_is_none():
+    bench = kl.explore(lambda x: (x * 2, None), floats(4, 8), target="cuda:sm_90")
+    bench.buttons["Run"].click()
+    assert "float32[4, 8]" in said(bench)
