@@ -197,6 +197,16 @@ def changes_a_plain_array(x, by_data=False):
     return kl.loop(step, x, steps=3)[0]
 
 
+def masks_by_two_states(x):
+    def step(state, _):
+        a, b = state
+        y = x.copy()
+        y[a > 0] = x[b > 0]
+        return (a + x, b - x), y
+
+    return kl.loop(step, (x, x), steps=2)[1]
+
+
 def test_a_power_that_python_would_not_wrap_is_an_error():
     with pytest.raises(kl.Error, match="64 bits"):
         kl.jit(over(lambda h, t: (h + 2**t, None), steps=70))(floats(3))
@@ -218,6 +228,7 @@ def test_a_power_that_python_would_not_wrap_is_an_error():
         (lambda x: changes_a_plain_array(x, by_data=True), "in a later trip"),
         (leaks, "used after the loop"),
         (writes_outside, "array from outside"),
+        (masks_by_two_states, "same mask"),
     ],
 )
 def test_refusals(fn, words):

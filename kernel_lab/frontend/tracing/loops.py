@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -150,7 +148,7 @@ def _traced(r: Recorder, step: Step, state: Any, xs: Any, lengths: list[Any], re
     trips = trips if r.require(trips > 0) else ZERO
     xs = _each(xs, lambda x: as_tracer(r, x))
     starts = [x if type(x) in WEAK else as_tracer(r, x) for x in _arrays(state)]
-    earlier, since = r.loop_count, len(r.tensors)
+    earlier = r.loop_count
 
     def trip() -> tuple[_Body, list[Any], Any]:
         r.loop_count = earlier
@@ -170,12 +168,11 @@ def _traced(r: Recorder, step: Step, state: Any, xs: Any, lengths: list[Any], re
             break
         starts = settled
         body.discard()
-    numbers: dict[object, int] = {}
-    work = body.numbered([*new, *_arrays(y)], numbers, since)
+    work = _value_numbers(r, [*new, *_arrays(y)])
     ends, ys = body.close(new, _arrays(y))
     # One trace stands for all trips only if the step leaves nothing behind for the next.
     second, new, other_y = trip()
-    if second.numbered([*new, *_arrays(other_y)], numbers, since) != work:
+    if _value_numbers(r, [*new, *_arrays(other_y)]) != work:
         raise Error(
             "The step of kl.loop does something else when it is called again, so it changes a "
             "value outside itself, or draws random numbers. Put those in the state, or in xs."
@@ -183,6 +180,12 @@ def _traced(r: Recorder, step: Step, state: Any, xs: Any, lengths: list[Any], re
     second.discard()
     ends = ends if trips is not ZERO else [x if type(x) in WEAK else x.copy() for x in starts]
     return _rebuilt(state, ends), _rebuilt(y, ys)
+
+
+def _value_numbers(r: Recorder, values: Sequence[Any]) -> list[int]:
+    names = [as_tracer(r, value).tensor.name for value in values]
+    r.require_alive(*names)
+    return list(map(r.value_number, names))
 
 
 def _settled(r: Recorder, start: Any, new: Any) -> Any:
@@ -216,6 +219,7 @@ class _Body:
         r, first = self.r, as_tracer(self.r, start)
         about: dict[str, Any] = {"dtype": first.tensor.dtype, "shape": first.tensor.shape}
         self._states.append(previous := r.add(g.Previous, self.loop, name="state", **about))
+        r.states[previous.name] = len(self._states) - 1
         is_first = full(r, apply("equal", self.loop.trip, 0), dtypes.BOOL, previous.shape)
         args = is_first.tensor.name, first.tensor.name, previous.name
         made = Tracer(r, r.add(g.Pointwise, "where", args=args, **about))
@@ -253,21 +257,6 @@ class _Body:
         ends = [self._read(write) for write in (*lasts, *stacks)]
         self.expire(len(ends))
         return list(map(_like, states, ends)), ends[len(lasts) :]
-
-    def numbered(self, values: Sequence[Any], numbers: dict[object, int], since: int) -> list[Any]:
-        """Value numbering, of the tensors `since` that position. Equal work has equal numbers."""
-        r, known, states = self.r, dict[str, int](), Counter[g.Loop]()
-        results = [as_tracer(r, value).tensor.name for value in values]
-        r.require_alive(*results)
-        for position, tensor in enumerate(list(r.tensors.values())[since:], since):
-            key: object = replace(tensor, name="", args=()), *(known.get(x, x) for x in tensor.args)
-            if isinstance(tensor, g.Captured):
-                key = key, tensor.digest
-            elif isinstance(tensor, g.Previous) and position >= self._first:
-                states[tensor.loop] += 1
-                key = key, states[tensor.loop]
-            known[tensor.name] = numbers.setdefault(key, len(numbers))
-        return [known.get(name, name) for name in results]
 
     def discard(self) -> None:
         for name in self.expire():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kernel_lab.errors import Error
@@ -16,7 +15,7 @@ from kernel_lab.ir.expr import Cast, Const, Expr, Var, apply
 from kernel_lab.ir.polynomial import normalize
 
 MAX_DEPTH = 6
-"""Two ends that differ only further back than this are not seen to be alike."""
+"""How many operations of an end are followed. What lies further back is one unknown."""
 
 
 class Moving(NamedTuple):
@@ -31,7 +30,7 @@ def is_moving(key: slice) -> bool:
 
 
 def moving(r: Recorder, key: slice) -> Moving:
-    unknowns: dict[object, Var] = {}
+    unknowns: dict[int, Var] = {}
     is_forward = key.step is None or (type(key.step) is int and key.step > 0)
     if is_forward and all(_is_an_index(end) for end in (key.start, key.stop)):
         start, stop = (_as_sum(r, end.tensor, unknowns) for end in (key.start, key.stop))
@@ -48,7 +47,7 @@ def _is_an_index(end: Any) -> bool:
     return isinstance(end, Tracer) and not end.ndim and end.tensor.dtype in dtypes.INTEGERS
 
 
-def _as_sum(r: Recorder, tensor: g.Tensor, unknowns: dict[object, Var], depth: int = 0) -> Expr:
+def _as_sum(r: Recorder, tensor: g.Tensor, unknowns: dict[int, Var], depth: int = 0) -> Expr:
     """A polynomial, with a variable for each value that is known only at run time."""
     args = [r.tensors[name] for name in tensor.args]
     match tensor:
@@ -64,12 +63,4 @@ def _as_sum(r: Recorder, tensor: g.Tensor, unknowns: dict[object, Var], depth: i
             ):
                 terms = [_as_sum(r, arg, unknowns, depth + 1) for arg in args]
                 return terms[0] if op == "astype" else apply(op, *terms)
-    return unknowns.setdefault(_work(r, tensor, 0), Var(f"unknown {len(unknowns)}"))
-
-
-def _work(r: Recorder, tensor: g.Tensor, depth: int) -> object:
-    """A key that is equal for tensors that are made alike, as each `at[0]` in the source is."""
-    if depth >= MAX_DEPTH or isinstance(tensor, g.Argument | g.Captured | g.Previous):
-        return tensor.name
-    made_of = tuple(_work(r, r.tensors[name], depth + 1) for name in tensor.args)
-    return replace(tensor, name="", args=()), made_of
+    return unknowns.setdefault(r.value_number(tensor.name), Var(f"unknown {len(unknowns)}"))

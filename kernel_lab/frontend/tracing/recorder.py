@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,7 +18,7 @@ from kernel_lab.frontend.tracing.rules import apply_rule
 from kernel_lab.ir.domain import Reorder
 from kernel_lab.ir.dtypes import INDEX, Array, Number
 from kernel_lab.ir.expr import FALSE, TRUE, Expr, Var, apply, cast
-from kernel_lab.ir.graph import Captured, Loop, Read, Tensor, View
+from kernel_lab.ir.graph import Argument, Captured, Loop, Read, Tensor, View
 from kernel_lab.ir.names import Names, OperatorNames
 from kernel_lab.support.notices import announce
 
@@ -54,10 +55,14 @@ class Recorder:
         """The loops whose steps are being traced, from the outermost."""
         self.trips: dict[tuple[int, ...], Var] = {}
         """Each loop's variable, by its path."""
+        self.states: dict[str, int] = {}
+        """For each `Previous` tensor, its position in the state of its loop."""
         self.loop_count, self.expired = 0, set[str]()
         """The tensors that had a value only within a step."""
         self.wanted_names: dict[str, str] = {}
         """For each tensor that was assigned to a variable, the variable's name."""
+        self._numbers: dict[str, int] = {}
+        self._number_of_work: dict[object, int] = {}
         self._depth, self._errors = 0, np.geterr()
 
     def add(self, kind: type[T], *attributes: Any, name: str = "", **common: Any) -> T:
@@ -75,6 +80,25 @@ class Recorder:
         if len(tensor.shape) > 1 and (_transposes(tensor) or self.transposed & {*tensor.args}):
             self.transposed.add(name)
         return tensor
+
+    def value_number(self, name: str) -> int:
+        """A number that is equal for tensors that are made alike, as every `x < 0` is."""
+        pending, known = [name], self._number_of_work
+        while name not in self._numbers:
+            tensor = self.tensors[pending[-1]]
+            if unnumbered := [arg for arg in tensor.args if arg not in self._numbers]:
+                pending += unnumbered
+            else:
+                self._numbers[pending.pop()] = known.setdefault(self._work(tensor), len(known))
+        return self._numbers[name]
+
+    def _work(self, tensor: Tensor) -> object:
+        if isinstance(tensor, Argument):
+            return tensor.name
+        if isinstance(tensor, Captured):
+            return tensor.dtype, tensor.shape, tensor.digest
+        operands = [self._numbers[arg] for arg in tensor.args]
+        return replace(tensor, name="", args=()), self.states.get(tensor.name), *operands
 
     def point_at_a_slow_loop(self) -> None:
         """Say so before the passes start, so that the user need not wait to hear of it."""

@@ -6,7 +6,6 @@ it, for a sum or a mean of it, and for an assignment under the same mask: `y[m] 
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,9 +14,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from kernel_lab.errors import Error
 from kernel_lab.frontend.source import callers_line
 from kernel_lab.frontend.tracing.constants import current
-from kernel_lab.frontend.tracing.recorder import Recorder
 from kernel_lab.frontend.tracing.tracer import Tracer
-from kernel_lab.ir import graph as g
 from kernel_lab.support.trees import map_leaves
 
 _POINTWISE = ("ufunc.__call__", np.where, np.clip, np.astype, np.copy, np.round, np.nan_to_num)
@@ -73,25 +70,11 @@ class Selection(Tracer):
         """What broadcasts with the whole array as `value` does with the selected elements."""
         if isinstance(value := current(value), Selection):
             is_alike = value.trailing == self.trailing and value.whole.ndim == self.whole.ndim
-            if is_alike and _are_equal(self.recorder, value.mask.tensor, self.mask.tensor):
+            masks = {self.recorder.value_number(it.mask.tensor.name) for it in (self, value)}
+            if is_alike and len(masks) == 1:
                 return value.whole
         elif not isinstance(value, np.ndarray | list) or np.ndim(value) <= self.trailing:
             return value
         elif np.shape(value)[: np.ndim(value) - self.trailing] == (1,):
             return value[0]
         return self.tensor
-
-
-def _are_equal(r: Recorder, first: g.Tensor, second: g.Tensor) -> bool:
-    """Whether they are made in the same way, as the two masks in `y[x < 0] = x[x < 0]` are."""
-    pending, seen = [(first.name, second.name)], set[tuple[str, str]]()
-    while pending:
-        seen.add(pair := pending.pop())
-        a, b = (r.tensors[name] for name in pair)
-        if a is b:
-            continue
-        is_alike = not isinstance(a, g.Argument) and replace(a, name=b.name, args=b.args) == b
-        if not (is_alike and np.array_equal(getattr(a, "values", 0), getattr(b, "values", 0))):
-            return False
-        pending += [pair for pair in zip(a.args, b.args, strict=True) if pair not in seen]
-    return True
