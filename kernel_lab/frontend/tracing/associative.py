@@ -21,6 +21,7 @@ from kernel_lab.frontend.tracing.tracer import WEAK, Tracer, as_tracer, convert,
 from kernel_lab.ir import dtypes
 from kernel_lab.ir.expr import ZERO
 from kernel_lab.support import prefixes
+from kernel_lab.support.trees import like
 
 
 def scan(
@@ -43,12 +44,10 @@ def scan(
     axis = _checked(normalize_axis_index, axis, parts[0].ndim)
     flags = bool(exclusive), bool(reverse)
     if not isinstance(parts[0], Tracer):
-        made = [_scan_with_numpy(parts, monoid, op, axis, *flags)]
-    elif monoid:
-        made = [scans.scanned(parts, monoid, axis, *flags)]
-    else:
-        made = [[scans.with_ufunc(part, op, axis, None, *flags)] for part in parts]
-    return _like(x, [part for group in made for part in group])
+        return _like(x, _scan_with_numpy(parts, monoid, op, axis, *flags))
+    if monoid:
+        return _like(x, scans.scanned(parts, monoid, axis, *flags))
+    return _like(x, [scans.with_ufunc(part, op, axis, None, *flags) for part in parts])
 
 
 def reduce(
@@ -85,9 +84,7 @@ def _checked(normalize: Callable[..., Any], axis: Any, rank: int) -> Any:
 
 
 def _like(given: Any, parts: Sequence[Any]) -> Any:
-    if not isinstance(given, tuple):
-        return parts[0]
-    return type(given)(*parts) if hasattr(given, "_fields") else tuple(parts)
+    return like(given, list(parts)) if isinstance(given, tuple) else parts[0]
 
 
 def _plain(array: Any) -> Any:

@@ -135,7 +135,9 @@ class Constant(NDArrayOperatorsMixin):
         return with_numpy(getattr(ufunc, method), inputs, named)
 
     def __array_function__(self, function: Any, _: Any, args: Any, named: Any) -> Any:
-        return call(function, *args, **named)
+        if r := recorder_in(args, named):
+            return r.dispatch(function, *args, **named)
+        return with_numpy(function, args, named)
 
     def _apply(self, operation: Operation, *args: Any, writes: bool = False, **named: Any) -> Any:
         if r := recorder_in(self, args, named):
@@ -166,12 +168,6 @@ def recorder_in(*values: Any) -> Any:
             if recorder := getattr(part, "recorder", None):
                 return recorder
     return None
-
-
-def call(function: Operation, /, *args: Any, **named: Any) -> Any:
-    if r := recorder_in(args, named):
-        return r.dispatch(function, *args, **named)
-    return with_numpy(function, args, named)
 
 
 def with_numpy(operation: Operation, args: Any, named: Any) -> Any:

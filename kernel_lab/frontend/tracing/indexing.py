@@ -262,7 +262,10 @@ class Places:
         """Where one of the array's other axes ends up."""
         return (n := self.kept.index(kept)) + len(self.common) * (n >= self.first)
 
-    def operand(self, axis: int) -> Tracer:
+    def index(self, axis: int) -> Tracer:
+        """Each place's index along one axis of the array."""
+        if axis in self.kept:
+            return iota(self.x.recorder, self.shape, self.own_axis(axis))
         trailing = [None] * (len(self.shape) - self.after)
         return broadcast(self.indices[axis][(..., *trailing)], self.shape)
 
@@ -279,7 +282,7 @@ def gathered(
     places = Places(x, arrays, in_place, are_valid)
     at = {axis: g.position(places.own_axis(axis)) for axis in places.kept}
     at |= {axis: g.index_operand(n) for n, axis in enumerate(arrays)}
-    operands = list(map(places.operand, arrays))
+    operands = list(map(places.index, arrays))
     return _read(x, places.shape, [at[axis] for axis in range(x.ndim)], operands)
 
 

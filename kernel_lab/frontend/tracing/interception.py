@@ -10,6 +10,7 @@ from __future__ import annotations
 import dis
 import sys
 import threading
+import traceback
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -56,15 +57,10 @@ class Interception:
         if r := constants.recorder_in(args, named):
             return r.dispatch(function, *args, **named)
         self.has_made_arrays = True
-        if self.gives_constants and not any(f.f_code in self.cached for f in _callers()):
+        callers = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+        if self.gives_constants and not any(code in self.cached for code in callers):
             return constants.with_numpy(function, args, named)
         return function(*args, **named)
-
-
-def _callers() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame := frame and frame.f_back:
-        yield frame
 
 
 _lock = threading.Lock()
@@ -99,7 +95,7 @@ class _Intercepted(ModuleType):
 
 
 def _call(function: Any, /, *args: Any, **named: Any) -> Any:
-    """What the function keeps of a look-up is NumPy's own again once the trace is over."""
+    """A stand-in that the function keeps is NumPy's own function once the trace is over."""
     if active := _active.get(threading.get_ident()):
         return active[-1].call(function, *args, **named)
     return function(*args, **named)

@@ -67,9 +67,7 @@ def _must_match(x: Tracer, a: Any, b: Any) -> None:
         raise shapes.mismatch(f"A product cannot sum over axes of the sizes {a} and {b}", a, b)
 
 
-def _paired(
-    r: Recorder, a: Any, b: Any, left: Sequence[int], right: Sequence[int], dtype: Any = None
-) -> Any:
+def _paired(r: Recorder, a: Any, b: Any, left: Sequence[int], right: Sequence[int]) -> Any:
     """`np.tensordot`. Unlike a batch's axes, those that are summed do not broadcast."""
     x, y = as_tracer(r, a), as_tracer(r, b)
     left, right = normalize_axis_tuple(left, x.ndim), normalize_axis_tuple(right, y.ndim)
@@ -79,7 +77,7 @@ def _paired(
         _must_match(x, x.tensor.shape[m], y.tensor.shape[n])
     own = list(range(x.ndim))
     other = [left[right.index(n)] if n in right else x.ndim + n for n in range(y.ndim)]
-    return contract([(x, own), (y, other)], [n for n in own + other if n not in left], dtype)
+    return contract([(x, own), (y, other)], [n for n in own + other if n not in left])
 
 
 @traces(np.tensordot, np.linalg.tensordot)

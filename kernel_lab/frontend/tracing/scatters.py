@@ -55,15 +55,10 @@ def combined(places: Places, ufunc: np.ufunc, values: Tracer) -> Any:
     x, op = places.x, "add" if ufunc is np.subtract else ufunc.__name__
     if op not in g.SCATTERS:
         raise unsupported(f"np.{ufunc.__name__}.at, for which there is no atomic,")
-
-    def index(axis: int) -> Tracer:
-        if axis in places.indices:
-            return places.operand(axis)
-        return iota(x.recorder, places.shape, places.own_axis(axis))
-
     nothing = np.array(identity(op, values.tensor.dtype), values.dtype)
     values = places.dropping(values, nothing, trailing=len(places.shape) - places.after)
-    totals = scattered(op, values, _offsets(map(index, range(x.ndim)), x.shape), extent(x.size))
+    offsets = _offsets(map(places.index, range(x.ndim)), x.shape)
+    totals = scattered(op, values, offsets, extent(x.size))
     return ufunc(x, totals.reshape(x.shape)).astype(x.dtype)
 
 

@@ -26,7 +26,7 @@ class Selection(Tracer):
     def __init__(self, whole: Tracer, mask: Tracer, trailing: int) -> None:
         """`mask` broadcasts with `whole`, whose last `trailing` axes come after the mask's."""
         self.recorder, self.whole, self.mask, self.trailing = whole.recorder, whole, mask, trailing
-        self.is_scalar, self.is_list, self._origin = False, False, callers_line()
+        self._origin = callers_line()
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} elements that a mask selects>"

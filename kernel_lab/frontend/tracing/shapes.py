@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -189,12 +190,9 @@ def transpose(r: Recorder, a: Tracer, axes: Any = None) -> Tracer:
     return a.alias(reorder(order))
 
 
-def _permuting(function: Callable[..., Any]) -> None:
+def _permuted(function: Any, r: Recorder, a: Tracer, *args: Any, **named: Any) -> Any:
     """Trace `swapaxes` or the like, by seeing what NumPy does to an array of distinct extents."""
-
-    @traces(function)
-    def rule(r: Recorder, a: Tracer, *args: Any, **named: Any) -> Tracer:
-        return transpose(r, a, function(np.empty(tuple(range(a.ndim))), *args, **named).shape)
+    return transpose(r, a, function(np.empty(tuple(range(a.ndim))), *args, **named).shape)
 
 
 for _function in (
@@ -204,7 +202,7 @@ for _function in (
     np.matrix_transpose,
     np.linalg.matrix_transpose,
 ):
-    _permuting(_function)
+    traces(_function)(partial(_permuted, _function))
 
 
 @traces(np.squeeze)
@@ -228,16 +226,13 @@ def at_least(x: Tracer, ndim: int) -> Tracer:
     return x.alias([Broadcast(0)] * (ndim - x.ndim)) if x.ndim < ndim or x.is_scalar else x
 
 
-def _with_axes(count: int) -> Callable[..., Any]:
-    def rule(r: Recorder, *arrays: Any) -> Any:
-        made = tuple(at_least(as_tracer(r, a), count) for a in arrays)
-        return made if made[1:] else made[0]
-
-    return rule
+def _each_at_least(ndim: int, r: Recorder, *arrays: Any) -> Any:
+    made = tuple(at_least(as_tracer(r, a), ndim) for a in arrays)
+    return made if made[1:] else made[0]
 
 
-traces(np.atleast_1d)(_with_axes(1))
-traces(np.atleast_2d)(_with_axes(2))
+traces(np.atleast_1d)(partial(_each_at_least, 1))
+traces(np.atleast_2d)(partial(_each_at_least, 2))
 
 
 def _repeated(r: Recorder, axis: int, count: Expr, is_outer: bool) -> list[Transform]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import random
 import sys
 from argparse import Namespace
@@ -21,7 +22,7 @@ import numpy as np
 from kernel_lab.errors import Error
 from kernel_lab.frontend.closures import uses_of
 from kernel_lab.frontend.source import is_own
-from kernel_lab.frontend.tracing.constants import Constant, current
+from kernel_lab.frontend.tracing.constants import current
 from kernel_lab.frontend.tracing.interception import STAND_INS
 from kernel_lab.support.holders import (
     MISSING,
@@ -193,19 +194,14 @@ class _Traced(Exception):
 
 def _without_stand_ins(value: Any, seen: dict[int, Any]) -> Any:
     """What the function made is searched here. What it was given has holders of its own."""
-    if type(value) is Constant:
-        value = current(value)
+    value = current(value)
     if issubclass(type(value), STAND_INS):
         raise _Traced
     if type(value) in _VALUES or id(value) in seen or isinstance(value, type | ModuleType):
         return value
     if isinstance(value, tuple):
         items = [_without_stand_ins(item, seen) for item in value]
-        return (
-            value
-            if are_same(dict(enumerate(items)), dict(enumerate(value)))
-            else like(value, items)
-        )
+        return value if all(map(operator.is_, items, value)) else like(value, items)
     seen[id(value)] = value
     cells = (of_cell("", cell) for cell in getattr(value, "__closure__", None) or ())
     is_ours = str(type(value).__module__).startswith("kernel_lab.")

@@ -61,15 +61,16 @@ def _refused(name: str) -> property:
 class Tracer(NDArrayOperatorsMixin):
     """A window on a memory. Its views are other windows on the same one."""
 
+    is_scalar = False
+    """Whether NumPy has a scalar here, such as `np.float32(1)`, and not a 0-d array."""
+    is_list = False
+    """Whether it was a list of Python's numbers, whose elements have no dtype of their own."""
+
     def __init__(self, recorder: Recorder, tensor: g.Tensor) -> None:
         self.recorder, self._tensor, self._version = recorder, tensor, 0
         self.memory, self.window = Memory(recorder, tensor), Window(recorder.scope, tensor.shape)
         self.read_only = ""
         """Why it cannot be written into, if it cannot."""
-        self.is_scalar = False
-        """Whether NumPy has a scalar here, such as `np.float32(1)`, and not a 0-d array."""
-        self.is_list = False
-        """Whether it was a list of Python's numbers, whose elements have no dtype of their own."""
 
     @property
     def tensor(self) -> g.Tensor:
@@ -293,10 +294,7 @@ class ScalarTracer(Tracer):
     """A scalar is not iterable. Code that takes one number or several relies on that."""
 
     __iter__ = __len__ = None  # type: ignore[assignment]
-
-    def __init__(self, recorder: Recorder, tensor: g.Tensor) -> None:
-        super().__init__(recorder, tensor)
-        self.is_scalar = True
+    is_scalar = True
 
     def __getattribute__(self, name: str) -> Any:
         if name in ("__iter__", "__len__"):
@@ -309,7 +307,6 @@ class Number(ScalarTracer):
 
     def __init__(self, x: Tracer) -> None:
         super().__init__(x.recorder, x.tensor)
-        self.is_scalar = True
 
     @property
     def example(self) -> bool | int | float:

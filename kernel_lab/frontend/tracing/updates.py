@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from kernel_lab.analysis.indexing import Indexer
 from kernel_lab.analysis.sizes import typical
 from kernel_lab.frontend.tracing.indexing import Places, is_in_range
 from kernel_lab.frontend.tracing.memory import Patch
@@ -92,26 +91,18 @@ def _offsets(r: Recorder, patch: Patch, whole: tuple[Expr, ...]) -> Any:
     """Where each value goes in the whole array, or -1 if a later one goes there too."""
     window, places, shape = patch.window, patch.places, patch.values.shape
     dtype, positions = index_dtype(r, product(whole)), [*map(g.position, range(len(window.shape)))]
-    scope = r.scope.copy()
-    for var, extent in zip(positions, window.shape, strict=True):
-        scope.count(var, extent)
-
-    def index(axis: int) -> Tracer:
-        if places and axis in places.indices:
-            return places.operand(axis)
-        return iota(r, shape, places.own_axis(axis) if places else axis)
+    indices, scope = window.indices()
 
     def traced(expr: Expr) -> Any:
         if expr in positions:
-            return convert(index(positions.index(expr)), dtype)
+            axis = positions.index(expr)
+            return convert(places.index(axis) if places else iota(r, shape, axis), dtype)
         if expr.variables.isdisjoint(positions):
             return full(r, cast(expr, dtype), dtype, shape)
         assert isinstance(expr, Op)
         return OPERATIONS[expr.name].ufunc(*map(traced, expr.args))
 
-    offsets = traced(
-        scope.simplify(linearize(Indexer(positions, scope)(window.way).indices, whole))
-    )
+    offsets = traced(scope.simplify(linearize(indices, whole)))
     if not places or places.are_distinct or patch.op != "store" or product(places.common) is ONE:
         return offsets
     return np.where(_is_overwritten(places), -1, offsets)

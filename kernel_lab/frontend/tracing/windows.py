@@ -66,12 +66,17 @@ class Window:
     def shows_everything(self) -> bool:
         return not any(isinstance(step, Resize) for step in self.way_back)
 
-    @cached_property
-    def bounds(self) -> Bounds:
+    def indices(self) -> tuple[tuple[Expr, ...], Scope]:
+        """An element's indices in the whole array, and a scope that bounds its `position`s."""
         scope, positions = self.scope.copy(), list(map(g.position, range(len(self.shape))))
         for var, extent in zip(positions, self.shape, strict=True):
             scope.count(var, extent)
-        return list(map(scope.interval, Indexer(positions, scope)(self.way).indices))
+        return Indexer(positions, scope)(self.way).indices, scope
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        indices, scope = self.indices()
+        return list(map(scope.interval, indices))
 
     def strides(self, whole: Strides) -> Strides | None:
         """`whole` has the strides of the memory. A chain of views is followed only once."""
