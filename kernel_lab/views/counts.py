@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.driver.stage import Stage
@@ -21,11 +20,8 @@ from kernel_lab.views.inputs import Inputs
 # exported page or a printed diff, should take seconds.
 MAX_ELEMENTS, MAX_ELEMENTS_UNASKED = 1 << 24, 1 << 20
 
-
-class Total(NamedTuple):
-    label: str
-    value: str
-    meaning: str
+Total = tuple[str, str, str]
+"""A figure's label, its value and its meaning."""
 
 
 def largest_array(program: Program, inputs: Inputs) -> int:
@@ -69,7 +65,7 @@ def totals(profile: Profile) -> list[Total]:
     if profile.tensor_core_flops:
         share = profile.tensor_core_flops / (profile.tensor_core_flops + profile.flops)
         rows.append(("on tensor cores", f"{share:.0%}", "Their share of all flops"))
-    return [Total(*row) for row in rows]
+    return rows
 
 
 def work_of(line: LineCounts) -> dict[str, float]:
@@ -78,7 +74,7 @@ def work_of(line: LineCounts) -> dict[str, float]:
 
 def usage(kernel: Resources) -> list[Total]:
     held = occupancy_of(kernel)
-    rows = [
+    return [
         ("threads", f"{kernel.threads:,}", "Threads of one block"),
         ("registers", f"{kernel.registers}", "Registers of one thread"),
         ("spilled", show_bytes(kernel.spill_bytes), "Local memory of one thread"),
@@ -92,7 +88,6 @@ def usage(kernel: Resources) -> list[Total]:
         ("resident input", show_bytes(held.resident_bytes), "What those blocks load at a time"),
         ("limited by", held.limited_by, "What leaves no room for another block"),
     ]
-    return [Total(*row) for row in rows]
 
 
 def first_limit(kernel: Resources, target: Target) -> str:

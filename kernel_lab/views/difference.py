@@ -61,8 +61,8 @@ class Difference:
         self.a, self.b = a, b
         self.stages = list(_aligned(list(a.stages), list(b.stages)))
         self._inputs = Inputs.of(a, args), Inputs.of(b, args)
-        self._totals: dict[int, list[counts.Total]] = {}
-        """The totals by the identity of a stage's IR, which an idle pass hands on."""
+        self._totals: dict[int, dict[str, str]] = {}
+        """The figures by their labels, for each IR. An idle pass hands on the same IR object."""
 
     def profiles(self, position: int, limit: int) -> tuple[str, list[list[str]]]:
         """A caption, and for each figure its label and both values. Graph IR has no accesses."""
@@ -72,27 +72,25 @@ class Difference:
         sides = list(zip((self.a, self.b), (pair.a, pair.b), self._inputs, strict=True))
         for program, stage, inputs in sides:
             if id(stage.ir) not in self._totals:
-                profile = counts.profile_of(program, stage, inputs, limit)
-                self._totals[id(stage.ir)] = counts.totals(profile)
+                totals = counts.totals(counts.profile_of(program, stage, inputs, limit))
+                self._totals[id(stage.ir)] = {label: value for label, value, _ in totals}
         first, second = self._totals[id(pair.a.ir)], self._totals[id(pair.b.ir)]
         on_a, on_b = (f"{it.source}.{counts.at_sizes(program, it)}" for program, _, it in sides)
         data = f"on {on_a}" if on_a == on_b else f"a on {on_a} b on {on_b}"
         caption = f"Counted after {pair.name} by the simulator, not timed, {data}"
-        return caption, [[x.label, x.value, y.value] for x, y in zip(first, second, strict=True)]
+        return caption, [[it, first.get(it, "-"), second.get(it, "-")] for it in first | second]
 
     def traits(self, program: Program) -> list[str]:
-        """A program's options, and the constants and arguments that the other does not share."""
-        own, other = map(_constants, (program, self.b if program is self.a else self.a))
-        differing = (
-            f"{name}={text}" for name, text in own.items() if other.get(name, text) != text
-        )
-        return [*choices_of(program), *differing, *self._knobs(program)]
-
-    def _knobs(self, program: Program) -> list[str]:
-        """The knobs in which a program differs from the other, if too many were set to list."""
+        """A program's options, and the constants, arguments and knobs in which it differs."""
         other = self.b if program is self.a else self.a
+        own, others = _constants(program), _constants(other)
+        differing = [name for name in own if name in others and own[name] != others[name]]
+        traits = [*choices_of(program), *(f"{name}={own[name]}" for name in differing)]
+        # A config that was given whole has too many knobs for `choices_of` to list.
         is_whole = any(compilation_of(it).options.config == it.config for it in (self.a, self.b))
-        return [words] if is_whole and (words := changes(program.config, other.config)) else []
+        if is_whole and (knobs := changes(program.config, other.config)):
+            traits.append(knobs)
+        return traits
 
     def save_html(self, path: str | PathLike[str]) -> None:
         """Write the stepper as one file that works offline."""

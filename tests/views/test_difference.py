@@ -48,6 +48,12 @@ def test_a_function_and_a_tile_kernel_for_other_targets_are_compared(tmp_path):
     assert "T.forall" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
+def test_a_figure_that_only_one_program_has_is_listed():
+    x = kl.spec((64, 64), "float16")
+    a, b = (kl.compile(fn, x, x, target="cuda") for fn in (np.matmul, np.add))
+    assert re.search(r"on tensor cores +\d+% +-", str(kl.diff(a, b)))
+
+
 def test_arguments_choose_the_specializations_and_large_ones_are_not_counted():
     a, b = (kl.compile(np.exp, kl.spec("n", "float32"), pipeline=it) for it in (None, SCALAR))
     text = str(kl.diff(a, b, kl.spec(1 << 26, "float32")))

@@ -15,7 +15,7 @@ export function trafficPane(ui) {
   return ui.withPart(`traffic/${stage.position}`, ({ totals, sites, caption, worst }) => {
     const earlier = base && !base.tensors ? ui.part(`traffic/${base.position}`)?.totals : null;
     const compared = (now, at) => {
-      const was = earlier?.[at][1] ?? now[1];
+      const was = earlier?.[at]?.[1] ?? now[1];
       return total(now, was !== now[1] && h("small", { title: `after ${base.name}` }, `was ${was}`));
     };
     const lit = closest(ui.picked, stage.listing);
