@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 from kernel_lab.analysis.launches import Launch, plan
@@ -84,8 +83,7 @@ def summary(subject: Subject) -> str:
     stages = list(subject.stages)
     rows = [title_of(subject) if isinstance(subject, Program) else str(subject)]
     width = max((len(stage.name) for stage in stages), default=0)
-    for before, stage in pairwise([None, *stages]):
-        assert stage
+    for before, stage in zip([None, *stages], stages, strict=False):
         change = changed_lines(before, stage) if stage.changed or not before else "unchanged"
         time = milliseconds(stage.seconds) if before else ""
         rows.append(f"  {stage.name:{width}}  {change:>11}  {time:>7}".rstrip())
@@ -106,10 +104,15 @@ def choices_of(program: Program) -> list[str]:
     return list(dict.fromkeys(words))
 
 
-def title_of(program: Program) -> str:
+def compiled_for(program: Program) -> list[str]:
+    """The target, and then the facts that the program is specialized for, if there are any."""
     compiled = compilation_of(program)
-    specialized = compiled.specialized_for and f", specialized for {compiled.specialized_for}"
-    return f"{program.name}, for {compiled.target}{specialized}"
+    facts = compiled.specialized_for
+    return [str(compiled.target), *([f"specialized for {facts}"] if facts else [])]
+
+
+def title_of(program: Program) -> str:
+    return f"{program.name}, for {', '.join(compiled_for(program))}"
 
 
 def strategies_of(stages: Iterable[Stage]) -> str:

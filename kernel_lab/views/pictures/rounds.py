@@ -1,4 +1,4 @@
-"""Which elements each thread of one block is given, and which it would be if it were not idle.
+"""Which elements each thread of one block handles, or would handle if it were not idle.
 
 The simulator runs a program slice of the grid: the indices and the control flow, and no data. So a
 block of any launch can be followed on its own, however large the arrays are.

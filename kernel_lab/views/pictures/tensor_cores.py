@@ -12,13 +12,13 @@ from kernel_lab.errors import Error, unknown
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import Buffer, static
 from kernel_lab.ir.layout import digits_of
-from kernel_lab.ir.traversal import find_all, statements
+from kernel_lab.ir.traversal import find_all
 from kernel_lab.support.formatting import counted
 from kernel_lab.target import BANK_BYTES, BANKS, VECTOR_BYTES
 from kernel_lab.views.drawing import BLUE, GREEN, GREY, ORANGE, Canvas, Drawing
 from kernel_lab.views.subject import require_program
 
-S = TypeVar("S")
+S = TypeVar("S", bound=k.Stmt)
 ROW, MARKED_LANE, TRIPS = 16, 5, 7
 
 
@@ -40,7 +40,7 @@ def _each(program: Program, kind: type[S]) -> Iterator[S]:
     """The statements of one kind, from the earliest stage on."""
     for stage in program.stages:
         if (stage.changed or stage.name == "input") and isinstance(stage.ir, k.Module):
-            yield from (stmt for stmt in statements(stage.ir.body) if isinstance(stmt, kind))
+            yield from find_all(stage.ir.body, kind)
 
 
 # Lanes
@@ -54,9 +54,9 @@ def _holder(fragment: Buffer, *indices: int) -> tuple[int, int]:
         for extent, stride in reversed(digits):
             index, digit = divmod(index, extent)
             thread += digit * stride
-            register, size = (
-                (register, size) if stride else (register + digit * size, size * extent)
-            )
+            if not stride:
+                register += digit * size
+                size *= extent
     return thread, register
 
 

@@ -14,9 +14,8 @@ from kernel_lab.errors import Error
 from kernel_lab.frontend.specs import spec
 from kernel_lab.ir import dtypes
 from kernel_lab.ir.dtypes import Array
-from kernel_lab.ir.evaluate import extents
 from kernel_lab.ir.graph import Graph
-from kernel_lab.ir.kernel import Module, Param
+from kernel_lab.ir.kernel import Module
 from kernel_lab.passes.context import Options
 from kernel_lab.passes.pipeline import Pipeline
 from kernel_lab.records import Machine, Role, Row, Run, storage
@@ -84,10 +83,7 @@ class Cases:
         floor = size.floor_bytes
         if any("plan" in entry for entry in entries):
             first, fills = compiled[0], self._fills(compiled[0], size)
-            is_simulated = self._hides_data and bool(first.captured)
-            samples = Samples(
-                size, first.module, fills, first.target, is_simulated
-            ).of_each_result()
+            samples = Samples(size, first, fills, self._hides_data).of_each_result()
             floor -= bytes_out_of_reach(first.module, size.scalars, first.target, first.captured)
             group = {
                 "contenders": entries,
@@ -103,12 +99,12 @@ class Cases:
 
     def _fills(self, compiled: Compilation, size: Size) -> dict[str, Fill]:
         examples: dict[str, Array] = {}
-        read = [param for param in compiled.module.arrays if param.role != "Out"]
-        if any(param.buffer.dtype not in dtypes.FLOATS for param in read):
+        read = [param.buffer for param in compiled.module.arrays if param.role != "Out"]
+        if any(buffer.dtype not in dtypes.FLOATS for buffer in read):
             examples = self._compiled.translation.signature.bind(self._inputs.make()).on_host()
         captured = made_up_like(compiled.captured) if self._hides_data else compiled.captured
         return {
-            it.name: Fill.like(examples.get(it.name), it.buffer.dtype, _shape(it, size), seed)
+            it.name: Fill.like(examples.get(it.name), it.dtype, size.shape_of(it), seed)
             for seed, it in enumerate(read, 1)
         } | {name: Fill.exactly(array) for name, array in captured.items()}
 
@@ -140,7 +136,7 @@ def _copy(floor_bytes: int) -> Record:
     compiled, fill = _compiled(size, Pipeline.default(), Options()), Fill(1, 2**31)
     source, _ = compiled.module.arrays
     positions = positions_in(length)
-    wanted = fill.values(fill.picks(positions), "int32")
+    wanted = fill.at(positions, "int32")
     return {
         "contenders": [_entry("copy", compiled, size)],
         "inputs": _sent({source.name: fill}, compiled.module),
@@ -151,7 +147,3 @@ def _copy(floor_bytes: int) -> Record:
 def _sent(fills: dict[str, Fill], module: Module) -> Record:
     stored = {it.name: stored_dtype(it.buffer.dtype, module.index) for it in module.arrays}
     return {name: fill.record(stored[name]) for name, fill in fills.items()}
-
-
-def _shape(param: Param, size: Size) -> tuple[int, ...]:
-    return extents(param.buffer.shape, size.scalars)

@@ -13,17 +13,16 @@ import numpy as np
 from kernel_lab import simulator
 from kernel_lab.driver.answers import Reference
 from kernel_lab.driver.arguments import Call
+from kernel_lab.driver.compilation import Compilation
 from kernel_lab.errors import Error, first_line
 from kernel_lab.ir import dtypes
 from kernel_lab.ir.dtypes import Array
-from kernel_lab.ir.evaluate import extents
 from kernel_lab.ir.graph import Captured, Graph
 from kernel_lab.ir.kernel import Module
 from kernel_lab.ir.traversal import rewrite
 from kernel_lab.simulator.launches import Simulation
 from kernel_lab.simulator.progress import Progress
 from kernel_lab.simulator.rounding import smallest
-from kernel_lab.target import Target
 from kernel_lab.views.run.seeds import Fill
 from kernel_lab.views.run.sizes import Size
 from kernel_lab.views.stepper.lines import Record
@@ -48,24 +47,19 @@ def sample(positions: Array, wanted: Array, low: Array, high: Array) -> Record:
 
 
 class Samples:
-    """`module` is the program at this size. `fills` has each array that it reads.
+    """`compiled` is the program at this size. `fills` has each array that it reads.
 
-    If it `is_simulated`, the function is not asked, since `fills` replace arrays that it captures.
+    With `hides_data`, they replace the captured arrays, so only the simulator knows the answer.
     """
 
     def __init__(
-        self,
-        size: Size,
-        module: Module,
-        fills: Mapping[str, Fill],
-        target: Target,
-        is_simulated: bool = False,
+        self, size: Size, compiled: Compilation, fills: Mapping[str, Fill], hides_data: bool
     ) -> None:
-        self._is_simulated = is_simulated
-        self._size, self._fills, self._target = size, fills, target
-        self._buffers = {param.name: param.buffer for param in module.arrays}
-        self._shapes = {n: extents(it.shape, size.scalars) for n, it in self._buffers.items()}
-        results = (param.name for param in module.arrays if param.role != "In")
+        self._is_simulated = hides_data and bool(compiled.captured)
+        self._size, self._fills, self._target = size, fills, compiled.target
+        self._buffers = {param.name: param.buffer for param in compiled.module.arrays}
+        self._shapes = {name: size.shape_of(buffer) for name, buffer in self._buffers.items()}
+        results = (param.name for param in compiled.module.arrays if param.role != "In")
         self._positions = {name: positions_in(math.prod(self._shapes[name])) for name in results}
 
     def of_each_result(self) -> list[Record]:

@@ -44,7 +44,7 @@ class Fill(NamedTuple):
         least, most = int(example.min()), int(example.max())
         return Fill(seed, min(most - least + 1, 2**32 - 1), least=least)
 
-    def picks(self, positions: Array) -> Array:
+    def _picks(self, positions: Array) -> Array:
         """The hash is Chris Wellons's lowbias32."""
         if self.seed is None:
             return positions
@@ -56,15 +56,14 @@ class Fill(NamedTuple):
         x %= np.uint32(self.choices)
         return x.astype(np.min_scalar_type(self.choices - 1))
 
-    def values(self, picks: Array, dtype: Any) -> Array:
+    def at(self, positions: Array, dtype: Any) -> Array:
+        picks = self._picks(positions)
         if self.table is None:
             return (picks.astype(np.int64) + self.least).astype(dtype)
         return np.asarray(self.table.astype(dtype)[picks])
 
     def array(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        return self.values(self.picks(np.arange(math.prod(shape), dtype="u4")), dtype).reshape(
-            shape
-        )
+        return self.at(np.arange(math.prod(shape), dtype="u4"), dtype).reshape(shape)
 
     def record(self, stored: np.dtype[Any]) -> Record:
         table = None if self.table is None else encoded(self.table.astype(stored).tobytes())

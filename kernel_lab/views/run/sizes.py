@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -41,23 +41,22 @@ class Size(NamedTuple):
     @property
     def arguments(self) -> str:
         read, written = self._arrays()
-        return ", ".join(f"{it.dtype}{list(self._shape(it))}" for it in read or written)
+        return ", ".join(f"{it.dtype}{list(self.shape_of(it))}" for it in read or written)
 
     @property
     def floor_bytes(self) -> int:
         """Each argument and each result, once."""
         read, written = self._arrays()
-        return sum(math.prod(self._shape(it)) * itemsize(it.dtype) for it in (*read, *written))
+        return sum(math.prod(self.shape_of(it)) * itemsize(it.dtype) for it in (*read, *written))
 
-    def _arrays(self) -> tuple[list[Tensor | Buffer], list[Tensor | Buffer]]:
+    def _arrays(self) -> tuple[Sequence[Tensor | Buffer], Sequence[Tensor | Buffer]]:
         if isinstance(ir := self.translation.ir, Graph):
-            return [ir[it] for it in ir.params if isinstance(it, str)], [
-                ir[it] for it in ir.results
-            ]
+            arguments = [ir[name] for name in ir.params if isinstance(name, str)]
+            return arguments, [ir[name] for name in ir.results]
         read = (it.buffer for it in ir.arrays if it.role == "In")
         return [*read], [it.buffer for it in ir.arrays if it.role != "In"]
 
-    def _shape(self, array: Tensor | Buffer) -> tuple[int, ...]:
+    def shape_of(self, array: Tensor | Buffer) -> tuple[int, ...]:
         return extents(array.shape, self.scalars)
 
 

@@ -70,14 +70,14 @@ mountPage(document.body, ...JSON.parse(document.getElementById("data").textConte
 
 
 def _against_running(parts: Mapping[str, Record]) -> str:
-    """Why the program itself runs at no size."""
+    """Why the Run tab cannot run the program at any size. Empty if it can at some size."""
     cases = [part for key, part in parts.items() if key.startswith("run/")] or [parts["run"]]
     reasons = [it.get("missing") or it["groups"][0]["contenders"][0].get("refusal") for it in cases]
     return str(reasons[0]) if all(reasons) else ""
 
 
 def _calls(subject: Shown) -> dict[str, str]:
-    """The lines that called the compiler may spell out arrays. For each, what is the program's."""
+    """A line that called the compiler may spell out arrays. Each gets a text without them."""
     found: dict[str, str] = {}
     for compiled in (subject.a, subject.b) if isinstance(subject, Difference) else [subject]:
         translation = translation_of(compiled.stages)

@@ -18,6 +18,7 @@ from kernel_lab.views.stepper.lines import Record, Tables
 from kernel_lab.views.stepper.verdicts import describe_check, latest_check
 from kernel_lab.views.subject import (
     Subject,
+    compiled_for,
     lines_of,
     milliseconds,
     require_program,
@@ -71,7 +72,7 @@ def _compilation(subject: Subject, tables: Tables) -> Record:
     tabs += ["traffic", "values", "source"]
     return record | {
         "tabs": tabs + (["ptx", "sass"] if compiled.target.kind == "cuda" else []) + ["run"],
-        "badges": _badges(subject),
+        "badges": compiled_for(subject),
         "remark": _runs_on(compiled.target),
         "checkable": True,
         "specializedFor": compiled.specialized_for,
@@ -81,18 +82,19 @@ def _compilation(subject: Subject, tables: Tables) -> Record:
 
 def _difference(both: Difference, tables: Tables) -> Record:
     """The record of `b`, in which each stage is set against `a`'s and not against the last."""
-    stages, sides = [], [("a", both.a), ("b", both.b)]
+    stages, sides = [], {"a": both.a, "b": both.b}
     for before, pair in _with_previous(both.stages):
         a = _stage(pair.a, before.a if before else None, tables)
         b = _stage(pair.b, before.b if before else None, tables)
         own = a if pair.only_in == "a" else b
         about = {"name": pair.name, "doc": own["doc"], "notes": pair.notes, "time": ""}
         stages.append(b | about | {"changed": pair.differs, "onlyIn": pair.only_in, "rival": a})
+    traits = {side: compiled_for(it) + both.traits(it) for side, it in sides.items()}
     return {
         "name": " and ".join(dict.fromkeys([both.a.name, both.b.name])),
         "stages": stages,
         "tabs": ["diff", "profiles", "source"],
-        "badges": [f"{side}: {', '.join(_badges(it) + both.traits(it))}" for side, it in sides],
+        "badges": [f"{side}: {', '.join(words)}" for side, words in traits.items()],
         "source": _source(both.b, tables),
         "rivalSource": _source(both.a, tables),
     }
@@ -100,14 +102,6 @@ def _difference(both: Difference, tables: Tables) -> Record:
 
 def _with_previous(items: Sequence[T]) -> Iterable[tuple[T | None, T]]:
     return zip([None, *items], items, strict=False)
-
-
-def _badges(program: Program) -> list[str]:
-    compiled = compilation_of(program)
-    specialized = (
-        [f"specialized for {compiled.specialized_for}"] if compiled.specialized_for else []
-    )
-    return [str(compiled.target), *specialized]
 
 
 def _source(program: Program, tables: Tables) -> Record:
@@ -129,10 +123,9 @@ def _start(record: Record, wanted: int | str | None, report: Record | None) -> i
     if wanted is None:
         if "failure" in record:
             return len(stages) - 1
-        changed = (at for at, stage in enumerate(stages) if stage["changed"])
-        return (
-            int(report["findings"][0]["stage"]) if report and not report["ok"] else next(changed, 0)
-        )
+        if report and not report["ok"]:
+            return int(report["findings"][0]["stage"])
+        return next((at for at, stage in enumerate(stages) if stage["changed"]), 0)
     positions = {stage["name"]: at for at, stage in enumerate(stages)}
     if isinstance(wanted, int):
         if not -len(stages) <= wanted < len(stages):

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from html import escape
 
 from kernel_lab.support.display import is_in_a_notebook
+from kernel_lab.support.html import fragment
 from kernel_lab.views.difference import Difference
 from kernel_lab.views.stepper.assets import embedded
 from kernel_lab.views.stepper.lines import Record
@@ -62,8 +63,7 @@ def as_html(subject: Shown, text: str, opened: int) -> str:
         f"<pre>{escape(_shortened(lines))}</pre></details>"
         for position, title, lines in _listings(subject)
     )
-    passes = f"<pre>{escape(text)}</pre>"
-    return f'<div class="tex2jax_ignore mathjax_ignore">{passes}{sections}</div>'
+    return fragment([f"<pre>{escape(text)}</pre>", sections])
 
 
 def _listings(subject: Shown) -> Iterator[tuple[int, str, list[str]]]:

@@ -88,7 +88,7 @@ def _size(step: Step) -> int:
 
 
 def _finding(trace: Trace, finding: Finding) -> Record:
-    """A party in another block has no step. Nor has any, if these data have no such fault."""
+    """A party has no step if it is in another block, or if these data do not show the fault."""
     steps = iter(_steps_of(trace, finding))
     parties = [
         party._asdict() | {"step": next(steps, None) if party.block == trace.block else None}

@@ -2,29 +2,29 @@
 
 import { equalLines, essence } from "./diff.js";
 
+/** A listing of these lines, each of which then knows its listing and its number. */
+function numbered(language, lines) {
+  const listing = { language };
+  listing.lines = lines.map((line, at) => ({ listing, language, number: at + 1, ...line }));
+  return listing;
+}
+
 export function unpack(record) {
   const essences = record.texts.map(essence);
   const nodes = [];
   for (const parents of record.parents) nodes.push({ parents: parents.map((number) => nodes[number]) });
-  const listing = (rows, language) => {
-    const made = { language };
-    made.lines = rows.map(([text, origin, node, name, isScaffolding], at) => ({
-      listing: made,
-      language,
-      number: at + 1,
-      text: record.texts[text],
-      essence: essences[text],
-      origin: record.origins[origin],
-      node: node && nodes[node],
-      name,
-      isScaffolding,
-    }));
-    return made;
-  };
+  const lineOf = ([text, origin, node, name, isScaffolding]) => ({
+    text: record.texts[text],
+    essence: essences[text],
+    origin: record.origins[origin],
+    node: node && nodes[node],
+    name,
+    isScaffolding,
+  });
 
   // A stage that is sent without lines is like the one before it.
   const stages = [];
-  const listingOf = (stage, previous) => (stage.lines ? listing(stage.lines, stage.language) : previous);
+  const listingOf = (stage, previous) => (stage.lines ? numbered(stage.language, stage.lines.map(lineOf)) : previous);
   for (const stage of record.stages) {
     const previous = stages.at(-1);
     const own = listingOf(stage, previous?.listing);
@@ -35,15 +35,13 @@ export function unpack(record) {
     stages.push(Object.assign(made, { maker: stage.lines ? made : previous.maker }));
   }
 
-  const python = { language: "python" };
-  python.lines = record.python.map(({ label, text, origin, prose }, at) => ({
-    listing: python,
+  const pythonLine = ({ label, text, origin, prose }) => ({
     language: prose ? "prose" : "python",
-    number: at + 1,
     label,
     text,
     origin: record.origins[origin],
-  }));
+  });
+  const python = numbered("python", record.python.map(pythonLine));
 
   const [source, rivalSource] = [record.source, record.rivalSource].map(
     (it) => it && Object.assign(listingOf(it), { title: it.title }),
@@ -59,10 +57,9 @@ function countChanges(before, after) {
 
 /** Each line stands for the line of `source` that it was compiled from, if any. */
 export function assemblyListing(text, sourceLines, source) {
-  const made = { language: "assembly" };
-  made.lines = text.split("\n").map((text, at) => {
+  const lines = text.split("\n").map((text, at) => {
     const { node, origin } = source.lines[sourceLines[at] - 1] ?? {};
-    return { listing: made, language: made.language, number: at + 1, text, node, origin };
+    return { text, node, origin };
   });
-  return made;
+  return numbered("assembly", lines);
 }
