@@ -95,6 +95,9 @@ def number_axes(graph: g.Graph) -> dict[str, Way]:
         way.loops = axes
         return True
 
+    # The text also numbers the axes of a kernel's chunk totals, after its last tensor.
+    kernels = zip(graph.segments, graph.kernels, strict=True)
+    totals_after = {segment[-1].name: kernel.totals for segment, kernel in kernels if segment}
     unfinished = []
     for tensor in graph.tensors:
         root, moves = getattr(tensor, "root", tensor.shape), getattr(tensor, "transforms", ())
@@ -109,6 +112,10 @@ def number_axes(graph: g.Graph) -> dict[str, Way]:
             way.links.append((Domain(axes_of(tensor.shape)), axes))
         elif not follow(tensor, tensor.domain, axes, printed=True):
             unfinished.append(tensor)
+        if totals := totals_after.get(tensor.name):
+            axes = numbering.new(totals.axes)
+            for transform in totals.transforms:
+                *_, axes = numbering.apply(transform, axes)
     # The text lets a tensor refer to another kernel's loops. Here each kernel gets its own.
     joined = [t for t in unfinished if not follow(t, *ways[t.name].links.pop(), printed=False)]
     loops: dict[tuple[int | None, Axes], Numbered] = {}

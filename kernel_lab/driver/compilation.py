@@ -10,6 +10,7 @@ import copy
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakSet
@@ -28,6 +29,18 @@ from kernel_lab.passes import pipeline as passes
 from kernel_lab.passes.context import Options
 from kernel_lab.simulator import Report
 from kernel_lab.target import Target
+
+_source = ContextVar("source", default="")
+
+
+@contextmanager
+def checking_on(source: str) -> Iterator[None]:
+    """Marks a check that a view makes itself, whose arguments need not be the user's."""
+    token = _source.set(source)
+    try:
+        yield
+    finally:
+        _source.reset(token)
 
 
 @dataclass(eq=False, repr=False)
@@ -55,7 +68,6 @@ class Compilation:
         self.emitted = codegen.emit(module, self.target)
         self.checked: Checked | None = None
         """The latest check."""
-        self._source = ""
         self.steppers: WeakSet[Any] = WeakSet()
         """The widgets that show this program, which are told of each check."""
 
@@ -67,15 +79,6 @@ class Compilation:
 
     def with_config(self, config: Mapping[str, Any]) -> Compilation:
         return replace(self, options=replace(self.options, config=config, tune=False))
-
-    @contextmanager
-    def checking_on(self, source: str) -> Iterator[None]:
-        """Marks a check that a view makes itself, whose arguments need not be the user's."""
-        self._source = source
-        try:
-            yield
-        finally:
-            self._source = ""
 
     def check(self, call: Call, given: Sequence[Any], expected: Any = None) -> Report:
         """`call` is `given`, bound to the program's parameters."""
@@ -107,9 +110,9 @@ class Compilation:
 
     def record(self, report: Report, given: Mapping[str, Any], is_own: bool, expected: Any) -> None:
         """Arguments that the user checked with are those that the views use from then on."""
-        if is_own and not self._source:
+        if is_own and not _source.get():
             self.examples = Examples(given)
-        source = self._source or ("your arrays" if is_own else "made-up data")
+        source = _source.get() or ("your arrays" if is_own else "made-up data")
         expectation = None if expected is None else Expectation.of(expected, given)
         self.checked = Checked(report, source, expectation)
         for stepper in list(self.steppers):

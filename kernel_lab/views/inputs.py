@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernel_lab.driver.compilation import checking_on
 from kernel_lab.driver.program import Program, compilation_of
 from kernel_lab.driver.sample_inputs import example_scalars, example_specs, made_up, specs_at
 from kernel_lab.errors import Error
@@ -68,7 +69,7 @@ class Inputs(NamedTuple):
             if not named.keys() >= set(demand.names):
                 raise Error("The arrays that expected= was for are gone. Call prog.check again.")
             args = [named[name] for name in demand.names]
-        with compiled.checking_on(source):
+        with checking_on(source):
             return program.check(*args, expected=expected)
 
 

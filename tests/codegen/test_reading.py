@@ -34,7 +34,9 @@ def test_a_long_scan_has_a_comment_at_each_phase_and_named_statuses():
 def test_a_softmax_has_its_phases_and_the_users_names(target):
     text = kernel_of(softmax, (4096, 1024), target)
     assert in_order(text, "Load x", "part of x_tile", "Compute e_tile", "part of e_tile", "out")
-    assert re.search(r" e = (rounded_f32\()?exp", text) and "line_max" in text and "line_sum" in text
+    assert (
+        re.search(r" e = (rounded_f32\()?exp", text) and "line_max" in text and "line_sum" in text
+    )
 
 
 @pytest.mark.parametrize("fn, shape", [(np.cumsum, 1 << 24), (softmax, (4096, 1024))])

@@ -1,3 +1,8 @@
+import numpy as np
+from helpers import counts
+
+import kernel_lab as kl
+from kernel_lab import tile as T
 from kernel_lab.passes.kernel.assign_layouts import assign_layouts
 from kernel_lab.passes.kernel.lower_tile_ops import lower_tile_ops
 
@@ -42,3 +47,18 @@ def test_a_copy_stops_at_a_tensors_edge(apply):
             T.copy(s, y[0:64])
     """
     assert "x[230 + i] if 230 + i >= 0 and 230 + i < n else 0.0" in apply(lower_tile_ops, before)[0]
+
+
+def test_a_tile_that_a_cluster_gathers_into_is_not_padded():
+    @T.kernel
+    def transposed(x, out):
+        for b in T.grid(4, threads=128, cluster=4):
+            own, parts = T.shared((32,), "float32"), T.shared((4, 32), "float32")
+            T.copy(x[b], own)
+            T.cluster_gather(own, parts)
+            for i, j in T.forall(32, 4):
+                out[b, i, j] = parts[j, i]
+
+    x, out = counts(4, 32), np.zeros((4, 32, 4), "float32")
+    kl.compile(transposed, x, out, target="cuda").run(x, out, on="sim")
+    np.testing.assert_array_equal(out, np.broadcast_to(x.T, out.shape))

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+import kernel_lab as kl
 from kernel_lab.analysis.axis_graphs import AxisGraph
 from kernel_lab.errors import Error
 from kernel_lab.ir import graph as g
@@ -108,3 +109,11 @@ def test_tensors_that_share_a_domain_share_its_steps():
 def test_a_misspelt_mode_is_refused():
     with pytest.raises(Error, match="Did you mean 'exact'"):
         AxisGraph(scheduled(1), "exakt")
+
+
+def test_axes_have_their_printed_numbers_after_a_kernel_with_chunk_totals():
+    x = kl.spec(1 << 22, "float32")
+    stage = kl.compile(lambda x: x / x.sum(), x, target="cuda", fuse=False).stages["schedule"]
+    loops = AxisGraph(stage.ir).ways[stage.ir.results[0]].loops
+    assert "chunk totals" in stage.text
+    assert f"loop [{', '.join(map(str, loops))}]" in stage.text.rpartition("chunk totals")[2]

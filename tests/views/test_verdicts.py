@@ -9,6 +9,8 @@ from views import samples
 import kernel_lab as kl
 from kernel_lab import tile as T
 from kernel_lab import views
+from kernel_lab.driver.program import compilation_of
+from kernel_lab.views.inputs import Inputs
 from kernel_lab.views.stepper.parts import Parts
 
 SECRET = 1234.5625
@@ -165,3 +167,11 @@ def test_a_trace_says_what_its_lanes_are_and_forgets_what_an_overlap_destroys():
     merged = prog.trace(x, x.copy(), stage=-1)
     assert merged.at("a").mask.all() and merged.history("a")[-1].tolist() == x.tolist()
     assert "by iteration" in str(kl.compile(lambda x: x + 1, floats(7)).trace(x[:7]).why("out", 3))
+
+
+def test_made_up_data_is_not_called_the_users_in_a_specialization():
+    prog = kl.compile(lambda x: x / x.sum(1, keepdims=True), kl.spec(("m", "n"), "float32"))
+    inputs = Inputs.of(prog)
+    inputs.check(prog)
+    special = prog.specialize(*inputs.make())
+    assert special is not prog and compilation_of(special).checked.source == "made-up data"

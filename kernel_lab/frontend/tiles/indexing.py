@@ -23,6 +23,8 @@ def region_of(value: Any) -> k.Region:
         return k.Region.whole(value)
     if isinstance(value, k.Region) and len(value.axes) == len(value.buffer.shape):
         return value
+    if isinstance(value, k.Region):
+        raise Error(f"Slice {value.buffer.name} along its axes here. Its .flat takes one offset.")
     if isinstance(value, Tile):
         raise Error("An array is needed here, not an expression. Give the expression a name first.")
     if value is None:

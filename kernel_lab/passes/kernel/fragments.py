@@ -105,3 +105,12 @@ def dots_for_tensor_cores(grid: k.Grid, target: Target) -> list[k.Dot]:
         if (dot.total.space, dot.total.dtype) == ("fragment", "float32")
         if static(dot.total.length) and static(dot.depth)
     ]
+
+
+def fixed_tiles(grid: k.Grid) -> set[Buffer]:
+    """The shared tiles that are used by address, so that no pad or swizzle may move an element."""
+    elements = (access for access in all_accesses(grid.body) if access.indices)
+    fixed = {access.buffer for access in elements if len(access.indices or ()) == 1}
+    fixed.update(x for it in find_all(grid.body, k.Alias) for x in (it.buffer, it.arena))
+    fixed.update(x for it in find_all(grid.body, k.ClusterGather) for x in (it.own, it.parts))
+    return fixed

@@ -11,6 +11,7 @@ from kernel_lab.ir.traversal import find_all, statements, substitute
 from kernel_lab.ir.warp_tiles import is_in_matrices
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.editing import map_grids
+from kernel_lab.passes.kernel.fragments import fixed_tiles
 
 RUN = 8
 """The 16-bit elements in a row of a matrix. Eight such runs fill the banks."""
@@ -40,16 +41,10 @@ def swizzle_tiles(module: k.Module, ctx: PassContext) -> k.Module:
 
 
 def _in_matrices(grid: k.Grid) -> list[Buffer]:
-    found, fixed = list[Buffer](), set[Buffer]()
+    found, fixed = list[Buffer](), fixed_tiles(grid)
     for stmt in statements(grid.body):
         if isinstance(stmt, k.Forall | k.Copy):
             touched = [access.buffer for access in all_accesses((stmt,))]
             if any(map(is_in_matrices, touched)):
                 found += [x for x in touched if x.space == "shared" and x.itemsize == 2]
-        elif isinstance(stmt, k.Alias):
-            fixed |= {stmt.buffer, stmt.arena}
-        elif isinstance(stmt, k.ClusterGather):
-            fixed |= {stmt.own, stmt.parts}
-    # An offset into a tile would mean another element.
-    fixed |= {x.buffer for x in all_accesses(grid.body) if x.indices and len(x.indices) == 1}
     return [x for x in dict.fromkeys(found) if not (x in fixed or x.padding or x.swizzle)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -40,11 +41,15 @@ class Host:
             """An update in place comes last, whatever it depends on."""
             return END if any(map(g.is_update, tensors)) else max(when[t.name] for t in tensors)
 
-        when = epochs(self.graph)
+        def launch_of(write: g.Repeated) -> object:
+            return self.graph[write.like].kernel, write.args
+
+        when, after = epochs(self.graph), defaultdict(list)
+        for write in self._repeated:
+            after[write.after].append(write)
         for number, segment in enumerate(self.graph.segments):
             yield epoch_of(segment), number
-            later = (write for write in self._repeated if write.after == number)
-            for _, group in itertools.groupby(later, lambda t: (self.graph[t.like].kernel, t.args)):
+            for _, group in itertools.groupby(after[number], launch_of):
                 writes = list(group)
                 yield epoch_of(writes), writes
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +25,9 @@ class _Assembly:
         self.results = list(self.graph.results)
         self._in_memory = {tensor.name: tensor.name for tensor in self.tensors}
         self._placed: set[str] = set()
+        self._positions: dict[str, list[int]] = defaultdict(list)
+        for position, name in enumerate(self.results):
+            self._positions[name].append(position)
 
     def add_kernel(self, kernel: int, cone: Cone) -> g.KernelSchedule:
         frame = None if self.fusion.streams(cone) else self.fusion.frame(cone)
@@ -58,10 +62,9 @@ class _Assembly:
                 continue
             common = {"args": (local[name],), "kernel": kernel}
             common["domain"] = frame and frame.of_root(name)
-            positions = [n for n, result in enumerate(self.graph.results) if result == name]
-            for position in positions:
+            for position in self._positions[name]:
                 self.results[position] = self._add(g.Write, name, "out", **common)
-            if not positions:
+            if not self._positions[name]:
                 self._add(g.Write, name, "tmp", **common)
             self._in_memory.setdefault(name, self.tensors[-1].name)
         return g.KernelSchedule(is_persistent=bool(frame))

@@ -15,7 +15,12 @@ from kernel_lab.ir.warp_tiles import is_in_matrices
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.kernel.assign_layouts.propagation import choose_layouts
 from kernel_lab.passes.kernel.editing import map_grids
-from kernel_lab.passes.kernel.fragments import dots_for_tensor_cores, is_scalar, owner_of
+from kernel_lab.passes.kernel.fragments import (
+    dots_for_tensor_cores,
+    fixed_tiles,
+    is_scalar,
+    owner_of,
+)
 from kernel_lab.target import BANK_BYTES, BANKS, WARP_SIZE
 
 
@@ -156,14 +161,12 @@ def _pad_tiles(grid: k.Grid, ctx: PassContext) -> k.Grid:
         elif isinstance(stmt, k.Scan) and is_serial:
             rows = (x.buffer for x in _regions(stmt) if stmt.axis == len(x.shape) - 1)
             walked_down |= dict.fromkeys(rows, "each lane scans a row of its own")
-    # An offset into a tile means another element once the tile is padded.
-    elementwise = [access for access in all_accesses(grid.body) if access.indices]
-    by_offset = {a.buffer for a in elementwise if len(a.indices or ()) == 1 or a.lanes > 1}
+    fixed = fixed_tiles(grid) | {it.buffer for it in all_accesses(grid.body) if it.lanes > 1}
     padded = {}
     for tile in tiles:
         columns, size = static(tile.shape[-1]), ctx.target.stored_size(tile.itemsize)
         by = max(BANK_BYTES // size, 1)
-        if tile in walked_down and tile not in by_offset and columns and columns % (2 * by) == 0:
+        if tile in walked_down and tile not in fixed and columns and columns % (2 * by) == 0:
             every = math.lcm(columns, BANKS * BANK_BYTES // size)
             padded[tile] = replace(tile, padding=Padding(every, by))
             ctx.note(f"{tile.name} skips {by} after every {every} elements: {walked_down[tile]}.")
