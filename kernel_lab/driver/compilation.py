@@ -11,7 +11,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 from weakref import WeakSet
 
@@ -43,24 +43,25 @@ def checking_on(source: str) -> Iterator[None]:
         _source.reset(token)
 
 
-@dataclass(eq=False, repr=False)
 class Compilation:
-    """Making one runs the pipeline, so `replace` compiles again with something changed."""
-
-    translation: Translation
-    target: Target
-    pipeline: passes.Pipeline
-    options: Options
-    assumed: specialization.Specialization
-    specialized_for: str = ""
-    """Says in words what this specialization assumes, and the user's program does not."""
-    examples: Examples = field(default_factory=lambda: Examples({}))
-
-    def __post_init__(self) -> None:
-        ir = specialization.under(self.translation.ir, self.assumed)
-        ir = replace(ir, target=self.target.name) if isinstance(ir, Module) else ir
-        records = passes.run(self.pipeline, ir, self.target, self.options)
-        self.stages = Stages(records, self.translation, self.target)
+    def __init__(
+        self,
+        translation: Translation,
+        target: Target,
+        pipeline: passes.Pipeline,
+        options: Options,
+        assumed: specialization.Specialization,
+        specialized_for: str = "",
+        examples: Examples | None = None,
+    ) -> None:
+        self.translation, self.target = translation, target
+        self.pipeline, self.options, self.assumed = pipeline, options, assumed
+        self.specialized_for = specialized_for
+        """Says in words what this specialization assumes, and the user's program does not."""
+        self.examples = Examples({}) if examples is None else examples
+        ir = specialization.under(translation.ir, assumed)
+        ir = replace(ir, target=target.name) if isinstance(ir, Module) else ir
+        self.stages = Stages(passes.run(pipeline, ir, target, options), translation, target)
         if not isinstance(module := self.stages[-1].ir, Module):
             raise Error("The pipeline ends in graph IR. It needs lower_to_loops.")
         self.module = module
@@ -75,10 +76,13 @@ class Compilation:
         self, translation: Translation, assumed: specialization.Specialization, words: str
     ) -> Compilation:
         """A specialization: the same target, pipeline and options, under other assumptions."""
-        return replace(self, translation=translation, assumed=assumed, specialized_for=words)
+        same = self.target, self.pipeline, self.options
+        return Compilation(translation, *same, assumed, words, self.examples)
 
     def with_config(self, config: Mapping[str, Any]) -> Compilation:
-        return replace(self, options=replace(self.options, config=config, tune=False))
+        options = replace(self.options, config=config, tune=False)
+        same = self.translation, self.target, self.pipeline
+        return Compilation(*same, options, self.assumed, self.specialized_for, self.examples)
 
     def check(self, call: Call, given: Sequence[Any], expected: Any = None) -> Report:
         """`call` is `given`, bound to the program's parameters."""
