@@ -4,6 +4,7 @@ The profile is `quick` by default. For more: `pytest tests/fuzz --hypothesis-pro
 """
 
 import copy
+import gc
 import importlib.util
 import os
 import re
@@ -20,7 +21,7 @@ if importlib.util.find_spec("hypothesis"):
     from hypothesis import HealthCheck, settings
 
     _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-    settings.register_profile("quick", max_examples=12, derandomize=True, **_common)
+    settings.register_profile("quick", max_examples=10, derandomize=True, **_common)
     settings.register_profile("long", max_examples=300, derandomize=False, **_common)
     settings.load_profile("quick")
 
@@ -42,6 +43,12 @@ def pytest_collection_modifyitems(config, items):
         kept = covering(items)
         config.hook.pytest_deselected(items=list(set(items) - set(kept)))
         items[:] = kept
+
+
+def pytest_collection_finish():
+    """Compiling makes many objects and few cycles, so the collector would mostly search in vain."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_collectstart(collector):

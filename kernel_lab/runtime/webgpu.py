@@ -9,7 +9,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -45,6 +45,9 @@ class WebGpuDevice(Device):
 
 @functools.cache
 def find() -> WebGpuDevice | None:
+    # Importing Triton is a segfault once Mesa has loaded its LLVM, and PyTorch may import it later.
+    with suppress(Exception):
+        importlib.import_module("triton")
     try:
         import wgpu
 
@@ -59,8 +62,7 @@ def find() -> WebGpuDevice | None:
         SOFTWARE_WEBGPU if info["adapter_type"] == "CPU" else WEBGPU,
         max_threads=limits["max-compute-invocations-per-workgroup"],
         max_shared_bytes=limits["max-compute-workgroup-storage-size"],
-        max_buffers=limits["max-storage-buffers-per-shader-stage"]
-        - 1,  # One binding is for reports.
+        max_buffers=limits["max-storage-buffers-per-shader-stage"] - 1,  # Reports take one.
     )
     driver = f"{info['backend_type']} {info['description']}".strip()
     return WebGpuDevice(info["device"], driver, target, adapter)

@@ -168,3 +168,10 @@ def test_finding_the_adapter_prints_nothing(monkeypatch):
     code = "from kernel_lab import runtime; runtime.require_device('webgpu').handle"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout + done.stderr == ""
+
+
+def test_triton_is_imported_before_an_adapter_is_opened(tmp_path):
+    (tmp_path / "triton.py").write_text("import sys; print('wgpu' in sys.modules)")
+    code = "import kernel_lab; kernel_lab.devices(); import triton"
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert done.stdout.split() == [b"False"], done.stderr
