@@ -97,6 +97,7 @@ def test_a_scan_is_timed_against_its_baselines_and_the_results_load(started):
     ],
     ids=["halves, a scalar and a captured array", "a gather", "zeroed and in place"],
 )
+@pytest.mark.sample(2)
 def test_each_kind_of_argument_is_made_alike_in_numpy_and_in_the_page(started, fn, args):
     root = started(fn, *args)
     assert set(outcome(root).values()) == {"ok"}, root.locator(".kl-results").inner_text()

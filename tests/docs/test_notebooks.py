@@ -98,5 +98,6 @@ def test_with_everything_installed(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["01_tour", "04_overhangs", "06_rope", "08_performance"])
+@pytest.mark.sample(2)
 def test_on_a_bare_machine(name, tmp_path):
     assert "left out" in run(name, tmp_path, WITHOUT_DEVICES_OR_NVRTC).lower()

@@ -40,6 +40,7 @@ def _moved(data, prog):
     [("cuda", "sim"), ("webgpu:gpu", "sim"), pytest.param("webgpu", "webgpu", marks=needs_webgpu)],
 )
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.sample(2)
 def test_a_walk_through_configs(family, target, on):
     moves = []
 

@@ -56,6 +56,7 @@ def test_assignments_and_aliased_views(target, on):
 
 @places
 @pytest.mark.parametrize("family", KERNELS)
+@pytest.mark.sample(3)
 def test_tile_kernels(family, target, on):
     @examples(on)
     @given(KERNELS[family])

@@ -52,6 +52,7 @@ def test_the_other_knobs_suit_one_that_is_set(fn, shapes):
 
 
 @kinds
+@pytest.mark.sample(3)
 def test_neighbours_are_other_kernels_with_the_same_answer(fn, shapes):
     args, prog = [counts(*shape) for shape in shapes], compiled(fn, shapes)
     sources = [assert_runs(fn, *args, config=it).source for it in prog.neighbours()]

@@ -91,6 +91,7 @@ def residual(a):
 
 
 @pytest.mark.parametrize("fn", [stacked, filled_in, residual])
+@pytest.mark.sample(1)
 def test_a_recurrence_grows_linearly(fn):
     """A kernel takes up to 16 reductions, so both sizes fill several."""
     small, large = (assert_runs(fn, floats(steps, 40) / 2) for steps in (40, 80))

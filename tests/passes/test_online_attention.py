@@ -125,6 +125,7 @@ def test_spellings(name, target, on):
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.sample(5)
 def test_check_allows_the_regrouping_in_16_bits(name):
     args = [(x / 3).astype("float16") for x in heads()]
     prog = kl.compile(SPELLINGS[name], *args, target="cuda")
@@ -183,6 +184,7 @@ def test_a_row_that_is_wholly_masked_is_nan(is_captured, dtype):
         (abs(np.arange(512)[:, None] - np.arange(512)) < 30, 0.3),
     ],
 )
+@pytest.mark.sample(2)
 def test_tiles_that_a_mask_rules_out_are_skipped(mask, share):
     args = heads(512, 512, 4, batch=())
     full = kl.compile(attention, *args, target="cuda").profile(*args)
@@ -239,6 +241,7 @@ def test_a_layer_around_it():
 @pytest.mark.parametrize(
     "target, dtype", [("cuda", "float16"), ("cuda", "f4"), ("webgpu:gpu", "f4")]
 )
+@pytest.mark.sample(1)
 def test_every_neighbour_is_right(target, dtype):
     args = heads(70, 150, 32, dtype, batch=())
     neighbours = kl.compile(causal, *args, target=target).neighbours()

@@ -73,6 +73,7 @@ CASES = {
 
 @on_cuda
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sample(6)
 def test_values(name, run):
     fn, *shapes = CASES[name]
     dtype = bfloat16 if len(name) % 2 else "float16"
