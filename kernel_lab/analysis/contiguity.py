@@ -1,4 +1,4 @@
-"""Whether the lanes of a loop touch neighbouring elements, from an aligned start."""
+"""Whether the iterations of a vector loop touch neighbouring elements, from an aligned start."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def run_of(scope: Scope, offset: Expr, lane: Var, lanes: int) -> Run | None:
 
 
 def within_a_vector(scope: Scope, offset: Expr, lane: Var, lanes: int) -> tuple[Expr, Expr] | None:
-    """The start of an aligned vector that has each lane's element, and the place in it."""
+    """If one aligned vector holds all the lanes' elements: its start, and a lane's offset."""
     poly = scope.polynomial(offset)
     own = [(m, c) for m, c in poly if all(atom.variables == {lane} for atom in m)]
     place = Polynomial(own, poly.constant % lanes)
@@ -35,7 +35,7 @@ def within_a_vector(scope: Scope, offset: Expr, lane: Var, lanes: int) -> tuple[
 
 
 def alignment(scope: Scope, offset: Expr) -> int:
-    """A number that divides the offset, seen through bindings, and through `a - a % n`."""
+    """A known divisor of the offset. It expands bound names, and knows that n divides a - a % n."""
     poly = scope.polynomial(scope.expand(offset))
     forms = [poly]
     for monomial, coefficient in poly:

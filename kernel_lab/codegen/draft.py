@@ -79,7 +79,7 @@ class Draft:
                 kept.append(entry)
             for needed in needs:
                 users[needed].append(entry)
-        return list(_commented(kept[::-1])), set(users)
+        return _commented(kept[::-1]), set(users)
 
 
 def _merges(declaration: _Entry, users: list[_Entry], is_next: bool) -> bool:
@@ -98,15 +98,20 @@ def _merges(declaration: _Entry, users: list[_Entry], is_next: bool) -> bool:
     return False
 
 
-def _commented(entries: list[_Entry]) -> Iterator[Line]:
+def _commented(entries: list[_Entry]) -> list[Line]:
     """The lines, with a comment wherever a phase begins. A comment may quote the user's names."""
-    phase, depth = "", 0
+    lines, phase, depth, allocations = list[Line](), "", 0, 0
     for entry in entries:
         indent = INDENT * entry.depth
         is_step = not (entry.text.startswith("}") or isinstance(entry.node, Alias | Alloc))
         if entry.comment not in ("", phase) and is_step:
             phase = entry.comment
-            yield from [Line("")] if depth >= entry.depth else []
-            yield Line(f"{indent}// {phase.encode('ascii', 'replace').decode()}", entry.node)
-        depth = entry.depth
-        yield Line(indent + entry.text, entry.node)
+            comment = Line(f"{indent}// {phase.encode('ascii', 'replace').decode()}", entry.node)
+            start = len(lines) - allocations  # A phase begins with the registers that it fills.
+            lines[start:start] = [Line(""), comment] if depth >= entry.depth else [comment]
+        lines.append(Line(indent + entry.text, entry.node))
+        if isinstance(entry.node, Alloc) and entry.node.buffer.space == "local":
+            allocations += 1
+        else:
+            depth, allocations = entry.depth, 0
+    return lines

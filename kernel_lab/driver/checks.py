@@ -1,4 +1,4 @@
-"""The outcome of a check, and what it takes to make the same check again."""
+"""A check's report, with the `expected=` and the arguments that it takes to repeat it."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ def program(name: str) -> str | None:
 
 @functools.cache
 def prefer_cupys_nvrtc() -> None:
-    """CuPy 12x takes NVRTC 13 if it finds one, and a CUDA 12 driver cannot load that one's code.
+    """Preload NVRTC 12, or CuPy 12x may pick NVRTC 13, whose code a CUDA 12 driver cannot load.
 
     `uv run` leaves the packages of another extra in place. A library that is loaded already wins.
     """

@@ -25,7 +25,7 @@ def in_order(text, *phrases):
 
 def test_a_long_scan_has_a_comment_at_each_phase_and_named_statuses():
     text = kernel_of(np.cumsum, 1 << 24)
-    phases = "ticket", "Load a", "own part", "Kogge-Stone", "shared memory", "look-back", "Store"
+    phases = "ticket", "Load a", "own part", "Kogge-Stone", "shared memory", "look-back", "store"
     assert in_order(text, *phases)
     assert "status == has_total" in text and not re.search(r"0x[12]00000000|status == \d", text)
 

@@ -2,7 +2,7 @@
 
 struct EightFloats { float at[8]; };
 
-// It is seldom needed, so it stays out of line.
+// Only quotients that are 0, tiny or not finite need this, so it stays out of line.
 static __device__ __noinline__ EightFloats divide_slowly(EightFloats values, float divisor) {
     #pragma unroll
     for (int n = 0; n < 8; n++) values.at[n] /= divisor;

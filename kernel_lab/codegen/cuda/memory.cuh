@@ -82,14 +82,14 @@ __device__ inline void cluster_gather(const Element* own, Element* parts) {
     __cluster_barrier_wait();
 }
 
-// It goes to the L2 cache, where every block's atomics meet.
+// A relaxed load goes to the L2 cache, where every block's atomics meet.
 __device__ inline unsigned atomic_load_u32(const unsigned* from) {
     unsigned to;
     asm volatile("ld.relaxed.gpu.b32 %0, [%1];" : "=r"(to) : "l"(from) : "memory");
     return to;
 }
 
-// It goes to the L2 cache, where every block's atomics meet.
+// A relaxed load goes to the L2 cache, where every block's atomics meet.
 __device__ inline unsigned long long atomic_load_u64(const unsigned long long* from) {
     unsigned long long to;
     asm volatile("ld.relaxed.gpu.b64 %0, [%1];" : "=l"(to) : "l"(from) : "memory");

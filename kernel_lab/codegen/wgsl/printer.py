@@ -30,6 +30,7 @@ from kernel_lab.ir.dtypes import BOOL, FLOATS, HALVES, INDEX
 from kernel_lab.ir.expr import (
     FALSE,
     TRUE,
+    ZERO,
     Buffer,
     Cast,
     Const,
@@ -315,8 +316,11 @@ class WgslPrinter(WgslExpressions):
                 f"WGSL cannot keep {stmt.buffer.dtype} in an arena of {stmt.arena.dtype}. "
                 "Compile from a stage before merge_shared, which then makes one arena per dtype."
             )
-        start = self.temporary(f"{stmt.buffer.name}_start", self.position(stmt.arena, stmt.offset))
-        self.places[stmt.buffer] = self.places[stmt.arena]._replace(start=start)
+        place, name = self.places[stmt.arena], f"{stmt.buffer.name}_start"
+        if stmt.offset is not ZERO:
+            start = self.temporary(name, self.position(stmt.arena, stmt.offset))
+            place = place._replace(start=start)
+        self.places[stmt.buffer] = place
 
     def store(self, stmt: k.Store) -> None:
         dtype, value = stmt.buffer.dtype, self.code(stmt.value)

@@ -29,7 +29,7 @@ from kernel_lab.ir import dtypes
 
 @traces("constant")
 def constant(r: Recorder, values: dtypes.Array) -> Tracer:
-    """A constant that is about to be written into. Mostly it has one value throughout."""
+    """A constant that is about to be written into. If all elements are equal, it is a fill."""
     if any(np.may_share_memory(values, plain) for plain, _ in r.borrowed):
         raise stale_view()
     bits = values.view(f"u{values.itemsize}") if values.itemsize <= 8 else values
@@ -47,7 +47,7 @@ traces("snapshot")(lambda r, a: a if isinstance(a, Tracer) else copied(as_tracer
 def asarray(r: Recorder, a: Any, dtype: Any = None, order: Any = None, copy: Any = None) -> Any:
     x = as_tracer(r, a)
     typed = x if dtype is None else convert(x, dtypes.name_of(dtype))
-    r.has_writes |= order in ("C", "F")  # `is` can tell a copy from the array, as a write can.
+    r.has_writes |= order in ("C", "F")  # Like a write, `is` shows whether this copies.
     is_new = copy or x.is_scalar or x.is_list or typed is not x
     result = copied(typed, order, like=x) if is_new else in_order(x, order)
     if copy is False and result is not x:

@@ -603,7 +603,7 @@ def _for_persistent(p: Lines, asked: Asked) -> Choice:
         # The least that a block can hold: the scans' results, or else the largest input.
         *_, least = (h for x, h in p.holdings.items() if x != "nothing" or len(p.holdings) < 3)
         if reason := _against_one_block(seen, least().room):
-            remarks.append(f"One block lost: totals are needed {reason}.")
+            remarks.append(f"One block cannot hold a line: totals are needed {reason}.")
             name = "cluster" if _in_a_cluster(seen, least().room) else None
             name = name or (None if p.has_scans else "multi_pass")
     if name == "multi_pass":

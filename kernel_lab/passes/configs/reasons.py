@@ -21,7 +21,7 @@ from kernel_lab.support.integers import ceil_div
 from kernel_lab.target import WARP_SIZE
 
 _STAGINGS = {
-    "none": "each thread moves its own elements, so nothing waits for a barrier",
+    "none": "each thread loads and stores its own elements, without shared memory",
     "slab": "a tile is moved as one run of memory, and then shared out in other pieces",
     "planes": "whole planes are moved as one run of memory, and scanned where they lie",
     "unflattened": "the line runs down a matrix's columns, so a tile is loaded by rows",
@@ -132,7 +132,8 @@ def _for_lines(f: Config, p: Lines) -> Iterator[tuple[str, str]]:
     if p.kind == "persistent":
         phases = p.holdings[f.held]().phases
         where = "registers" if p.holds_whole_lines(f) else "shared memory"
-        text = f"between phases {' and '.join(phases.slots) or 'nothing'} stays in {where}"
+        kept = f"{' and '.join(phases.slots)} in {where}" if phases.slots else "nothing"
+        text = f"between phases a block keeps {kept}"
         reads = [t.args[0] for phase in phases.all for t in phase.tensors if t.name in p.reads]
         again = (
             f", and {x} is read {reads.count(x)} times" for x in set(reads) if reads.count(x) > 1

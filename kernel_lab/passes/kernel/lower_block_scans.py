@@ -35,7 +35,7 @@ def lower_block_scans(module: k.Module, ctx: PassContext) -> k.Module:
         return not scan.is_in_a_warp or (not ctx.target.has_warps and size <= MAX_WARP_BYTES)
 
     def lower(b: LoopBuilder, scan: k.ThreadScan, grid: k.Grid) -> None:
-        who = "warps" if scan.stride == WARP_SIZE else "groups of threads"
+        who = "warps" if ctx.target.has_warps and scan.stride == WARP_SIZE else "groups of threads"
         b.comment(f"The {who} combine their totals through shared memory.")
         groups, apart, slots = scan.threads, scan.stride // scan.copies, grid.threads // scan.copies
         group = THREAD // scan.stride % groups

@@ -26,7 +26,7 @@ class Attention:
         self.shape = self.sums.shape[0], self.loops.depth
 
     def emit(self) -> bool:
-        """Gives whether a mask lets it skip tiles of keys."""
+        """Emit the loop over the keys. Gives whether a mask lets that loop skip tiles."""
         b, products = self.b, self.products
         with b.on_behalf_of([self.inner]):
             queries = products.stage(self.inner.args[0], "queries", "id")
@@ -44,7 +44,7 @@ class Attention:
         return start is not ZERO or stop is not None
 
     def _scores(self, queries: Factor) -> Buffer:
-        """Past the last key the scores are -inf, so that their weights are 0."""
+        """Compute a tile of scores. Past the last key they are -inf, so their weights are 0."""
         b, products, emitter = self.b, self.products, self.products.emitter
         with b.on_behalf_of([self.inner]):
             keys = products.stage(self.inner.args[1], "keys", "dk")
@@ -63,7 +63,7 @@ class Attention:
         return scores
 
     def _weights(self, scores: Buffer, peak: Buffer, weight: Buffer) -> Buffer:
-        """Also brings the maximum, the sum of the weights and the sums up to date."""
+        """Give exp(scores - max). Update the maximum and the denominator, and rescale the sums."""
         b, total = self.b, self.total
         shift, scale, part = map(self._per_row, ("shift", "scale", "tile_weight"))
         b.emit(k.Reduce(None, "maximum", scores, 1, shift))
@@ -90,7 +90,7 @@ class Attention:
         return weights
 
     def _exp(self, power: Expr) -> Expr:
-        """The hardware's is off by far less than a weight's rounding to 16 bits."""
+        """16-bit weights use the approximate exp, since their rounding hides its error."""
         is_coarse = self.total.weights in HALVES and self.dtype == "float32"
         return apply("approximate", apply("exp", power)) if is_coarse else apply("exp", power)
 
@@ -105,7 +105,7 @@ class Attention:
         return buffer
 
     def _tile(self, name: str, dtype: str, fill: Expr | None = None) -> Buffer:
-        """A fragment of queries by keys. A thread has the same rows of it as it has of the sums."""
+        """A fragment of queries by keys. A thread has the same rows here as in the sums."""
         assert self.sums.layout
         if self.products.has_tensor_cores and (warps := Warps.of(self.sums)):
             layout = warps.accumulator(self.shape)

@@ -7,6 +7,7 @@ from kernel_lab.frontend.tiles.bundles import Bundle
 from kernel_lab.frontend.tiles.statements import expand
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
+from kernel_lab.ir.dtypes import FLOATS
 from kernel_lab.ir.expr import (
     THREAD,
     TRUE,
@@ -15,6 +16,7 @@ from kernel_lab.ir.expr import (
     Const,
     Expr,
     Load,
+    Op,
     Var,
     apply,
     cast,
@@ -27,6 +29,7 @@ from kernel_lab.ir.traversal import (
     rewrite,
     statements,
     used_in,
+    walk,
 )
 from kernel_lab.passes.building import LoopBuilder
 from kernel_lab.passes.context import PassContext, needs
@@ -87,10 +90,11 @@ def _own_copy(node: Any) -> Load | None:
 def _purpose(forall: k.Forall) -> str:
     touched = list(all_accesses(forall.body))
     in_memory = [access for access in touched if access.buffer.space == "global"]
+    computes = any(isinstance(node, Op) and node.dtype in FLOATS for node in walk(forall.body))
     steps = {
         "load": [it for it in in_memory if not it.writes],
         "compute": [it for it in touched if it.writes and not in_memory],
-        "store": [it for it in in_memory if it.writes],
+        "compute and store" if computes else "store": [it for it in in_memory if it.writes],
     }
     names = {verb: dict.fromkeys(it.buffer.name for it in own) for verb, own in steps.items()}
     text = ", then ".join(f"{verb} {' and '.join(own)}" for verb, own in names.items() if own)

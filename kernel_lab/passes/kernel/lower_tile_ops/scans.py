@@ -161,7 +161,7 @@ class Steps:
                 below = level
                 continue
             rest, is_last = [digit for digit in totals.digits if digit != level], n == len(levels)
-            self.b.comment("Scan the totals of the rounds." if level else "Go on from the carry.")
+            self.b.comment("Scan the totals of the rounds." if level else "Update the carry.")
             made = carry if is_last else self._local("round_totals", rest)
             # With an offset for each element, keeping both would take twice the registers.
             is_added_now = not is_last and totals.digits == sums.digits and len(offsets) == 1

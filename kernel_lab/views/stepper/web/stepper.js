@@ -12,7 +12,7 @@ import { about } from "./story.js";
 import { FIRST_BLOCK, traceKey } from "./values.js";
 
 const REGIONS = "header alerts passes tabs pane about python status".split(" ");
-const TAB_KEYS = [..."1234567890"];
+const TAB_KEYS = [..."1234567890-"];
 const HINT = "← → step  ·  click a line to light up its counterparts  ·  shift-click a pass to compare";
 
 export class Stepper {
