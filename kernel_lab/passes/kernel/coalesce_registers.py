@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.accesses import all_accesses
-from kernel_lab.ir.expr import Buffer, Load, linearize, product
+from kernel_lab.ir.dtypes import INDEX
+from kernel_lab.ir.expr import Buffer, Load, Op, linearize, product
 from kernel_lab.ir.polynomial import normalize
 from kernel_lab.ir.traversal import find_all, map_blocks, map_statements, once, substitute
 from kernel_lab.passes.context import PassContext
@@ -46,7 +47,9 @@ def _steps(body: k.Body) -> Iterator[k.Stmt]:
 def _copied(stmt: k.Stmt) -> tuple[Buffer, ...]:
     """The source and the target, if all that a statement does is to copy a whole local array."""
     loops, body = perfect_nest((stmt,))
-    if not (store := only_store(body, "local")):
+    values = (let.value for let in body if isinstance(let, k.Let) and let.var.dtype != INDEX)
+    computes = any(isinstance(value, Op) for value in values)
+    if computes or not (store := only_store(body, "local")):
         return ()
     if not (isinstance(load := store.value, Load) and load.buffer.space == "local"):
         return ()
