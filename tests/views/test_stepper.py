@@ -58,12 +58,14 @@ def test_showing_a_program_lays_out_and_assembles_nothing(prog, monkeypatch):
 
 
 @needs_nvrtc
-@pytest.mark.parametrize("scan", ["rows", "lookback", "transpose"])
+@pytest.mark.parametrize("scan", ["lookback", "rows", "transpose"])
 @pytest.mark.sample(1)
 def test_every_part_of_a_scan_can_be_made(scan):
     parts = Parts(compiled(running_total, (3, "n", 1 if scan == "rows" else 8), scan=scan))
     missing = {part["missing"] for key in parts.exported() if "missing" in (part := parts[key])}
     assert not [text for text in missing if not re.search("no shared memory|another block", text)]
+    assert "missing" not in parts["threads/0/0"]
+    assert scan != "lookback" or "missing" not in parts["shared"]
 
 
 def test_missing_nvrtc_is_said_in_its_tab(prog, monkeypatch):
