@@ -26,6 +26,7 @@ from kernel_lab.passes.pipeline import Pipeline
 from kernel_lab.records import Role, Row, with_notes
 from kernel_lab.runtime import timing
 from kernel_lab.runtime.dlpack import is_on_gpu, to_host
+from kernel_lab.support.scopes import setting
 from kernel_lab.support.trees import leaves_of, map_leaves
 from kernel_lab.views.subject import strategies_of
 
@@ -139,11 +140,11 @@ def _measure_callable(row: Row, fn: Callable[..., Any], args: Sequence[Any]) -> 
     return with_timing(replace(row, note=f"on {HOST}"), timed)
 
 
+# The simulator's time says nothing of a kernel, and a callable could hide it.
+@setting(refuse_simulation, True)
 def _call(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[Answer, list[Any], bool]:
     """The answer, the arguments as `fn` took them, and whether it ran on an NVIDIA GPU."""
     given = copies(args)
-    # The simulator's time says nothing of a kernel, and a callable could hide it.
-    token = refuse_simulation.set(True)
     try:
         try:
             result = fn(*given)
@@ -156,8 +157,6 @@ def _call(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[Answer, list[Any
             result = fn(*given)
     except Exception as error:
         raise Error(f"{type(error).__name__}: {first_line(error)}") from error
-    finally:
-        refuse_simulation.reset(token)
     if result is None:
         pairs = zip(leaves_of(given), leaves_of(args), strict=True)
         result = [new for new, old in pairs if _has_changed(new, old)]

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
@@ -28,19 +28,15 @@ from kernel_lab.ir.kernel import Module, Param
 from kernel_lab.passes import pipeline as passes
 from kernel_lab.passes.context import Options
 from kernel_lab.simulator import Report
+from kernel_lab.support.scopes import setting
 from kernel_lab.target import Target
 
 _source = ContextVar("source", default="")
 
 
-@contextmanager
-def checking_on(source: str) -> Iterator[None]:
+def checking_on(source: str) -> AbstractContextManager[None]:
     """Marks a check that a view makes itself, whose arguments need not be the user's."""
-    token = _source.set(source)
-    try:
-        yield
-    finally:
-        _source.reset(token)
+    return setting(_source, source)
 
 
 class Compilation:

@@ -77,6 +77,11 @@ class Operator(Closed):
         ]
 
 
+def total_name(op: str | Operator) -> str:
+    """What to call the result of a reduction, such as "sum" for "add"."""
+    return operations.COMBINERS[op] if isinstance(op, str) else "total"
+
+
 def sides(dtypes: Sequence[str]) -> tuple[tuple[Var, ...], tuple[Var, ...]]:
     """The variables of the earlier state and of the later one."""
     numbers = range(len(dtypes)) if dtypes[1:] else [""]

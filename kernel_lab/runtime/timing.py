@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
+
+from kernel_lab.support.scopes import setting
 
 SECONDS = 0.3
 """Roughly how long the repeats of one measurement take, unless there would be too few or many."""
@@ -39,14 +41,9 @@ class HostTiming(Timing):
         return f"{super().__str__()}, {self.caveat}"
 
 
-@contextmanager
-def giving_up_above(seconds: float) -> Iterator[None]:
+def giving_up_above(seconds: float) -> AbstractContextManager[None]:
     """Stop timing anything slower. A search needs no exact time of what is far behind its best."""
-    token = _hopeless.set(seconds)
-    try:
-        yield
-    finally:
-        _hopeless.reset(token)
+    return setting(_hopeless, seconds)
 
 
 def measure(repeat: Callable[[int], list[float]], device: str) -> Timing:

@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
 from kernel_lab.support.display import is_in_a_notebook
+from kernel_lab.support.scopes import setting
 
 Show = Callable[[str], None]
 _show: ContextVar[Show | None] = ContextVar("show", default=None)
 
 
-@contextmanager
-def progress_shown_by(show: Show) -> Iterator[None]:
+def progress_shown_by(show: Show) -> AbstractContextManager[None]:
     """Hand each state of a bar to `show`. What a widget's callback prints, nobody would see."""
-    token = _show.set(show)
-    try:
-        yield
-    finally:
-        _show.reset(token)
+    return setting(_show, show)
 
 
 @contextmanager

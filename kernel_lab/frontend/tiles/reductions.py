@@ -30,7 +30,7 @@ from kernel_lab.ir.expr import (
     static,
 )
 from kernel_lab.ir.operations import COMBINERS
-from kernel_lab.ir.operator import Operator
+from kernel_lab.ir.operator import Operator, total_name
 
 
 @intrinsic
@@ -138,7 +138,7 @@ def _along(b: Builder, arrays: Any, axis: int, op: str | Operator) -> tuple[Any,
         end = (*position_in(kept)[:axis], shape[axis] - 1, *position_in(kept)[axis + 1 :])
         pairs = zip(tiles, operator.identity, strict=True)
         return tuple(Tile(kept, select(shape[axis] > 0, Load(x, end), e)) for x, e in pairs)
-    name = f"{tiles[0].name}_{COMBINERS[op] if isinstance(op, str) else 'total'}"
+    name = f"{tiles[0].name}_{total_name(op)}"
     totals = [Buffer(b.names.fresh(name), dtype, kept, "fragment") for dtype in operator.dtypes]
     for total, start in zip(totals, operator.identity, strict=True):
         b.emit(k.Alloc(total, fill=None if operator.commutes else start))

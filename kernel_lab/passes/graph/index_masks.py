@@ -23,6 +23,8 @@ def index_masks(graph: g.Graph, ctx: PassContext) -> g.Graph:
     costs no memory, and `lower_to_loops` can tell which tiles it rules out, and skip them.
     """
     scores = [t.args[0] for t in graph.tensors if isinstance(t, g.Attention) and not graph.kernels]
+    if not scores:
+        return graph
     names, made = Names.of(graph), {}
 
     def operands(name: str) -> tuple[str, ...]:

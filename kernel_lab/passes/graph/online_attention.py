@@ -13,7 +13,6 @@ from kernel_lab.passes.configs import defaults
 from kernel_lab.passes.configs.problems import Attention
 from kernel_lab.passes.context import PassContext
 from kernel_lab.passes.graph.canonicalize import without_dead
-from kernel_lab.support.graphs import reachable
 
 MAX_STEPS = 256
 """The most operations between the product of queries and keys and the scores."""
@@ -73,8 +72,7 @@ def _rewritten(
         raise _Unfit(reason)
     made: dict[str, list[g.Tensor]] = {inner.name: [inner], total.name: [scores, total]}
     if it.division:
-        from_total = set(reachable([total.name], lambda name: (t.name for t in graph.users[name])))
-        (top,) = from_total.intersection(it.division.args)
+        (top,) = (name for name in it.division.args if _leads_to(graph, name, total.name))
         made[last.name] = [g.View(last.shape, (), args=(top,), cut=last.cut, **last.header)]
     ctx.note(
         f"{total.name} now goes along the keys once, and {inner.name} is made a tile at a time."
@@ -87,6 +85,12 @@ def _rewritten(
             "stay unused. Convert them with .astype(v.dtype) before the second product."
         )
     return made
+
+
+def _leads_to(graph: g.Graph, name: str, total: str) -> bool:
+    while name != total and len(graph[name].args) == 1:
+        name = graph[name].args[0]
+    return name == total
 
 
 def _product_below(graph: g.Graph, it: Softmax) -> tuple[Element, Collection[str]]:

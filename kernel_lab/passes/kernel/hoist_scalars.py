@@ -72,13 +72,15 @@ class _Hoister:
                     self.made.append(var.name)
             new = map_operands(stmt, partial(_renamed, named=named))
             made.append(map_blocks(new, partial(self.block, named=named)))
-            if isinstance(stmt, k.Let) and is_its_name and self.is_candidate(stmt.value):
-                first = named.setdefault(stmt.value, stmt.var)
-                named |= {} if first is stmt.var else {stmt.var: first}
-            elif isinstance(stmt, k.Let) and is_its_name and stmt.value.is_pure:
-                # A template that is expanded twice binds `is_leader` and `is_leader_1` alike.
-                first = twins.setdefault((stem_of(stmt.var.name), stmt.value), stmt.var)
-                named |= {} if first is stmt.var else {stmt.var: first}
+            if isinstance(stmt, k.Let) and is_its_name:
+                first = stmt.var
+                if self.is_candidate(stmt.value):
+                    first = named.setdefault(stmt.value, stmt.var)
+                elif stmt.value.is_pure:
+                    # A template that is expanded twice binds `is_leader` and `is_leader_1` alike.
+                    first = twins.setdefault((stem_of(stmt.var.name), stmt.value), stmt.var)
+                if first is not stmt.var:
+                    named[stmt.var] = first
         return tuple(made)
 
     def uses(self, stmt: k.Stmt) -> Counter[Expr]:

@@ -16,7 +16,7 @@ from kernel_lab.ir import graph as g
 from kernel_lab.ir.config import PRODUCTS
 from kernel_lab.ir.domain import Domain
 from kernel_lab.ir.expr import ONE, TRUE, Expr, select
-from kernel_lab.ir.operations import COMBINERS
+from kernel_lab.ir.operator import total_name
 from kernel_lab.ir.traversal import substitute
 from kernel_lab.passes.building import Indices
 from kernel_lab.passes.graph.demands import fan_in, prologue
@@ -113,7 +113,7 @@ class Block:
     def _begin(self, group: Sequence[g.Anchor], how: Mapping[str, Any]) -> Totals:
         first = group[0]
         self.chip.expect(group)
-        usual: dict[str, Any] = {"name": f"line_{COMBINERS.get(str(first.op), 'total')}"}
+        usual: dict[str, Any] = {"name": f"line_{total_name(first.op)}"}
         if isinstance(first, g.Accumulate):
             usual |= {"is_scan": True, "exclusive": first.exclusive, "reverse": first.reverse}
         return Totals(self.loops, self.state(group).op, **{**usual, **how})

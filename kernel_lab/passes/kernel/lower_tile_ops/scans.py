@@ -16,8 +16,7 @@ from kernel_lab.frontend.tiles.bundles import Bundle, each
 from kernel_lab.ir import kernel as k
 from kernel_lab.ir.expr import select
 from kernel_lab.ir.layout import Digit
-from kernel_lab.ir.operations import COMBINERS
-from kernel_lab.ir.operator import Operator
+from kernel_lab.ir.operator import Operator, total_name
 from kernel_lab.passes.building import LoopBuilder, load_each
 from kernel_lab.passes.kernel.lower_tile_ops.registers import (
     At,
@@ -91,7 +90,7 @@ class Steps:
         along, totals = [r for r in self.tile.own if r not in rest], Local(out, rest)
         self.b.comment(f"Each thread reduces its own part of {self.tile.array.name}.")
         with self.tile.each(self.b, rest) as outer:
-            name = f"thread_{COMBINERS.get(str(self.op.op), 'total')}"
+            name = f"thread_{total_name(self.op.op)}"
             total = self.b.let_each(name, self.op.neutral, mutable=True)
             with self.tile.each(self.b, along) as inner:
                 self.b.assign_each(total, self._combine(total, self._item(outer | inner)))
