@@ -213,8 +213,13 @@ def after_a_restart(server, page):
 
 def photograph(element, path, whole_window=False):
     element.page.mouse.move(0, 0)
+    window = element.page.viewport_size
+    if not whole_window:  # JupyterLab's bars would cover the end of a tall element.
+        height = max(window["height"], int(element.bounding_box()["height"]) + 150)
+        element.page.set_viewport_size(window | {"height": height})
     element.evaluate("it => it.scrollIntoView()")
     picture = (element.page if whole_window else element).screenshot()
+    element.page.set_viewport_size(window)
     image = Image.open(io.BytesIO(picture)).convert("RGB")
     image.quantize(256, dither=Image.Dither.NONE).save(path, optimize=True)
     print(path)
